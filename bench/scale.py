@@ -18,14 +18,18 @@ def add_records(rig: Rig) -> None:
     rig.mw("wait", *(f"j{number}" for number in range(1, 101)))
     rig.run("mw", "daemon", "stop")
     with sqlite3.connect(rig.dir / "mw/data/meanwhile.db") as db:
-        for table, unique in (("jobs", ["request_id"]), ("notices", [])):
+        for table, own_values in (
+            ("jobs", {"request_id": "hex(randomblob(12))"}),
+            ("runs", {"job": "job + :offset"}),
+            ("notices", {}),
+        ):
             names = [row[1] for row in db.execute(f"PRAGMA table_info({table})")][1:]
-            values = ["hex(randomblob(12))" if name in unique else name for name in names]
+            values = [own_values.get(name, name) for name in names]
             copy = (
                 f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(values)} FROM {table}"
             )
-            for _ in range(RECORDS // 100 - 1):
-                db.execute(f"{copy} WHERE id <= 100")
+            for offset in range(100, RECORDS, 100):
+                db.execute(f"{copy} WHERE id <= 100", {"offset": offset})
     db.close()
 
 

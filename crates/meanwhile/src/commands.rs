@@ -20,7 +20,7 @@ mod wait;
 
 use mw_config::Roots;
 use mw_protocol::request::{Acknowledge, Caller};
-use mw_protocol::{Job, Receipt};
+use mw_protocol::{JobView, Receipt};
 use serde::Serialize;
 
 use crate::cli::{Cli, Command, JobCommand};
@@ -112,11 +112,11 @@ fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
 impl App {
     /// Tells the daemon that the caller has been shown how these jobs stand, so that no notice, and
     /// no line at their prompt, repeats it.
-    fn shown<'a>(&mut self, jobs: impl IntoIterator<Item = &'a Job>) {
+    fn shown<'a>(&mut self, jobs: impl IntoIterator<Item = &'a JobView>) {
         let is_an_agent = matches!(self.client.caller, Caller::Agent { .. });
         let receipt = Receipt::for_states(
             jobs.into_iter()
-                .filter(|job| is_an_agent || !job.is_running()),
+                .filter(|job| is_an_agent || job.has_ended()),
         );
         if !matches!(self.client.caller, Caller::User { terminal: None, .. }) && !receipt.is_empty()
         {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use mw_protocol::board::{AwaitChanges, Changes};
 use mw_protocol::request::Status;
-use mw_protocol::{Context, Job, JobId, Result};
+use mw_protocol::{Context, JobView, Result, WorkId};
 use mw_sys::signals::Signals;
 use ratatui::backend::CrosstermBackend;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -36,7 +36,7 @@ const TICK: Duration = Duration::from_millis(500);
 
 struct Inspector<'a> {
     client: &'a Client,
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<WorkId, JobView>,
     /// None until the first list is here.
     conversation: Option<String>,
     shows_all: bool,
@@ -46,7 +46,7 @@ struct Inspector<'a> {
     /// On a narrow terminal, in place of the output.
     shows_details: bool,
     /// A stop or a restart that is under way. A restart gives the job to select.
-    errand: Option<Feed<Option<JobId>>>,
+    errand: Option<Feed<Option<WorkId>>>,
     message: String,
     /// As of the last frame, for the mouse.
     areas: Areas,
@@ -158,7 +158,7 @@ impl Inspector<'_> {
             });
             let tick = Timespec::try_from(TICK)
                 .ok()
-                .filter(|_| self.jobs.values().any(Job::is_running));
+                .filter(|_| self.jobs.values().any(|job| !job.has_ended()));
             let _ = rustix::event::poll(&mut fds, tick.as_ref());
             let [
                 _,
@@ -210,13 +210,14 @@ impl Inspector<'_> {
     }
 
     fn apply(&mut self, changes: Changes) -> Result<()> {
-        let is_gone = |job: JobId| {
-            changes.removed.contains(&job)
+        let is_removed = |id: WorkId| id.job().is_some_and(|job| changes.removed.contains(&job));
+        let is_gone = |job: WorkId| {
+            is_removed(job)
                 || (changes.is_whole && !changes.jobs.iter().any(|listed| listed.id == job))
         };
         self.watched.take_if(|watched| is_gone(watched.job));
         self.jobs
-            .retain(|id, _| !changes.is_whole && !changes.removed.contains(id));
+            .retain(|id, _| !changes.is_whole && !is_removed(*id));
         self.jobs
             .extend(changes.jobs.into_iter().map(|job| (job.id, job)));
         self.conversation = Some(changes.conversation);
@@ -228,17 +229,17 @@ impl Inspector<'_> {
     }
 
     /// Running first, then newest first.
-    fn listed(&self) -> Vec<&Job> {
-        let mut jobs: Vec<&Job> = self
+    fn listed(&self) -> Vec<&JobView> {
+        let mut jobs: Vec<&JobView> = self
             .jobs
             .values()
             .filter(|job| self.shows_all || Some(&job.conversation) == self.conversation.as_ref())
             .collect();
-        jobs.sort_by_key(|job| Reverse((job.is_running(), job.id)));
+        jobs.sort_by_key(|job| Reverse((!job.has_ended(), job.id)));
         jobs
     }
 
-    fn selected(&self) -> Option<&Job> {
+    fn selected(&self) -> Option<&JobView> {
         self.jobs.get(&self.watched.as_ref()?.job)
     }
 
@@ -256,7 +257,7 @@ impl Inspector<'_> {
         job.map_or(Ok(()), |job| self.select(job))
     }
 
-    fn select(&mut self, job: JobId) -> Result<()> {
+    fn select(&mut self, job: WorkId) -> Result<()> {
         self.watched = Some(Watched::start(self.client, job, self.search.text())?);
         Ok(())
     }

@@ -173,7 +173,6 @@ impl ServerHandler for Relay {
             name: request.name.into_owned(),
             arguments: arguments.into(),
             process_env: self.process_env.clone(),
-            outlasts_notices: false,
             sandbox: self
                 .sandboxed
                 .then(|| mw_protocol::Sandbox::around(&self.process_env)),

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 
-use mw_protocol::{Error, Exit, Job, State, words};
+use mw_protocol::{Error, Exit, JobView, State, words};
 use serde::Serialize;
 
 pub enum Failure {
@@ -74,14 +74,14 @@ pub fn error(error: &Error) {
 }
 
 /// Warns of leftovers and lost output.
-pub fn caveats(job: &Job) {
+pub fn caveats(job: &JobView) {
     for caveat in words::caveats(job) {
         warning(format_args!("{}: {caveat}", job.id));
     }
 }
 
 /// The job's mark and how it stands, on stdout.
-pub fn outcome(job: &Job) -> Outcome {
+pub fn outcome(job: &JobView) -> Outcome {
     line(format_args!(
         "{} {}{}",
         mark(job.state),

@@ -66,10 +66,10 @@ impl Transcript {
                 }
             }
             Event::Reply(_) => {}
-            Event::Call { tool, summary } if tool == "shell" => {
+            Event::Call { tool, summary, .. } if tool == "shell" => {
                 self.add(Style::Bold, "$ ", "  ", summary, Excess::Keep);
             }
-            Event::Call { tool, summary } => self.add(
+            Event::Call { tool, summary, .. } => self.add(
                 Style::Bold,
                 "· ",
                 "  ",

@@ -1,52 +1,110 @@
 //! The task that takes one conversation's turns, one after another, for as long as there are any.
 
+mod ending;
+mod wake;
+
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
+use mw_jobs::Bound;
 use mw_jobs::best_effort::{OrWarn, unless_missing};
-use mw_protocol::agent::{Ask, Event, Outcome, Usage};
+use mw_jobs::waiting::within;
+use mw_protocol::agent::{Ask, Outcome, Usage};
 use mw_protocol::request::Deadline;
-use mw_protocol::{Kind, Result, TurnId};
-use tokio::sync::oneshot;
+use mw_protocol::{Error, Result, TurnId};
+use mw_store::{Record, Role};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
-use crate::session::{Running, Session};
-use crate::wake::Wake;
-use crate::{Agent, turn};
+use self::wake::Wake;
+use crate::session::Session;
+use crate::turn::Turns;
 
-const STORE_RETRY: Duration = Duration::from_secs(1);
+/// Decides when each conversation takes a turn, and sees every turn to a recorded end.
+pub struct Driver {
+    turns: Turns,
+}
 
-impl Agent {
-    /// Makes sure that the conversation has its task, and that the task looks at it again.
-    pub(crate) fn drive(self: &Arc<Self>, session: &Arc<Session>) {
-        if std::mem::replace(&mut session.state.lock().is_driven, true) {
-            return session.announce();
-        }
-        let (agent, session) = (Arc::clone(self), Arc::clone(session));
+impl Driver {
+    /// Ends the turns that the last daemon left unfinished, and from then on drives each session that `to_drive` gets.
+    pub fn start(
+        turns: Turns,
+        mut to_drive: mpsc::UnboundedReceiver<Arc<Session>>,
+    ) -> Result<Arc<Self>> {
+        let driver = Arc::new(Self { turns });
+        driver.recover()?;
+        tokio::spawn(Arc::clone(&driver).wake_on_notices());
+        let dispatcher = Arc::clone(&driver);
         tokio::spawn(async move {
-            if let Err(error) = agent.take_turns(&session).await {
-                tracing::warn!("{}: {error}", session.id);
+            while let Some(session) = to_drive.recv().await {
+                tokio::spawn(Arc::clone(&dispatcher).drive(session));
             }
-            session.state.lock().is_driven = false;
-            session.announce();
         });
+        Ok(driver)
+    }
+
+    /// Closes a conversation, and stops what is bound to it. Its notices stay pending, and start no turn.
+    pub async fn close(&self, session: &Session, bound: Bound) -> Result<()> {
+        let (jobs, id) = (&self.turns.jobs, session.id());
+        jobs.conversations.close(id)?;
+        self.cancel_turns(session).await;
+        let is_a_subagent = jobs
+            .conversations
+            .get(id)?
+            .is_some_and(|own| own.parent.is_some());
+        let bound = if is_a_subagent {
+            Bound::Everything
+        } else {
+            bound
+        };
+        jobs.lifetimes.end_conversation(id, bound).await?;
+        let shell_state = self.turns.settings.roots().shell_dir(id);
+        unless_missing(std::fs::remove_dir_all(shell_state)).or_warn("remove a shell's state");
+        session.forget_access();
+        session.set_script(None);
+        session.set_blocked_reason(None);
+        session.announce();
+        Ok(())
+    }
+
+    /// Ends every turn and starts no more, so that stopping the jobs wakes nobody.
+    pub async fn halt(&self) {
+        self.turns.sessions.halt();
+        for session in self.turns.sessions.all() {
+            self.cancel_turns(&session).await;
+        }
+    }
+
+    /// Drops the prompts that wait, and interrupts the turn that runs.
+    async fn cancel_turns(&self, session: &Session) {
+        for (turn, Ask { prompt, .. }) in Vec::from_iter(std::iter::from_fn(|| session.dequeue())) {
+            self.record_end(session, turn, Outcome::Dropped { prompt }, Usage::default())
+                .await;
+        }
+        session.interrupt().await;
+    }
+
+    async fn drive(self: Arc<Self>, session: Arc<Session>) {
+        self.take_turns(&session)
+            .await
+            .or_warn(format_args!("take the turns of {}", session.id()));
+        session.set_driven(false);
+        session.announce();
     }
 
     async fn take_turns(self: &Arc<Self>, session: &Arc<Session>) -> Result<()> {
-        let (mut own_changes, mut job_changes) =
-            (session.changed.subscribe(), self.jobs.subscribe());
-        while !self.is_halted.load(Ordering::Relaxed) {
-            let queued = session.state.lock().queue.pop_front();
-            if let Some((turn, ask)) = queued {
+        let Turns {
+            jobs,
+            sessions,
+            clock,
+            ..
+        } = &self.turns;
+        let (mut own_changes, mut job_changes) = (session.subscribe(), jobs.notices.subscribe());
+        while !sessions.is_halted() {
+            if let Some((turn, ask)) = session.dequeue() {
                 self.take_turn(session, turn, Some(ask)).await;
                 continue;
             }
-            if self
-                .jobs
-                .store()
-                .conversation(session.id)?
-                .is_none_or(|conversation| conversation.is_closed)
-            {
+            if jobs.conversations.is_closed(session.id())? {
                 break;
             }
             let next_chance = match self.wake(session)? {
@@ -57,11 +115,11 @@ impl Agent {
                 Wake::Later(when) => Some(when),
                 Wake::Nothing => None,
             };
-            let is_once = session.state.lock().once.is_some();
-            if is_once && self.has_settled(session) {
-                return self.close(session, true).await;
+            let is_a_script = session.script().is_some();
+            if is_a_script && self.has_settled(session) {
+                return self.close(session, Bound::WithServices).await;
             }
-            if !is_once && next_chance.is_none() {
+            if !is_a_script && next_chance.is_none() {
                 break;
             }
             own_changes.mark_unchanged();
@@ -71,129 +129,48 @@ impl Agent {
                     _ = job_changes.changed() => {}
                 }
             };
-            mw_jobs::within(next_chance.unwrap_or(Deadline::Never), something_changes).await;
-        }
-        Ok(())
-    }
-
-    /// No job is left whose end could start a turn. A service has no end to wait for.
-    fn has_settled(&self, session: &Session) -> bool {
-        self.jobs
-            .running(|record| {
-                record.conversation == session.id
-                    && record.job.is_an_agents()
-                    && record.job.kind == Kind::Job
-            })
-            .is_empty()
-    }
-
-    async fn take_turn(self: &Arc<Self>, session: &Arc<Session>, turn: TurnId, ask: Option<Ask>) {
-        let (interrupt, interrupted) = oneshot::channel();
-        session.state.lock().running = Some(Running {
-            turn,
-            interrupt: Some(interrupt),
-        });
-        tracing::debug!("{} begins a turn", session.id);
-        let usage = Arc::default();
-        // In a task of its own, so that even a panic ends only the turn.
-        let mut task = tokio::spawn(turn::run(
-            Arc::clone(self),
-            Arc::clone(session),
-            turn,
-            ask,
-            Arc::clone(&usage),
-        ));
-        let outcome = tokio::select! {
-                    ended = &mut task => match ended {
-                        Ok(Ok(outcome)) => outcome,
-                        Ok(Err(error)) => Outcome::Failed(error),
-                        Err(panic) => Outcome::Failed(mw_protocol::Error::because("finish the turn", panic)),
-                    },
-                    _ = interrupted => {
-                        task.abort();
-                        // The error only says that the task was aborted.
-        let _ = task.await;
-                        Outcome::Interrupted
-                    }
-                };
-
-        tracing::debug!("{} ends its turn", session.id);
-        session.discard_draft();
-        if outcome != Outcome::Done
-            && let Ok(Some(call)) = self.unanswered_call(session.id, turn)
-        {
-            self.abandon(&call).await;
-            if outcome == Outcome::Interrupted
-                && let Err(error) = self.record_interruption(session, turn, &call).await
-            {
-                tracing::warn!("{}: {error}", session.id);
-            }
-        }
-        if let Err(error) = self.end_change(session.id) {
-            tracing::warn!("{}: {error}", session.id);
-        }
-        session.state.lock().awaited = None;
-        self.end_snapshots(session, turn).await;
-        let usage = *usage.lock();
-        self.record_end(session, turn, outcome, usage).await;
-        session.state.lock().running = None;
-        session.announce();
-    }
-
-    /// Followers wait for this entry, so it is tried until the disk takes it.
-    async fn record_end(&self, session: &Session, turn: TurnId, outcome: Outcome, usage: Usage) {
-        while self
-            .end_turn(
-                session.id,
-                turn,
-                Event::End {
-                    outcome: outcome.clone(),
-                    usage,
-                },
-            )
-            .is_err()
-            && !self.is_halted.load(Ordering::Relaxed)
-        {
-            tokio::time::sleep(STORE_RETRY).await;
-        }
-        session.announce();
-    }
-
-    pub(crate) async fn drop_queue(&self, session: &Session) {
-        let queue = std::mem::take(&mut session.state.lock().queue);
-        for (turn, ask) in queue {
-            self.record_end(
-                session,
-                turn,
-                Outcome::Dropped { prompt: ask.prompt },
-                Usage::default(),
+            within(
+                clock,
+                next_chance.unwrap_or(Deadline::Never),
+                something_changes,
             )
             .await;
         }
+        Ok(())
     }
 
-    /// Its notices stay pending, and start no turn.
-    pub(crate) async fn close(&self, session: &Session, stop_services: bool) -> Result<()> {
-        self.jobs.store().close_conversation(session.id)?;
-        self.drop_queue(session).await;
-        session.interrupt().await;
-        if self
-            .jobs
-            .store()
-            .conversation(session.id)?
-            .is_some_and(|conversation| conversation.parent.is_some())
-        {
-            self.jobs.stop_everything_in(session.id).await?;
-        }
-        self.jobs
-            .stop_with_conversation(session.id, stop_services)
-            .await?;
-        unless_missing(std::fs::remove_dir_all(
-            self.jobs.roots().shell_dir(session.id),
-        ))
-        .or_warn("remove a shell's state");
-        session.state.lock().forget_access();
-        session.announce();
-        Ok(())
+    /// Whether no job is left whose end could start a turn. A service has no end to wait for.
+    fn has_settled(&self, session: &Session) -> bool {
+        let will_end = |record: &Record| {
+            record.conversation == session.id()
+                && record.work.is_an_agents()
+                && record.job().is_some_and(|job| job.role != Role::Service)
+        };
+        self.turns.jobs.table.unfinished(will_end).is_empty()
+    }
+
+    async fn take_turn(self: &Arc<Self>, session: &Arc<Session>, turn: TurnId, ask: Option<Ask>) {
+        let interrupt = session.begin_turn(turn);
+        tracing::debug!("{} begins a turn", session.id());
+        let usage = Arc::new(Mutex::default());
+        // In a task of its own, so that even a panic ends only the turn.
+        let task = tokio::spawn({
+            let (driver, session, usage) =
+                (Arc::clone(self), Arc::clone(session), Arc::clone(&usage));
+            async move {
+                let running = driver.turns.run(session, turn, ask, &usage);
+                interrupt.run_until_cancelled(Box::pin(running)).await
+            }
+        });
+        let outcome = match task.await {
+            Ok(Some(ended)) => ended.unwrap_or_else(Outcome::Failed),
+            Ok(None) => Outcome::Interrupted,
+            Err(panic) => Outcome::Failed(Error::because("finish the turn", panic)),
+        };
+        tracing::debug!("{} ends its turn", session.id());
+        self.clean_up(session, turn, &outcome).await;
+        let usage = *usage.lock();
+        self.record_end(session, turn, outcome, usage).await;
+        session.end_turn();
     }
 }

@@ -5,32 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use mw_jobs::{Requester, TerminalTail, Tracked};
+use mw_jobs::{Requester, Services, TerminalTail, Tracked};
 use mw_protocol::agent::{Bookmark, Follow, LiveStatus, News, RunningCall, RunningJob, Viewer};
 use mw_protocol::{EntryId, Result, words};
 
-use crate::Agent;
-use crate::session::{Awaited, Session};
+use crate::session::{Attendant, Awaited, Session, Sessions};
 
 /// However fast a call prints, its tail is looked at no more often than this.
 const FRAME: Duration = Duration::from_millis(30);
 
-/// Counts as someone who is there, until it is dropped.
-pub struct Attendant(Arc<Session>, Viewer);
-
-impl Drop for Attendant {
-    fn drop(&mut self) {
-        self.0.attendance.send_modify(|viewers| {
-            viewers
-                .iter()
-                .position(|viewer| *viewer == self.1)
-                .map(|index| viewers.swap_remove(index));
-        });
-    }
+/// Tells views what is new in a conversation.
+pub struct Followers {
+    pub(crate) jobs: Services,
+    pub(crate) sessions: Arc<Sessions>,
 }
 
-impl Agent {
-    /// `attendant` belongs to the follower's connection.
+impl Followers {
+    /// Waits until a conversation has moved on from a bookmark. `attendant` belongs to the follower's connection.
     pub async fn follow(
         &self,
         requester: &Requester,
@@ -39,34 +30,27 @@ impl Agent {
     ) -> Result<News> {
         let is_first = from.is_none();
         let from = from.map_or_else(|| self.first_unseen(requester), Ok)?;
-        let session = self.session(from.conversation);
-        attendant.get_or_insert_with(|| {
-            session
-                .attendance
-                .send_modify(|viewers| viewers.push(viewer));
-            Attendant(Arc::clone(&session), viewer)
-        });
+        let session = self.sessions.get(from.conversation);
+        attendant.get_or_insert_with(|| session.attend(viewer));
         let (mut own_changes, mut job_changes) =
-            (session.changed.subscribe(), self.jobs.subscribe());
+            (session.subscribe(), self.jobs.notices.subscribe());
         loop {
             let call = self
                 .jobs
-                .running_call(session.id)
+                .table
+                .unfinished_call(session.id())
                 .filter(|_| viewer == Viewer::Typist);
             let call_changes = call.as_ref().map(Tracked::next_change);
-            let terminal_tail = match &call {
-                Some(call) if matches!(session.state.lock().awaited, Some(Awaited::Call)) => {
-                    Some(self.jobs.terminal_tail(call).await)
+            let tail = match &call {
+                Some(call) if session.awaited() == Some(Awaited::Call) => {
+                    Some(self.jobs.output.terminal_tail(call).await)
                 }
                 _ => None,
             };
-            let position = terminal_tail
-                .as_ref()
-                .map(|terminal_tail| terminal_tail.position);
-            let live_status = if viewer == Viewer::Typist {
-                self.live_status(&session, call.as_ref(), terminal_tail)
-            } else {
-                LiveStatus::default()
+            let position = tail.as_ref().map(|tail| tail.position);
+            let live_status = match viewer {
+                Viewer::Typist => self.live_status(&session, call.as_ref(), tail),
+                Viewer::Script | Viewer::Reader => LiveStatus::default(),
             };
             let news = self.news(&session, from, live_status)?;
             if is_first
@@ -78,7 +62,7 @@ impl Agent {
                 return Ok(news);
             }
             let call_prints = async {
-                self.jobs.until_output(call.as_ref()?, position?).await;
+                self.jobs.output.until_more(call.as_ref()?, position?).await;
                 tokio::time::sleep(FRAME).await;
                 Some(())
             };
@@ -93,98 +77,67 @@ impl Agent {
 
     fn first_unseen(&self, requester: &Requester) -> Result<Bookmark> {
         let conversation = requester.conversation()?;
-        let running = self
-            .session(conversation.id)
-            .state
-            .lock()
-            .running
-            .as_ref()
-            .map(|running| running.turn);
-        // A subagent's belongs to no turn here.
-        let before_the_question = self
-            .session(conversation.id)
-            .state
-            .lock()
-            .question
-            .as_ref()
-            .map(|(question, _)| EntryId(question.0 - 1));
-        let turn_began = running
-            .map(|turn| self.jobs.store().entry_before(conversation.id, turn))
-            .transpose()?;
-        Ok(Bookmark::after(
-            conversation.id,
-            [turn_began, before_the_question]
-                .into_iter()
-                .flatten()
-                .fold(conversation.seen, EntryId::min),
-        ))
+        let (session, mut after) = (self.sessions.get(conversation.id), conversation.seen);
+        if let Some(turn) = session.running_turn() {
+            after = after.min(session.entry_before(turn)?);
+        }
+        // A subagent's question belongs to no turn here.
+        if let Some(question) = session.open_question() {
+            after = after.min(EntryId(question.0 - 1));
+        }
+        Ok(Bookmark::after(conversation.id, after))
     }
 
     fn live_status(
         &self,
         session: &Session,
         call: Option<&Tracked>,
-        terminal_tail: Option<TerminalTail>,
+        tail: Option<TerminalTail>,
     ) -> LiveStatus {
         let listed = |job: &Tracked| {
-            let job = &job.record().job;
-            RunningJob {
-                id: job.id,
-                label: job.label(),
-                command: words::shorten(&job.command, 200),
-            }
+            let record = job.record();
+            Some(RunningJob {
+                id: record.job()?.id,
+                label: record.label(),
+                command: words::shorten(record.work.command(), 200),
+            })
         };
-        let state = session.state.lock();
+        let jobs = self
+            .jobs
+            .table
+            .unfinished_jobs(|record| record.conversation == session.id());
         LiveStatus {
-            turn: state.running.as_ref().map(|running| running.turn),
-            queued: state.queue.len(),
-            jobs: self
-                .jobs
-                .running(|record| record.conversation == session.id)
-                .iter()
-                .map(listed)
-                .collect(),
+            turn: session.running_turn(),
+            queued: session.queued(),
+            jobs: jobs.iter().filter_map(listed).collect(),
             call: call
-                .map(Tracked::id)
-                .filter(|id| id.is_call())
+                .and_then(|call| call.id().call())
                 .map(|id| RunningCall {
                     id,
-                    asks: terminal_tail
-                        .as_ref()
-                        .and_then(|terminal_tail| terminal_tail.asks),
-                    tail: terminal_tail.map(|terminal_tail| terminal_tail.tail),
+                    asks: tail.as_ref().and_then(|tail| tail.asks),
+                    tail: tail.map(|tail| tail.tail),
                 }),
-            waits: matches!(state.awaited, Some(Awaited::Jobs { .. })),
+            waits: matches!(
+                session.awaited(),
+                Some(Awaited::Jobs | Awaited::JobsAndCall)
+            ),
         }
     }
 
     fn news(&self, session: &Session, from: Bookmark, live_status: LiveStatus) -> Result<News> {
-        let (entries, conversation) = {
-            let store = self.jobs.store();
-            (
-                store.entries_after(session.id, from.after)?,
-                store.conversation(session.id)?,
-            )
-        };
-        let state = session.state.lock();
-        let (attempt, draft) = &state.draft;
-        let known = if from.draft.0 == *attempt {
-            from.draft.1
-        } else {
-            0
-        };
+        let entries = session.entries_after(from.after)?;
+        let (text, draft) = session.draft_since(from.draft);
         Ok(News {
             next: Bookmark {
                 after: entries.last().map_or(from.after, |last| last.id),
-                draft: (*attempt, draft.len()),
+                draft,
                 live_status: BuildHasherDefault::<DefaultHasher>::new().hash_one(&live_status),
                 ..from
             },
             entries,
-            text: draft.get(known..).unwrap_or_default().to_owned(),
-            open_question: state.question.as_ref().map(|(question, _)| *question),
-            is_closed: conversation.is_none_or(|conversation| conversation.is_closed)
-                && !state.is_driven,
+            text,
+            open_question: session.open_question(),
+            is_closed: self.jobs.conversations.is_closed(session.id())? && !session.is_driven(),
             live_status,
         })
     }

@@ -1,5 +1,5 @@
 //! meanwhile's own agent: conversations and their turns, the hidden shell and the file
-//! tools. To the job table it is one more user.
+//! tools. To `mw-jobs` it is one more user.
 //!
 //! A conversation is its stored entries. A turn appends to them, the model's history is made from
 //! them, and a view only follows them, so a turn needs no client and a client can come at any time.
@@ -7,76 +7,109 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod approval;
 mod background;
 mod driver;
+mod error;
 mod follow;
-mod model;
-mod prompt;
-mod questions;
-mod recovery;
+mod models;
+mod modes;
 mod requests;
-mod reviewer;
 mod secrets;
 mod session;
 mod settings;
 mod shell;
-mod subagent;
-mod summary;
+mod subagents;
 mod tools;
 mod turn;
 mod undo;
-mod wake;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use mw_jobs::{Jobs, Requester};
-use mw_protocol::{ConversationId, Job, Result};
-use parking_lot::Mutex;
+use mw_jobs::{Foundation, Services};
+use mw_protocol::Result;
 
-pub use crate::follow::Attendant;
-use crate::session::Session;
+use crate::driver::Driver;
+use crate::follow::Followers;
+use crate::models::Models;
+use crate::modes::Modes;
+use crate::requests::Requests;
+pub use crate::session::Attendant;
+use crate::session::Sessions;
+pub use crate::settings::{change_projects, login};
+use crate::subagents::Subagents;
+use crate::turn::Turns;
+use crate::undo::Undo;
 
+/// The parts of the agent that answer requests. It has no state of its own, and no part knows of it.
 pub struct Agent {
-    jobs: Arc<Jobs>,
-    sessions: Mutex<HashMap<ConversationId, Arc<Session>>>,
-    clients: mw_model::Clients,
-    is_halted: AtomicBool,
-    snapshots: undo::Snapshots,
+    pub requests: Requests,
+    pub followers: Followers,
+    pub modes: Arc<Modes>,
+    pub models: Arc<Models>,
+    pub undo: Arc<Undo>,
 }
 
 impl Agent {
-    /// Winds up what the last daemon left unfinished. Needs a Tokio runtime.
-    pub fn recover(jobs: Arc<Jobs>) -> Result<Arc<Self>> {
-        let agent = Arc::new(Self {
-            snapshots: undo::Snapshots::new(jobs.roots().undo_dir()),
-            jobs,
-            sessions: Mutex::default(),
-            clients: mw_model::Clients::default(),
-            is_halted: AtomicBool::new(false),
+    /// Builds the parts, and ends the turns that the last daemon left unfinished. Needs a Tokio runtime.
+    pub fn recover(foundation: Foundation, jobs: Services) -> Result<Self> {
+        let Foundation {
+            settings,
+            store,
+            clock,
+            keeper_program,
+        } = foundation;
+        let (sessions, to_drive) = Sessions::new(store.clone(), clock.clone());
+        let sessions = Arc::new(sessions);
+        let models = Arc::new(Models::new(settings.clone(), clock.clone()));
+        let modes = Arc::new(Modes {
+            settings: settings.clone(),
+            store: store.clone(),
+            sandboxes: jobs.sandboxes.clone(),
         });
-        agent.recover_turn()?;
-        tokio::spawn(Arc::clone(&agent).record_what_jobs_change());
-        tokio::spawn(Arc::clone(&agent).wake_on_notices());
-        Ok(agent)
-    }
-
-    fn session(&self, conversation: ConversationId) -> Arc<Session> {
-        Arc::clone(
-            self.sessions
-                .lock()
-                .entry(conversation)
-                .or_insert_with(|| Arc::new(Session::new(conversation))),
-        )
-    }
-
-    /// Ourselves, as the job table knows us. Its claims on notices end when it is dropped.
-    fn requester(&self, conversation: ConversationId) -> Result<Requester> {
-        self.jobs.requester_in(
-            conversation,
-            Some(Job::OUR_AGENT.to_owned()),
-            self.jobs.presence(),
-        )
+        let undo = Arc::new(Undo::new(
+            settings.clone(),
+            store.clone(),
+            jobs.table.clone(),
+            sessions.clone(),
+        ));
+        let subagents = Arc::new(Subagents {
+            settings: settings.clone(),
+            store: store.clone(),
+            jobs: jobs.clone(),
+            sessions: sessions.clone(),
+            client_program: keeper_program.with_file_name("mw"),
+        });
+        let turns = Turns {
+            settings: settings.clone(),
+            store: store.clone(),
+            clock,
+            jobs: jobs.clone(),
+            sessions: sessions.clone(),
+            models: models.clone(),
+            modes: modes.clone(),
+            undo: undo.clone(),
+            subagents,
+        };
+        let driver = Driver::start(turns, to_drive)?;
+        tokio::spawn(undo.clone().follow_jobs(jobs.notices.subscribe()));
+        Ok(Self {
+            followers: Followers {
+                jobs: jobs.clone(),
+                sessions: sessions.clone(),
+            },
+            requests: Requests {
+                settings,
+                store,
+                jobs,
+                sessions,
+                models: models.clone(),
+                modes: modes.clone(),
+                driver,
+            },
+            modes,
+            models,
+            undo,
+        })
     }
 }

@@ -5,21 +5,26 @@
 //! directory, so nothing that could run code gets out.
 
 mod interactive;
+mod program;
 mod saved;
 
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use mw_config::Settings;
 use mw_jobs::best_effort::discard;
-use mw_jobs::{Jobs, find_program};
+use mw_jobs::waiting::off_thread;
+use mw_jobs::{Services, plain_context, sandbox_scope};
+use mw_policy::PolicyContext;
 use mw_protocol::{
-    Command, Context, Error, Grants, JobId, JobSpec, OsText, ProcessEnv, Result, Sandbox, Shell,
-    State, words,
+    CallId, Command, Context, ConversationId, Error, Grants, JobSpec, OsText, ProcessEnv, Result,
+    Sandbox, Shell, words,
 };
 use mw_sandbox::{SandboxScope, variables};
-use mw_store::Conversation;
+use mw_store::{Conversation, EndCause};
 
+use self::program::{choose_program, first_script, is_named};
 use self::saved::{Saved, is_carried};
 
 const MAX_DUMP_BYTES: u64 = 4 << 20;
@@ -44,7 +49,11 @@ enum Keep {
     Directory,
 }
 
+/// One conversation's hidden shell, as it is between two calls.
 pub struct HiddenShell {
+    settings: Settings,
+    conversation: ConversationId,
+    project: Option<PathBuf>,
     directory: PathBuf,
     program: PathBuf,
     /// The state that is in use, and the other one.
@@ -54,13 +63,30 @@ pub struct HiddenShell {
 }
 
 impl HiddenShell {
-    /// Applies what has changed in the user's terminal, if a prompt comes with one.
-    pub fn open(
-        jobs: &Jobs,
+    /// Loads a conversation's shell. Applies what has changed in the user's terminal, if a prompt comes with one.
+    pub async fn open(
+        settings: &Settings,
+        jobs: &Services,
         conversation: &Conversation,
         terminal: Option<&ProcessEnv>,
     ) -> Result<Self> {
-        let directory = jobs.roots().shell_dir(conversation.id);
+        let (settings, conversation, terminal) =
+            (settings.clone(), conversation.clone(), terminal.cloned());
+        let (mut shell, terminal, masked) =
+            off_thread(move || Self::load(settings, conversation, terminal)).await?;
+        shell.catch_up(jobs)?;
+        shell.saved.follow(terminal);
+        shell.other.follow(masked);
+        shell.store().map(|()| shell)
+    }
+
+    /// The shell as it was stored, with the user's terminal as it is now, whole and without its secrets.
+    fn load(
+        settings: Settings,
+        conversation: Conversation,
+        terminal: Option<ProcessEnv>,
+    ) -> Result<(Self, ProcessEnv, ProcessEnv)> {
+        let directory = settings.roots().shell_dir(conversation.id);
         let (earlier, earlier_inside) = stored_states(&directory).unzip();
         // The runtime root does not outlive a logout, so a wake turn may find nothing.
         let of_daemon = || {
@@ -74,12 +100,11 @@ impl HiddenShell {
             )
         };
         let mut terminal = terminal
-            .cloned()
             .or_else(|| Some(earlier.as_ref()?.terminal.clone()))
             .unwrap_or_else(of_daemon);
         terminal.env.retain(|name, _| is_carried(name));
 
-        let config = jobs.config()?;
+        let config = settings.config()?;
         let program = choose_program(config.shell.program.as_deref(), &terminal)?;
         let is_zsh = is_named(&program, "zsh");
         let script = first_script(is_zsh, config.shell.init.as_deref())?;
@@ -102,7 +127,8 @@ impl HiddenShell {
             }
         };
         let mut masked = terminal.clone();
-        let scope = jobs.scope(
+        let scope = sandbox_scope(
+            &settings,
             conversation.id,
             &sandbox(&terminal, conversation.project.as_deref()),
         );
@@ -110,17 +136,17 @@ impl HiddenShell {
             &mut masked,
             &scope.map(|scope| scope.grants).unwrap_or_default(),
         );
-        let mut shell = Self {
+        let shell = Self {
+            settings,
+            conversation: conversation.id,
+            project: conversation.project,
             directory,
             program,
             saved: resume(earlier, &terminal),
             other: resume(earlier_inside, &masked),
             is_inside: false,
         };
-        shell.catch_up(jobs, conversation.id)?;
-        shell.saved.follow(terminal);
-        shell.other.follow(masked);
-        shell.store().map(|()| shell)
+        Ok((shell, terminal, masked))
     }
 
     /// Chooses the state for inside the sandbox, or the one for outside.
@@ -140,8 +166,9 @@ impl HiddenShell {
         }
     }
 
-    pub fn sandbox(&self, project: Option<&Path>) -> Sandbox {
-        sandbox(&self.both().0.terminal, project)
+    /// The sandbox in which its lines run in `auto` mode.
+    pub fn sandbox(&self) -> Sandbox {
+        sandbox(self.terminal(), self.project.as_deref())
     }
 
     /// The user's own terminal at their last prompt.
@@ -157,16 +184,16 @@ impl HiddenShell {
         }
     }
 
-    /// None while it is outside.
-    pub fn scope(&self, jobs: &Jobs, conversation: &Conversation) -> Result<Option<SandboxScope>> {
-        self.is_inside
-            .then(|| {
-                jobs.scope(
-                    conversation.id,
-                    &self.sandbox(conversation.project.as_deref()),
-                )
-            })
-            .transpose()
+    /// What its sandbox may reach. None while it is outside.
+    pub async fn scope(&self) -> Result<Option<SandboxScope>> {
+        if !self.is_inside {
+            return Ok(None);
+        }
+        let (settings, conversation, sandbox) =
+            (self.settings.clone(), self.conversation, self.sandbox());
+        off_thread(move || sandbox_scope(&settings, conversation, &sandbox))
+            .await
+            .map(Some)
     }
 
     /// The user's masked variables that these grants name.
@@ -182,7 +209,8 @@ impl HiddenShell {
     }
 
     /// A path as a model writes it, made absolute.
-    pub fn locate(&self, written: &str, scratch: &Path) -> PathBuf {
+    pub fn locate(&self, written: &str) -> PathBuf {
+        let scratch = &*self.scratch();
         let home = self.saved.terminal.var("HOME").map(OsText::as_path);
         let bases = [("~", home), ("$HOME", home), ("$SCRATCH", Some(scratch))];
         let expanded = bases
@@ -191,10 +219,17 @@ impl HiddenShell {
         expanded.unwrap_or_else(|| self.cwd().join(written))
     }
 
+    /// The conversation's `$SCRATCH`.
+    pub fn scratch(&self) -> PathBuf {
+        self.settings.roots().scratch(self.conversation)
+    }
+
+    /// `bash` or `zsh`.
     pub fn name(&self) -> &'static str {
         if self.saved.is_zsh { "zsh" } else { "bash" }
     }
 
+    /// Its working directory.
     pub fn cwd(&self) -> &Path {
         self.saved.process_env.cwd.as_path()
     }
@@ -208,31 +243,29 @@ impl HiddenShell {
         process_env
     }
 
-    pub fn setting(
-        &self,
-        jobs: &Jobs,
-        conversation: &Conversation,
-    ) -> Result<mw_policy::PolicyContext> {
-        let mut setting = jobs.setting(conversation.id, &self.process_env());
-        setting.project.clone_from(&conversation.project);
-        setting.is_zsh = self.saved.is_zsh;
-        setting.defined.clone_from(&self.saved.defined);
-        setting.trusted_path = self
-            .saved
-            .terminal
+    /// What the policy needs to know about a line that this shell runs.
+    pub async fn policy_context(&self) -> Result<PolicyContext> {
+        let mut context = plain_context(
+            self.settings.roots(),
+            self.conversation,
+            &self.process_env(),
+        );
+        let terminal = &self.saved.terminal;
+        context.project.clone_from(&self.project);
+        context.is_zsh = self.saved.is_zsh;
+        context.defined.clone_from(&self.saved.defined);
+        context.trusted_path = terminal
             .var("PATH")
             .map(ToString::to_string)
             .unwrap_or_default();
-        setting.home = self
-            .saved
-            .terminal
-            .var("HOME")
-            .map_or(setting.home.clone(), |home| home.as_path().to_owned());
-        if let Some(scope) = self.scope(jobs, conversation)? {
-            (setting.tmp, setting.caches, setting.grants) =
+        if let Some(home) = terminal.var("HOME") {
+            context.home = home.as_path().to_owned();
+        }
+        if let Some(scope) = self.scope().await? {
+            (context.tmp, context.caches, context.grants) =
                 (Some(scope.tmp()), scope.caches(), scope.grants);
         }
-        Ok(setting)
+        Ok(context)
     }
 
     /// A job starts from the state, and leaves it as it was.
@@ -250,7 +283,8 @@ impl HiddenShell {
         }
     }
 
-    pub fn for_call(&self, call: JobId) -> Result<Shell> {
+    /// A call starts from the state, and writes its own to a file as it exits.
+    pub fn for_call(&self, call: CallId) -> Result<Shell> {
         self.saving_to(&self.dump_file(call))
     }
 
@@ -317,28 +351,23 @@ impl HiddenShell {
     }
 
     /// Takes over the state that the latest call left, if it has ended by itself. Returns whether it still runs.
-    pub fn catch_up(
-        &mut self,
-        jobs: &Jobs,
-        conversation: mw_protocol::ConversationId,
-    ) -> Result<bool> {
+    pub fn catch_up(&mut self, jobs: &Services) -> Result<bool> {
         self.adopt(&self.directory.join(interactive::DUMP), false, Keep::All)?;
-        if let Some(call) = jobs
-            .latest_call(conversation)?
-            .filter(|call| call.id().is_call())
+        if let Some(call) = jobs.table.latest_call(self.conversation)?
+            && let Some(id) = call.id().call()
         {
-            let (state, sandboxed) = (call.record().job.state, call.record().job.sandboxed);
-            match state {
-                State::Running => return Ok(true),
-                State::Exited(_) => {
-                    let keep = if jobs.has_asked_for_a_secret(&call) {
+            let cause = call.record().end().map(|end| end.cause);
+            match cause {
+                None => return Ok(true),
+                Some(EndCause::Exited(_)) => {
+                    let keep = if jobs.calls.has_asked_for_a_secret(&call) {
                         Keep::Directory
                     } else {
                         Keep::All
                     };
-                    self.adopt(&self.dump_file(call.id()), sandboxed, keep)?;
+                    self.adopt(&self.dump_file(id), call.record().work.is_sandboxed(), keep)?;
                 }
-                State::Stopped(_) | State::Unknown => {}
+                Some(EndCause::Stopped(_) | EndCause::Lost) => {}
             }
         }
         // What is left is from calls that were stopped or moved.
@@ -346,7 +375,8 @@ impl HiddenShell {
             .into_iter()
             .flatten()
             .flatten();
-        for file in files.filter(|file| file.file_name().to_string_lossy().parse::<JobId>().is_ok())
+        for file in
+            files.filter(|file| file.file_name().to_string_lossy().parse::<CallId>().is_ok())
         {
             discard(file.path());
         }
@@ -367,10 +397,9 @@ impl HiddenShell {
             Keep::All => after,
             Keep::Directory => self.saved.moved_to(after.process_env.cwd),
         });
-        saved
-            .iter_mut()
-            .filter(|_| is_from_inside)
-            .for_each(|saved| saved.drop_grants(&self.other.terminal));
+        if let Some(saved) = saved.as_mut().filter(|_| is_from_inside) {
+            saved.drop_grants(&self.other.terminal);
+        }
         let has_changed =
             saved.map(|saved| std::mem::replace(&mut self.saved, saved) != self.saved);
         self.switch(was_inside);
@@ -385,21 +414,23 @@ impl HiddenShell {
     }
 
     /// Moves up from a directory that has been removed, and fails, since the line was meant for there.
-    pub fn check_directory(&mut self, scope: Option<&SandboxScope>) -> Result<()> {
-        let is_there = |path: &Path| {
-            scope
-                .map_or(path.to_owned(), |scope| scope.on_host(path))
-                .is_dir()
-        };
-        if is_there(self.cwd()) {
+    pub async fn check_directory(&mut self) -> Result<()> {
+        let (scope, cwd) = (self.scope().await?, self.cwd().to_owned());
+        let nearest = off_thread(move || {
+            let is_there = |path: &&Path| match &scope {
+                Some(scope) => scope.on_host(path).is_dir(),
+                None => path.is_dir(),
+            };
+            cwd.ancestors()
+                .find(is_there)
+                .unwrap_or(Path::new("/"))
+                .to_owned()
+        });
+        let (nearest, gone) = (nearest.await, self.cwd().to_owned());
+        if nearest == gone {
             return Ok(());
         }
-        let gone = self.cwd().to_owned();
-        self.saved.process_env.cwd = gone
-            .ancestors()
-            .find(|ancestor| is_there(ancestor))
-            .unwrap_or(Path::new("/"))
-            .into();
+        self.saved.process_env.cwd = nearest.into();
         self.store()?;
         Err(Error::conflict(format!(
             "{} no longer exists, so nothing was run; the shell is now in {}",
@@ -408,7 +439,7 @@ impl HiddenShell {
         )))
     }
 
-    fn dump_file(&self, call: JobId) -> PathBuf {
+    fn dump_file(&self, call: CallId) -> PathBuf {
         self.directory.join(call.to_string())
     }
 
@@ -427,8 +458,8 @@ fn stored_states(directory: &Path) -> Option<(Saved, Saved)> {
 }
 
 /// The user's terminal at a conversation's last prompt, or else the daemon's own environment.
-pub fn last_terminal(jobs: &Jobs, conversation: mw_protocol::ConversationId) -> ProcessEnv {
-    let stored = stored_states(&jobs.roots().shell_dir(conversation));
+pub fn last_terminal(settings: &Settings, conversation: ConversationId) -> ProcessEnv {
+    let stored = stored_states(&settings.roots().shell_dir(conversation));
     stored.map_or_else(
         || ProcessEnv::here("/".into()),
         |(outside, _)| outside.terminal,
@@ -442,48 +473,6 @@ fn sandbox(terminal: &ProcessEnv, project: Option<&Path>) -> Sandbox {
         is_vetted: true,
         ..Sandbox::around(terminal)
     }
-}
-
-fn is_named(program: &Path, shell: &str) -> bool {
-    program
-        .file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(shell.as_bytes()))
-}
-
-fn choose_program(configured: Option<&Path>, terminal: &ProcessEnv) -> Result<PathBuf> {
-    let usable = |program: &Path| {
-        (is_named(program, "zsh") || is_named(program, "bash"))
-            .then(|| find_program(program, terminal))?
-    };
-    if let Some(program) = configured {
-        return usable(program).ok_or_else(|| {
-            Error::invalid(format!(
-                "shell.program must be an installed zsh or bash, and {} is not",
-                program.display()
-            ))
-        });
-    }
-    let own = terminal.var("SHELL").map(OsText::as_path);
-    own.into_iter()
-        .chain(["bash", "/bin/bash", "zsh"].map(Path::new))
-        .find_map(usable)
-        .ok_or_else(|| Error::invalid("the agent needs bash or zsh, and finds neither"))
-}
-
-fn first_script(is_zsh: bool, init: Option<&Path>) -> Result<OsText> {
-    // Models write for bash, where an unmatched glob and a word such as `===` are just words.
-    let mut script = if is_zsh {
-        "setopt no_nomatch no_equals\n"
-    } else {
-        "shopt -s expand_aliases\n"
-    }
-    .to_owned();
-    if let Some(init) = init {
-        init.metadata()
-            .cannot(format_args!("read shell.init, {}", init.display()))?;
-        script += &format!(". {}\n", words::command_line(&[init.display()]));
-    }
-    Ok(script.into())
 }
 
 /// Bytes as they must stand between single quotes.

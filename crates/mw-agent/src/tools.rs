@@ -1,44 +1,26 @@
 //! Our agent's tools: the job tools that every agent gets, behind the permission mode, and its own.
 
 mod delegate;
+mod disk;
 mod files;
 mod foreground;
 mod jobs;
 mod known_files;
-mod permission;
-mod route;
 mod shell;
+mod tool;
 
 use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
 use mw_jobs::tools::arguments::{self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor};
-use mw_jobs::tools::{Definition, Describe, unknown_tool};
-use mw_protocol::agent::{CallResult, ToolCall};
-use mw_protocol::{EntryId, Error, Receipt, Result, words};
+use mw_jobs::tools::{Definition, unknown_tool};
+use mw_protocol::agent::ToolCall;
+use mw_protocol::{Error, words};
 use serde_json::Value;
 
-use crate::turn::Turn;
-
-/// A result, and what the model will know once that is in its history.
-type Done = (CallResult, Receipt);
-
-/// A tool of our agent. The type is its arguments.
-trait Tool: Describe + Send {
-    /// Whether a subagent is offered it too.
-    const IS_FOR_SUBAGENTS: bool = true;
-
-    fn run(self, turn: &mut Turn, call: Call<'_>) -> impl Future<Output = Result<Done>> + Send;
-}
-
-/// A call, as the model made it.
-#[derive(Clone, Copy)]
-struct Call<'a> {
-    /// Where the transcript has it.
-    entry: EntryId,
-    tool: &'static str,
-    arguments: &'a Value,
-}
+use self::tool::Tool;
+pub use self::tool::{Context, Output};
+use crate::error::ToolError;
 
 /// In the order in which a model is shown them.
 static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
@@ -61,7 +43,7 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
 struct Registered {
     definition: Definition,
     is_for_subagents: bool,
-    run: for<'a> fn(&'a mut Turn, Call<'a>) -> BoxFuture<'a, Result<Done>>,
+    run: for<'a> fn(&'a Value, &'a mut Context<'_>) -> BoxFuture<'a, Result<Output, ToolError>>,
 }
 
 fn register<T: Tool>() -> Registered {
@@ -73,8 +55,8 @@ fn register<T: Tool>() -> Registered {
     Registered {
         definition,
         is_for_subagents: T::IS_FOR_SUBAGENTS,
-        run: |turn, call| {
-            Box::pin(async move { arguments::parse::<T>(call.arguments)?.run(turn, call).await })
+        run: |given, context| {
+            Box::pin(async move { arguments::parse::<T>(given)?.run(context).await })
         },
     }
 }
@@ -118,38 +100,24 @@ pub fn summary(call: &ToolCall) -> String {
     )
 }
 
-/// Runs a call. A failure is a result too, worded so that the model can correct itself.
-pub async fn call(turn: &mut Turn, entry: EntryId, call: &ToolCall) -> Done {
-    dispatch(turn, entry, call).await.unwrap_or_else(|error| {
-        (
-            CallResult {
-                text: mw_jobs::tools::failure(&error).text,
-                is_error: true,
-                ..CallResult::default()
-            },
-            Receipt::default(),
-        )
+/// Runs a call. A failure is an output too, worded so that the model can correct itself.
+pub async fn call(context: &mut Context<'_>, call: &ToolCall) -> Output {
+    dispatch(context, call).await.unwrap_or_else(|error| {
+        if let ToolError::Refused(_) = error {
+            tracing::debug!("{} is refused its call", context.session.id());
+        }
+        error.into()
     })
 }
 
-async fn dispatch(turn: &mut Turn, entry: EntryId, call: &ToolCall) -> Result<Done> {
+async fn dispatch(context: &mut Context<'_>, call: &ToolCall) -> Result<Output, ToolError> {
     if call.arguments.is_string() {
-        return Err(Error::invalid(
+        let error = Error::invalid(
             "the arguments were not valid JSON, or were cut off, so nothing was run",
-        )
-        .hint("send the call again"));
+        );
+        return Err(error.hint("send the call again").into());
     }
-    let registered =
-        find(&call.tool).ok_or_else(|| unknown_tool(&call.tool, definitions(false)))?;
-    let tool = registered.definition.name;
-    tracing::debug!("{} calls {tool}", turn.session.id);
-    (registered.run)(
-        turn,
-        Call {
-            entry,
-            tool,
-            arguments: &call.arguments,
-        },
-    )
-    .await
+    let tool = find(&call.tool).ok_or_else(|| unknown_tool(&call.tool, definitions(false)))?;
+    tracing::debug!("{} calls {}", context.session.id(), tool.definition.name);
+    (tool.run)(&call.arguments, context).await
 }

@@ -1,22 +1,30 @@
 //! One turn: ask the model, do what it calls for, and again, until it has no more calls.
 
-use std::path::PathBuf;
+mod prompt;
+mod summary;
+
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
-use mw_jobs::Requester;
+use mw_config::Settings;
+use mw_jobs::waiting::off_thread;
+use mw_jobs::{Requester, Services};
 use mw_model::{Cache, Failure, Model, Progress, Request, Tool};
-use mw_protocol::agent::{
-    Ask, CallResult, Event, Outcome, Reply, ToolCall, TranscriptEntry, Usage,
-};
+use mw_protocol::agent::{Ask, Event, Outcome, Reply, ToolCall, TranscriptEntry, Usage};
 use mw_protocol::request::DeliveryMode;
-use mw_protocol::{EntryId, Mode, Receipt, Result, TurnId, words};
+use mw_protocol::{CallId, ConversationId, EntryId, Mode, Receipt, Result, TurnId, words};
+use mw_store::{Conversation, Record, Starter, Store};
+use mw_sys::clock::Clock;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
-use crate::session::Session;
+use crate::approval::Approver;
+use crate::models::Models;
+use crate::modes::Modes;
+use crate::session::{Session, Sessions};
 use crate::shell::HiddenShell;
-use crate::{Agent, prompt, secrets, tools};
+use crate::subagents::Subagents;
+use crate::undo::{Changes, Undo};
+use crate::{access, secrets, tools};
 
 const MAX_WAKE_CALLS: usize = 20;
 /// A model can get stuck in a loop while nobody watches.
@@ -25,116 +33,153 @@ const MAX_CALLS: usize = 500;
 const FEW_CALLS: usize = 5;
 const NO_CALLS_LEFT: &str = "Not run: this turn has made all the tool calls that it may.\n";
 
-/// The first snapshot for undo, while it is still being taken.
-type Snapshot = Option<JoinHandle<Result<()>>>;
-
-pub struct Turn {
-    pub agent: Arc<Agent>,
-    pub session: Arc<Session>,
-    pub requester: Requester,
-    pub mode: Mode,
-    pub project: Option<PathBuf>,
-    pub shell: HiddenShell,
-    pub id: TurnId,
-    pub model: Model,
-    pub history: Vec<TranscriptEntry>,
-    /// What went before its prompt.
-    pub context: String,
-    /// The tokens of the last request, as the provider has counted them.
-    pub counted: u64,
+/// What every turn uses, and what outlives it.
+pub struct Turns {
+    pub settings: Settings,
+    pub store: Store,
+    pub clock: Clock,
+    pub jobs: Services,
+    pub sessions: Arc<Sessions>,
+    pub models: Arc<Models>,
+    pub modes: Arc<Modes>,
+    pub undo: Arc<Undo>,
+    pub subagents: Arc<Subagents>,
 }
 
-/// Without an `ask` it is a wake turn. It may be cancelled at any `await`.
-pub async fn run(
-    agent: Arc<Agent>,
-    session: Arc<Session>,
+struct Turn<'a> {
+    shared: &'a Turns,
     id: TurnId,
-    ask: Option<Ask>,
-    usage: Arc<Mutex<Usage>>,
-) -> Result<Outcome> {
-    let requester = agent.requester(session.id)?;
-    let conversation = requester.conversation()?.clone();
-    let (access, once) = (agent.access(&session), session.state.lock().once);
-    let in_force = agent.mode_in_force(
-        &conversation.owner,
-        ask.as_ref().map_or(once.flatten(), |ask| ask.mode),
-    )?;
-    let mut shell = HiddenShell::open(
-        &agent.jobs,
-        &conversation,
-        ask.as_ref().map(|ask| &ask.process_env),
-    )?;
-    let (model, mode) = (agent.choose_model(&access)?, in_force.mode);
-    shell.switch(mode == Mode::Auto);
-    let history = agent.jobs.store().entries_for_the_model(session.id)?;
-    let is_a_subagent = conversation.parent.is_some();
-    let context = ask
-        .as_ref()
-        .map(|ask| model.redact(&prompt::context(ask, mode, shell.cwd(), is_a_subagent)))
-        .unwrap_or_default();
-    let mut turn = Turn {
-        context: context.clone(),
-        agent,
-        session,
-        requester,
-        mode,
-        project: conversation.project,
-        shell,
-        id,
-        model,
-        history,
-        counted: 0,
-    };
-
-    // Another receiver may have taken the notices since this turn was decided on.
-    if ask.is_none() && turn.agent.jobs.deliverable(turn.session.id)?.is_empty() {
-        return Ok(Outcome::Done);
-    }
-    let most_calls = if ask.is_some() {
-        MAX_CALLS
-    } else {
-        MAX_WAKE_CALLS
-    };
-    turn.record(match ask {
-        Some(ask) => Event::Prompt {
-            context,
-            text: ask.prompt,
-            mode,
-        },
-        None => Event::Wake { mode },
-    })?;
-    in_force.note.map(|text| turn.note(text)).transpose()?;
-    turn.converse(most_calls, &usage).await
+    session: Arc<Session>,
+    conversation: Conversation,
+    requester: Requester,
+    model: Model,
+    approver: Approver,
+    changes: Changes,
+    shell: HiddenShell,
+    history: Vec<TranscriptEntry>,
+    /// What went before its prompt.
+    context: String,
+    /// The tokens of the last request, as the provider has counted them.
+    counted: u64,
+    /// Its first snapshot for undo, while that is still being taken.
+    snapshot: Option<JoinHandle<Result<()>>>,
+    /// What it has cost. That is kept outside, since it must outlast an interrupt.
+    usage: &'a Mutex<Usage>,
 }
 
-impl Agent {
-    /// Tells the user something in passing. The turn goes on even if that fails.
-    pub(crate) fn note(&self, session: &Session, turn: TurnId, text: String) {
-        if let Err(error) =
-            self.jobs
-                .store()
-                .add_entry(session.id, Some(turn), Event::Note { text })
-        {
-            tracing::warn!("{}: {error}", session.id);
+impl Turns {
+    /// Our agent in a conversation, as the jobs know it. Its claims on notices end when this is dropped.
+    pub fn requester(&self, conversation: ConversationId) -> Result<Requester> {
+        let presence = self.jobs.notices.presence();
+        self.jobs
+            .conversations
+            .requester_in(conversation, Starter::our_agent(), presence)
+    }
+
+    /// Takes one turn. Without an `ask` it is a wake turn. It may be cancelled at any `await`.
+    pub async fn run(
+        &self,
+        session: Arc<Session>,
+        id: TurnId,
+        ask: Option<Ask>,
+        usage: &Mutex<Usage>,
+    ) -> Result<Outcome> {
+        let (mut turn, mode_note) = self.prepare(session, id, ask.as_ref(), usage).await?;
+        let mode = turn.approver.mode;
+        let (first, most_calls) = match ask {
+            Some(ask) => (
+                Event::Prompt {
+                    context: turn.context.clone(),
+                    text: ask.prompt,
+                    mode,
+                },
+                MAX_CALLS,
+            ),
+            // Another receiver has taken the notices since this turn was decided on.
+            None if self.jobs.notices.deliverable(turn.session.id())?.is_empty() => {
+                return Ok(Outcome::Done);
+            }
+            None => (Event::Wake { mode }, MAX_WAKE_CALLS),
+        };
+        turn.record(first)?;
+        if let Some(text) = mode_note {
+            turn.record(Event::Note { text })?;
         }
-        session.announce();
+        turn.converse(most_calls).await
+    }
+
+    /// Also returns why the turn's mode is not the one that was chosen, if it is not.
+    async fn prepare<'a>(
+        &'a self,
+        session: Arc<Session>,
+        id: TurnId,
+        ask: Option<&Ask>,
+        usage: &'a Mutex<Usage>,
+    ) -> Result<(Turn<'a>, Option<String>)> {
+        let requester = self.requester(session.id())?;
+        let conversation = requester.conversation()?.clone();
+        let access = access::of(&self.settings, &session);
+        let chosen = ask.map_or_else(|| session.script()?.mode, |ask| ask.mode);
+        let in_force = self.modes.in_force(&conversation.owner, chosen).await?;
+        let terminal = ask.map(|ask| &ask.process_env);
+        let mut shell =
+            HiddenShell::open(&self.settings, &self.jobs, &conversation, terminal).await?;
+        let (model, mode) = (self.models.choose(&access)?, in_force.mode);
+        shell.switch(mode == Mode::Auto);
+        let is_a_subagent = conversation.parent.is_some();
+        let context =
+            ask.map(|ask| prompt::context(ask, self.clock.now(), mode, shell.cwd(), is_a_subagent));
+        let approver = Approver {
+            settings: self.settings.clone(),
+            store: self.store.clone(),
+            alerts: Arc::clone(&self.jobs.alerts),
+            judges: Arc::clone(&self.jobs.judges),
+            views: Arc::clone(&self.jobs.views),
+            models: Arc::clone(&self.models),
+            session: Arc::clone(&session),
+            with_the_user: self
+                .sessions
+                .get(conversation.parent.unwrap_or(conversation.id)),
+            turn: id,
+            mode,
+            project: conversation.project.clone(),
+            model: model.clone(),
+        };
+        let turn = Turn {
+            shared: self,
+            id,
+            history: self
+                .store
+                .read(|db| db.entries_for_the_model(session.id()))?,
+            context: model.redact(&context.unwrap_or_default()),
+            changes: Changes::new(&self.undo, &conversation),
+            session,
+            conversation,
+            requester,
+            model,
+            approver,
+            shell,
+            counted: 0,
+            snapshot: None,
+            usage,
+        };
+        Ok((turn, in_force.note))
     }
 }
 
-impl Turn {
-    async fn converse(&mut self, most_calls: usize, usage: &Mutex<Usage>) -> Result<Outcome> {
-        let scratch = self.agent.jobs.roots().scratch(self.session.id);
-        let system = self.model.redact(&prompt::system(
+impl Turn<'_> {
+    async fn converse(&mut self, most_calls: usize) -> Result<Outcome> {
+        let (shell, project, scratch) = (
             self.shell.name(),
-            self.project.as_deref(),
-            &scratch,
-        ));
+            self.conversation.project.clone(),
+            self.shell.scratch(),
+        );
+        let system = off_thread(move || prompt::system(shell, project.as_deref(), &scratch)).await;
+        let system = self.model.redact(&system);
         let (mut calls_left, mut is_warned) = (most_calls, false);
         // It is taken while the model thinks.
-        let mut snapshot = Some(tokio::spawn(
-            Arc::clone(&self.agent)
-                .begin_snapshots(self.requester.conversation()?.clone(), self.id),
-        ));
+        let snapshot = Arc::clone(&self.shared.undo).begin_turn(self.conversation.clone(), self.id);
+        self.snapshot = Some(tokio::spawn(snapshot));
         loop {
             if self.is_near_the_limit() {
                 self.summarise().await?;
@@ -148,15 +193,15 @@ impl Turn {
                 self.warn_of_the_limit(calls_left)?;
             }
             let may_call = calls_left > 0;
-            let calls = match self.next_reply(&system, may_call, usage).await {
+            let calls = match self.next_reply(&system, may_call).await {
                 Err(Failure::Overflow(_)) if self.can_be_summarised() => {
                     self.summarise().await?;
-                    self.next_reply(&system, may_call, usage).await?.calls
+                    self.next_reply(&system, may_call).await?.calls
                 }
                 reply => reply?.calls,
             };
             for call in &calls {
-                self.make_call(call, calls_left > 0, &mut snapshot).await?;
+                self.make_call(call, calls_left > 0).await?;
                 calls_left = calls_left.saturating_sub(1);
             }
             if !may_call {
@@ -165,57 +210,69 @@ impl Turn {
             if calls.is_empty() {
                 return Ok(Outcome::Done);
             }
-            self.agent.scan_ahead(&self.session);
+            self.shared.undo.scan_ahead(self.session.id());
         }
     }
 
-    async fn make_call(
-        &mut self,
-        call: &ToolCall,
-        may_run: bool,
-        snapshot: &mut Snapshot,
-    ) -> Result<()> {
+    async fn make_call(&mut self, call: &ToolCall, may_run: bool) -> Result<()> {
         if may_run && tools::may_change_files(call) {
-            self.session.state.lock().traces.renew();
-            if let Some(Ok(Err(error))) = OptionFuture::from(snapshot.take()).await {
-                if let Some(project) = &self.project {
-                    self.agent.record_lost_turn(project, self.id, &error)?;
-                }
-                self.note(format!("This turn cannot be undone: {error}."))?;
-            }
+            self.expect_change().await?;
         }
+        let call_id = Some(call.id.clone());
         let entry = self.record(Event::Call {
             tool: call.tool.clone(),
             summary: tools::summary(call),
+            call_id: call_id.clone(),
         })?;
-        let (mut result, receipt) = if may_run {
-            tools::call(self, entry, call).await
+        let output = if may_run {
+            let mut context = tools::Context {
+                call: CallId::of(entry),
+                settings: &self.shared.settings,
+                jobs: &self.shared.jobs,
+                subagents: &self.shared.subagents,
+                requester: &self.requester,
+                session: &self.session,
+                approver: &self.approver,
+                changes: &self.changes,
+                shell: &mut self.shell,
+                history: &self.history,
+            };
+            tools::call(&mut context, call).await
         } else {
-            let text = NO_CALLS_LEFT.to_owned();
-            (
-                CallResult {
-                    text,
-                    is_error: true,
-                    ..CallResult::default()
-                },
-                Receipt::default(),
-            )
+            tools::Output::failure(NO_CALLS_LEFT.to_owned())
         };
-        self.agent.end_change(self.session.id)?;
-        self.session.state.lock().awaited = None;
-        self.shell.switch(self.mode == Mode::Auto);
-        // The model may write a file back as it has read it, so only output loses more than the keys.
-        result.text = match result.file {
-            Some(_) => self.model.redact(&result.text),
-            None => self.blank(&result.text),
-        };
-        result.diff = result.diff.map(|diff| self.model.redact(&diff));
-        self.record_with(Event::Result(result), &receipt).map(drop)
+        self.changes.end().await;
+        self.session.end_wait();
+        self.shell.switch(self.approver.mode == Mode::Auto);
+        let (result, receipt) = output.into_result(
+            call_id,
+            |text| self.model.redact(text),
+            |text| self.blank(text),
+        );
+        self.record_with(Event::Result(result), &receipt)
     }
 
-    /// Output without the API keys and the values of the user's secret variables.
+    /// Waits for the turn's first snapshot, so that what comes next can be undone.
+    async fn expect_change(&mut self) -> Result<()> {
+        self.shared.undo.expect_change(self.session.id());
+        if let Some(snapshot) = self.snapshot.take()
+            && let Ok(Err(error)) = snapshot.await
+        {
+            if let Some(project) = &self.conversation.project {
+                self.shared
+                    .undo
+                    .record_lost_turn(project, self.id, &error)?;
+            }
+            self.record(Event::Note {
+                text: format!("This turn cannot be undone: {error}."),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Output without the values of the user's secret variables.
     fn blank(&self, output: &str) -> String {
-        secrets::blank_output(&self.model.redact(output), self.shell.terminal())
+        secrets::blank_output(output, self.shell.terminal())
     }
 
     fn warn_of_the_limit(&mut self, calls_left: usize) -> Result<()> {
@@ -240,39 +297,27 @@ impl Turn {
         .map(drop)
     }
 
-    /// They are acknowledged in the transaction that puts them into the history.
+    /// Puts the pending notices into the history, and acknowledges them in the same transaction.
     fn take_notices(&mut self) -> Result<()> {
         let delivery = self
-            .agent
+            .shared
             .jobs
+            .notices
             .deliver(&self.requester, DeliveryMode::Take, 0)?;
-        if !delivery.notices.is_empty() {
-            let summaries = delivery
-                .notices
-                .iter()
-                .map(|notice| notice.summary.clone())
-                .collect();
-            self.record_with(
-                Event::Notices {
-                    text: self.blank(&delivery.text()),
-                    summaries,
-                },
-                &delivery.receipt(),
-            )?;
+        if delivery.notices.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let text = self.blank(&self.model.redact(&delivery.text()));
+        let summaries = delivery
+            .notices
+            .iter()
+            .map(|notice| notice.summary.clone())
+            .collect();
+        self.record_with(Event::Notices { text, summaries }, &delivery.receipt())
     }
 
-    async fn next_reply(
-        &mut self,
-        system: &str,
-        may_call: bool,
-        total: &Mutex<Usage>,
-    ) -> Result<Reply, Failure> {
-        let (agent, session, turn) = (&self.agent, &self.session, self.id);
-
-        let is_a_subagent = self.requester.conversation()?.parent.is_some();
-        let tools: Vec<Tool> = tools::definitions(is_a_subagent)
+    async fn next_reply(&mut self, system: &str, may_call: bool) -> Result<Reply, Failure> {
+        let tools: Vec<Tool> = tools::definitions(self.conversation.parent.is_some())
             .map(|tool| Tool {
                 name: tool.name,
                 description: tool.description,
@@ -280,83 +325,61 @@ impl Turn {
             })
             .collect();
         // It stands for this conversation, and tells the provider nothing about it.
-        let key = blake3::hash(
-            agent
-                .jobs
-                .roots()
-                .scratch(session.id)
-                .as_os_str()
-                .as_encoded_bytes(),
-        )
-        .to_hex();
+        let key = blake3::hash(self.shell.scratch().as_os_str().as_encoded_bytes()).to_hex();
         // No reply says beforehand that it will end the turn, so any that may be the last before a wake counts.
-        let is_for_long = !agent
-            .jobs
-            .running(|record| record.conversation == session.id && record.job.is_an_agents())
-            .is_empty();
-        let cache = Some(Cache {
-            key: &key[..32],
-            is_for_long,
-        });
+        let may_wake = |record: &Record| {
+            record.conversation == self.session.id() && record.work.is_an_agents()
+        };
+        let is_for_long = !self.shared.jobs.table.unfinished_jobs(may_wake).is_empty();
         let request = Request {
             system,
             history: &self.history,
             tools: &tools,
             may_call,
-            cache,
+            cache: Some(Cache {
+                key: &key[..32],
+                is_for_long,
+            }),
         };
-        let on_progress = |progress: Progress| {
-            match progress {
-                Progress::Text(text) => session.state.lock().draft.1 += text,
-                Progress::Retry(text) => {
-                    session.discard_draft();
-                    agent.note(session, turn, text);
-                }
+        let on_progress = |progress: Progress| match progress {
+            Progress::Text(text) => self.session.extend_draft(text),
+            Progress::Retry(text) => {
+                self.session.discard_draft();
+                self.session.note(self.id, text);
             }
-            session.announce();
         };
-        let answer = agent
-            .clients
-            .reply(&self.model, &request, on_progress)
-            .await?;
+        let clients = self.shared.models.clients();
+        let answer = clients.reply(&self.model, &request, on_progress).await?;
         self.counted = answer.usage.input_tokens + answer.usage.output_tokens;
-        let mut total = total.lock();
+        let mut total = self.usage.lock();
         total.input_tokens += answer.usage.input_tokens;
         total.cached_tokens += answer.usage.cached_tokens;
         total.output_tokens += answer.usage.output_tokens;
         self.session.discard_draft();
         self.record(Event::Reply(answer.reply.clone()))?;
         if answer.is_cut_off {
-            self.note("The reply was cut off at the model's output limit.".to_owned())?;
+            let text = "The reply was cut off at the model's output limit.".to_owned();
+            self.record(Event::Note { text })?;
         }
         Ok(answer.reply)
     }
 
-    pub fn note(&mut self, text: String) -> Result<()> {
-        self.record(Event::Note { text }).map(drop)
+    fn record(&mut self, event: Event) -> Result<EntryId> {
+        let entry = self.session.record(Some(self.id), event)?;
+        Ok(self.history.push_mut(entry).id)
     }
 
-    pub fn record(&mut self, event: Event) -> Result<EntryId> {
+    /// Records an entry in one transaction with the receipt for what it holds.
+    fn record_with(&mut self, event: Event, receipt: &Receipt) -> Result<()> {
         let entry = self
-            .agent
+            .shared
             .jobs
-            .store()
-            .add_entry(self.session.id, Some(self.id), event)?;
-        Ok(self.recorded(entry))
-    }
-
-    fn record_with(&mut self, event: Event, receipt: &Receipt) -> Result<EntryId> {
-        let entry = self
-            .agent
-            .jobs
-            .acknowledge_with(&self.requester, receipt, |store| {
-                store.add_entry(self.session.id, Some(self.id), event)
+            .notices
+            .acknowledge_with(&self.requester, receipt, |db| {
+                db.add_entry(self.session.id(), Some(self.id), event)
             })?;
-        Ok(self.recorded(entry))
-    }
-
-    fn recorded(&mut self, entry: TranscriptEntry) -> EntryId {
+        self.history.push(entry);
         self.session.announce();
-        self.history.push_mut(entry).id
+        Ok(())
     }
 }

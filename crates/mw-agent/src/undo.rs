@@ -12,176 +12,80 @@ mod restore;
 mod retention;
 mod saves;
 mod scan;
+mod snapshots;
 
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mw_config::Settings;
 use mw_jobs::best_effort::{OrWarn, discard};
-use mw_protocol::agent::Event;
-use mw_protocol::{Context, ConversationId, OsText, Result, TurnId};
-use mw_store::Conversation;
+use mw_jobs::waiting::off_thread;
+use mw_jobs::{JobTable, Tracked};
+use mw_protocol::{ConversationId, Error, Result, TurnId};
+use mw_store::{Conversation, Store};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
-use tokio::task::JoinHandle;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::blobs::Blobs;
-use self::locks::Locks;
-pub use self::saves::{Reach, Window, changed_at};
+use self::saves::Window;
+pub use self::saves::{Changes, Reach, changed_at};
 use self::scan::Tree;
-use crate::Agent;
-use crate::session::Session;
+use self::snapshots::{Interval, Open, Snapshots};
+use crate::session::{Session, Sessions};
 
-const REMEMBERED_PROJECTS: usize = 3;
-
-pub struct Snapshots {
-    directory: PathBuf,
-    blobs: Blobs,
-    /// Each is held for the whole of a snapshot or an undo in its conversation.
-    open: Locks<ConversationId, Interval>,
-    /// Each is held for the whole of an undo in its project.
-    undoing: Locks<PathBuf, ()>,
-    /// Written to by a clean-up, which removes the blobs that it finds no use for.
-    blobs_in_use: RwLock<()>,
-    /// The latest trees, which save reading the files that have not changed.
-    recent: Mutex<Vec<(PathBuf, Arc<Tree>)>>,
+/// Records what each turn changes, and takes that back.
+pub struct Undo {
+    settings: Settings,
+    store: Store,
+    table: Arc<JobTable>,
+    sessions: Arc<Sessions>,
+    snapshots: Snapshots,
+    /// Of each conversation whose turn has made a call that may change files.
+    turns: Mutex<HashMap<ConversationId, TurnActivity>>,
 }
 
-/// One conversation's open interval, locked.
-struct Open<'a> {
-    conversation: ConversationId,
-    interval: OwnedMutexGuard<Option<Interval>>,
-    _blobs: RwLockReadGuard<'a, ()>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Interval {
-    project: OsText,
-    turn: TurnId,
-    /// The turn is over, so the user may be at work too.
-    is_mixed: bool,
-    /// The turn that the jobs which ran at its start came from.
-    jobs_of: Option<TurnId>,
-    began_at: Timestamp,
-    /// When the turn's calls ran. Known once it is over.
-    #[serde(skip)]
-    calls: Vec<Window>,
-    /// Why only `--force` takes it back, if that was found while the turn ran.
-    #[serde(skip)]
-    #[serde(rename = "doubt")]
-    force_reason: Option<String>,
-    tree: Arc<Tree>,
-}
-
-impl Interval {
-    fn blank(&self) -> mw_store::Undoable {
-        recording::blank(self.project.as_path(), self.turn, self.began_at)
-    }
-}
-
-/// What the running turn may have done to its project.
+/// What a running turn may have done to its project.
 #[derive(Default)]
-pub enum Traces {
+struct TurnActivity {
+    traces: Traces,
+    /// When its calls could change files, and those of its subagents.
+    calls: Vec<Window>,
+    /// Held while a file tool writes, which an interrupt cannot stop halfway.
+    writing: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Default)]
+enum Traces {
     #[default]
     None,
     Unscanned,
     /// Unless another call follows, this finds the project as the turn leaves it.
-    Scanning(JoinHandle<Option<Arc<Tree>>>),
+    Scanning(AbortOnDropHandle<Option<Arc<Tree>>>),
 }
 
-impl Traces {
-    /// Before a call that may change a file.
-    pub fn renew(&mut self) {
-        if let Self::Scanning(outdated) = std::mem::replace(self, Self::Unscanned) {
-            outdated.abort();
-        }
-    }
-}
-
-impl Snapshots {
-    pub fn new(directory: PathBuf) -> Self {
-        let files = std::fs::read_dir(directory.join("open"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let read = |file: std::fs::DirEntry| {
-            let interval: Interval =
-                serde_json::from_slice(&std::fs::read(file.path()).ok()?).ok()?;
-            Some((
-                file.file_name().to_str()?.parse().ok()?,
-                Interval {
-                    is_mixed: true,
-                    ..interval
-                },
-            ))
-        };
+// Files are stamped by the machine's own clock, so undo reads that and no injected one.
+impl Undo {
+    pub(crate) fn new(
+        settings: Settings,
+        store: Store,
+        table: Arc<JobTable>,
+        sessions: Arc<Sessions>,
+    ) -> Self {
+        let snapshots = Snapshots::new(settings.roots().undo_dir());
         Self {
-            open: Locks::new(files.filter_map(read)),
-            undoing: Locks::new([]),
-            blobs_in_use: RwLock::default(),
-            recent: Mutex::default(),
-            blobs: Blobs::new(directory.join("blobs")),
-            directory,
+            settings,
+            store,
+            table,
+            sessions,
+            snapshots,
+            turns: Mutex::default(),
         }
     }
 
-    async fn lock(&self, conversation: ConversationId) -> Open<'_> {
-        let _blobs = self.blobs_in_use.read().await;
-        Open {
-            conversation,
-            interval: self.open.lock(conversation).await,
-            _blobs,
-        }
-    }
-
-    fn file(&self, conversation: ConversationId) -> PathBuf {
-        self.directory.join(format!("open/{conversation}"))
-    }
-
-    /// Call it while holding an [`Open`].
-    async fn scan(&self, project: &Path) -> Result<Arc<Tree>> {
-        let known = self
-            .recent
-            .lock()
-            .iter()
-            .find(|(known, _)| known == project)
-            .cloned();
-        let earlier = known.map(|(_, tree)| tree).unwrap_or_default();
-        let (root, blobs) = (project.to_owned(), self.blobs.clone());
-        let tree = Arc::new(off_thread(move || scan::scan(&root, &earlier, &blobs)).await?);
-        let mut recent = self.recent.lock();
-        recent.retain(|(known, _)| known != project);
-        recent.insert(0, (project.to_owned(), Arc::clone(&tree)));
-        recent.truncate(REMEMBERED_PROJECTS);
-        Ok(tree)
-    }
-
-    /// It is on disk before any file is changed, so that a turn that a crash cuts short can be undone.
-    async fn begin(&self, open: &mut Open<'_>, interval: Interval) -> Result<()> {
-        let (file, copy) = (self.file(open.conversation), interval.clone());
-        *open.interval = Some(interval);
-        off_thread(move || {
-            mw_config::replace_file(
-                &file,
-                &serde_json::to_vec(&copy).cannot("encode a snapshot")?,
-            )
-        })
-        .await
-    }
-}
-
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .cannot("finish a snapshot")?
-}
-
-impl Agent {
-    /// A subagent's changes are its parent's.
-    pub(crate) async fn begin_snapshots(
+    /// Takes a turn's first snapshot. A subagent's changes are its parent's, so it takes none.
+    pub(crate) async fn begin_turn(
         self: Arc<Self>,
         conversation: Conversation,
         turn: TurnId,
@@ -194,7 +98,7 @@ impl Agent {
         };
         let (mut open, began_at) = (self.snapshots.lock(conversation.id).await, Timestamp::now());
         let jobs_of = open.interval.as_ref().map(|earlier| earlier.turn);
-        let tree = match self.close_interval(&mut open, None).await {
+        let tree = match self.close_interval(&mut open, None, Vec::new()).await {
             Ok(Some((closed, tree))) if closed.project.as_path() == project => tree,
             _ => self.snapshots.scan(&project).await?,
         };
@@ -204,7 +108,6 @@ impl Agent {
             is_mixed: false,
             jobs_of,
             began_at,
-            calls: Vec::new(),
             force_reason: None,
             tree,
         };
@@ -216,47 +119,43 @@ impl Agent {
         &self,
         project: &Path,
         turn: TurnId,
-        cause: &mw_protocol::Error,
+        cause: &Error,
     ) -> Result<()> {
-        recording::record_failure(
-            &self.jobs.store(),
-            recording::blank(project, turn, Timestamp::now()),
-            cause,
-        )
+        let blank = snapshots::blank(project, turn, Timestamp::now());
+        self.store
+            .write(|db| recording::record_failure(db, blank, cause))
+    }
+
+    /// Notes that a turn is about to make a call that may change a file.
+    pub(crate) fn expect_change(&self, conversation: ConversationId) {
+        self.turns.lock().entry(conversation).or_default().traces = Traces::Unscanned;
     }
 
     /// Scans while the model thinks about a step's results, unless a job may change more meanwhile.
-    pub(crate) fn scan_ahead(self: &Arc<Self>, session: &Session) {
-        let (agent, conversation, traces) = (
-            Arc::clone(self),
-            session.id,
-            &mut session.state.lock().traces,
-        );
-        if matches!(traces, Traces::Unscanned) && self.running_work(conversation).is_empty() {
-            *traces = Traces::Scanning(tokio::spawn(async move {
-                let open = agent.snapshots.lock(conversation).await;
-                agent
-                    .snapshots
-                    .scan(open.interval.as_ref()?.project.as_path())
-                    .await
-                    .ok()
-            }));
+    pub(crate) fn scan_ahead(self: &Arc<Self>, conversation: ConversationId) {
+        if let Some(TurnActivity {
+            traces: traces @ Traces::Unscanned,
+            ..
+        }) = self.turns.lock().get_mut(&conversation)
+            && self.agents_work(conversation).is_empty()
+        {
+            let undo = Arc::clone(self);
+            *traces = Traces::Scanning(AbortOnDropHandle::new(tokio::spawn(async move {
+                let open = undo.snapshots.lock(conversation).await;
+                let project = open.interval.as_ref()?.project.as_path();
+                undo.snapshots.scan(project).await.ok()
+            })));
         }
     }
 
-    pub(crate) async fn end_snapshots(self: &Arc<Self>, session: &Session, turn: TurnId) {
-        let (agent, conversation) = (Arc::clone(self), session.id);
-        let traces = std::mem::take(&mut session.state.lock().traces);
-        let calls = std::mem::take(&mut session.state.lock().calls);
-        let has_acted = !matches!(traces, Traces::None);
+    /// Records what a turn has changed.
+    pub(crate) async fn end_turn(self: &Arc<Self>, session: &Arc<Session>, turn: TurnId) {
+        let activity = self.turns.lock().remove(&session.id()).unwrap_or_default();
+        let has_acted = !matches!(activity.traces, Traces::None);
+        let (undo, session) = (Arc::clone(self), Arc::clone(session));
         let ending = tokio::spawn(async move {
-            if let Err(error) = agent.end_interval(conversation, turn, traces, calls).await {
-                let text = format!("This turn cannot be undone: {error}.");
-                agent
-                    .jobs
-                    .store()
-                    .add_entry(conversation, Some(turn), Event::Note { text })
-                    .or_warn("record that a turn cannot be undone");
+            if let Err(error) = undo.end_interval(session.id(), turn, activity).await {
+                session.note(turn, format!("This turn cannot be undone: {error}."));
             }
         });
         // What the user changes from now on must not be taken for the turn's work.
@@ -269,40 +168,30 @@ impl Agent {
         &self,
         conversation: ConversationId,
         turn: TurnId,
-        traces: Traces,
-        calls: Vec<Window>,
+        TurnActivity { traces, calls, .. }: TurnActivity,
     ) -> Result<()> {
         let has_acted = !matches!(traces, Traces::None);
-        let scanned = if let Traces::Scanning(scan) = traces {
-            scan.await.ok().flatten()
-        } else {
-            None
+        let scanned = match traces {
+            Traces::Scanning(scan) => scan.await.ok().flatten(),
+            Traces::None | Traces::Unscanned => None,
         };
         let mut open = self.snapshots.lock(conversation).await;
         let Some(interval) = open
             .interval
-            .as_mut()
+            .clone()
             .filter(|interval| interval.turn == turn)
         else {
             return Ok(());
         };
-        interval.calls = calls;
-        let interval = interval.clone();
-        let tree = if has_acted {
-            self.close_interval(&mut open, scanned)
-                .await?
-                .map(|(_, tree)| tree)
+        let closed = if has_acted {
+            self.close_interval(&mut open, scanned, calls).await?
         } else {
             None
         };
         *open.interval = None;
         discard(self.snapshots.file(conversation));
-
-        let newest = self
-            .running_work(conversation)
-            .iter()
-            .map(|job| job.started_at)
-            .max();
+        let work = self.agents_work(conversation);
+        let newest = work.iter().map(|job| job.record().run.started_at).max();
         let origin = match newest {
             Some(started) if started >= interval.began_at => Some(turn),
             Some(_) => interval.jobs_of.or(Some(turn)),
@@ -310,51 +199,44 @@ impl Agent {
             None => interval.jobs_of.filter(|_| !has_acted),
         };
         let Some(turn) = origin else { return Ok(()) };
-        let tree = tree.unwrap_or_else(|| Arc::clone(&interval.tree));
-        self.snapshots
-            .begin(
-                &mut open,
-                Interval {
-                    turn,
-                    is_mixed: true,
-                    tree,
-                    ..interval
-                },
-            )
-            .await?;
+        let tree = closed.map_or_else(|| Arc::clone(&interval.tree), |(_, tree)| tree);
+        let of_its_jobs = Interval {
+            turn,
+            is_mixed: true,
+            tree,
+            ..interval
+        };
+        self.snapshots.begin(&mut open, of_its_jobs).await?;
         if newest.is_none() {
-            self.close_interval(&mut open, None).await.map(drop)
-        } else {
-            Ok(())
+            self.close_interval(&mut open, None, Vec::new()).await?;
         }
+        Ok(())
     }
 
     /// The jobs of a conversation and of its subagents, and the calls that they left running.
-    fn running_in(&self, conversation: ConversationId) -> Vec<mw_protocol::Job> {
+    fn unfinished_in(&self, conversation: ConversationId) -> Vec<Tracked> {
         let mut family = self
-            .jobs
-            .store()
-            .subagents_of(conversation)
+            .store
+            .read(|db| db.subagents_of(conversation))
             .unwrap_or_default();
         family.push(conversation);
-        let running = self
-            .jobs
-            .running_with_calls(|record| family.contains(&record.conversation));
-        running.iter().map(|job| job.record().job.clone()).collect()
+        self.table
+            .unfinished(|record| family.contains(&record.conversation))
     }
 
-    fn running_work(&self, conversation: ConversationId) -> Vec<mw_protocol::Job> {
-        self.running_in(conversation)
-            .into_iter()
-            .filter(mw_protocol::Job::is_an_agents)
-            .collect()
+    /// Those of them that an agent started.
+    fn agents_work(&self, conversation: ConversationId) -> Vec<Tracked> {
+        let mut work = self.unfinished_in(conversation);
+        work.retain(|job| job.record().work.is_an_agents());
+        work
     }
 
-    /// Returns it with the project as it is now.
+    /// Records the open interval's changes, and returns it with the project as it is now. `calls` are its turn's.
     async fn close_interval(
         &self,
         open: &mut Open<'_>,
         scanned: Option<Arc<Tree>>,
+        calls: Vec<Window>,
     ) -> Result<Option<(Interval, Arc<Tree>)>> {
         let Some(interval) = open.interval.take() else {
             return Ok(None);
@@ -364,40 +246,39 @@ impl Agent {
             Some(tree) => Ok(tree),
             None => self.snapshots.scan(interval.project.as_path()).await,
         };
-        let store = self.jobs.store();
-        let recorded = match &now {
-            Ok(now) => recording::record_changes(
-                &store,
-                conversation,
-                &interval,
-                scan::changes(&interval.tree, now),
-            ),
-            Err(cause) => recording::record_failure(&store, interval.blank(), cause),
+        let recorded = match now.clone() {
+            Ok(now) => {
+                let copy = interval.clone();
+                let found = off_thread(move || recording::compare(&copy, &now, &calls)).await;
+                self.store
+                    .write(|db| recording::record_changes(db, conversation, &interval, found))
+            }
+            Err(cause) => self
+                .store
+                .write(|db| recording::record_failure(db, interval.blank(), &cause)),
         };
         discard(self.snapshots.file(conversation));
         Ok(Some((interval, recorded.and(now)?)))
     }
 
-    /// Runs for as long as the daemon does.
-    pub(crate) async fn record_what_jobs_change(self: Arc<Self>) {
-        let (mut changes, mut cleaned_at) = (self.jobs.subscribe(), None);
-        let report =
-            |outcome: Result<()>| outcome.unwrap_or_else(|error| tracing::warn!("undo: {error}"));
+    /// Records what jobs change after their turns, for as long as the daemon runs. `changes` signals each job's end.
+    pub(crate) async fn follow_jobs(self: Arc<Self>, mut changes: watch::Receiver<()>) {
+        let mut cleaned_at = None;
         loop {
-            let recording = self
-                .snapshots
-                .open
-                .keys()
-                .into_iter()
-                .map(async |conversation| {
-                    report(
-                        self.close_if_settled(&mut self.snapshots.lock(conversation).await)
-                            .await,
-                    );
-                });
-            futures_util::future::join_all(recording).await;
-            report(self.clean_up(&mut cleaned_at).await);
-            let _ = changes.changed().await;
+            let record = async |conversation| {
+                let mut open = self.snapshots.lock(conversation).await;
+                self.close_if_settled(&mut open)
+                    .await
+                    .or_warn("record what jobs have changed");
+            };
+            futures_util::future::join_all(self.snapshots.open.keys().into_iter().map(record))
+                .await;
+            self.clean_up(&mut cleaned_at)
+                .await
+                .or_warn("remove old snapshots");
+            if changes.changed().await.is_err() {
+                return;
+            }
         }
     }
 
@@ -407,8 +288,8 @@ impl Agent {
             .interval
             .as_ref()
             .is_some_and(|interval| interval.is_mixed);
-        if is_mixed && self.running_work(open.conversation).is_empty() {
-            self.close_interval(open, None).await?;
+        if is_mixed && self.agents_work(open.conversation).is_empty() {
+            self.close_interval(open, None, Vec::new()).await?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use mw_protocol::{Context, ConversationId, Error, JobId, Result};
+use mw_protocol::{Context, ConversationId, Error, Result, WorkId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Root {
@@ -39,6 +39,15 @@ impl Roots {
             |name| std::env::var_os(name),
             std::env::home_dir,
             login_runtime,
+        )
+    }
+
+    /// Four roots in one directory, as `MW_HOME` gives them.
+    pub fn under(home: &Path) -> Result<Self> {
+        Self::resolve(
+            |name| (name == "MW_HOME").then(|| home.into()),
+            || None,
+            || None,
         )
     }
 
@@ -170,7 +179,7 @@ impl Roots {
         self.data.path.join(format!("scratch/{conversation}"))
     }
 
-    pub fn job_log(&self, conversation: ConversationId, job: JobId) -> PathBuf {
+    pub fn job_log(&self, conversation: ConversationId, job: WorkId) -> PathBuf {
         self.data
             .path
             .join(format!("scratch/{conversation}/jobs/{job}.out"))

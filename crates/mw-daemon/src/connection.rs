@@ -10,7 +10,7 @@ use mw_protocol::{Error, frame};
 use tokio::net::UnixStream;
 use tracing::Instrument;
 
-use crate::Daemon;
+use crate::daemon::Daemon;
 use crate::routes::ClientState;
 
 /// Quoting a piece of JSON text can double it.
@@ -28,6 +28,7 @@ pub async fn serve(daemon: Arc<Daemon>, stream: UnixStream) {
     if let Err(error) = converse(state, &mut client).instrument(span).await
         && error.kind() == io::ErrorKind::InvalidData
     {
+        // The client may have left.
         let _ = client
             .send(&Response::<()>::Error(Error::invalid(error.to_string())))
             .await;

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod connection;
+mod daemon;
 mod listener;
 pub mod lock;
 mod logging;
@@ -13,18 +14,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use mw_agent::Agent;
-use mw_config::{Live, Roots};
-use mw_jobs::Jobs;
+use mw_config::{Roots, Settings};
+use mw_jobs::Foundation;
 use mw_jobs::best_effort::OrWarn;
 use mw_protocol::{Context, Result, socket};
 use mw_store::Store;
+use mw_sys::clock::Clock;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind};
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use crate::daemon::Daemon;
 use crate::listener::Listener;
 pub use crate::logging::log_level;
 
@@ -32,15 +32,7 @@ pub use crate::logging::log_level;
 const FAREWELL: Duration = Duration::from_millis(500);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// What every connection shares.
-struct Daemon {
-    jobs: Arc<Jobs>,
-    agent: Arc<Agent>,
-    started_at: Timestamp,
-    stop_requested: Notify,
-    web: web::Switch,
-}
-
+/// Why the daemon has returned.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
     Stopped,
@@ -54,13 +46,14 @@ pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Resul
     let Some(_lock) = lock::acquire(&roots)? else {
         return Ok(Outcome::AlreadyRunning);
     };
-    let mut config = Live::new(roots.config_file());
-    config.current()?;
+    let settings = Settings::new(roots.clone());
+    settings.config()?;
     roots.state.prepare()?;
     logging::init(roots.daemon_log(), log_level()?);
     mw_sys::signals::report_crashes(&roots.daemon_log(), &roots.last_crash())
         .cannot("handle signals")?;
-    let store = Store::open(&roots)?;
+    let clock = Clock::system();
+    let store = Store::open(&roots, clock.clone())?;
 
     // Each running job takes two descriptors, and each waiting client one or two.
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -72,7 +65,7 @@ pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Resul
         },
     )
     .or_warn("raise the limit on open files");
-    // One thread runs all the logic, so nothing changes between two `await`s. Others only read files.
+    // One thread runs all the logic, so nothing changes between two `await`s. Others only wait, read and compute.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(8)
@@ -80,15 +73,15 @@ pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Resul
         .build()
         .cannot("start the runtime")?;
     let served = runtime.block_on(async {
-        let jobs = Jobs::recover(roots.clone(), config, store, keeper_program)?;
-        let agent = Agent::recover(Arc::clone(&jobs))?;
-        let daemon = Arc::new(Daemon {
-            web: web::Switch::as_it_was(&jobs),
-            jobs,
-            agent,
-            started_at: Timestamp::now(),
-            stop_requested: Notify::new(),
-        });
+        let daemon = Arc::new(
+            Daemon::recover(Foundation {
+                settings,
+                store,
+                clock,
+                keeper_program,
+            })
+            .await?,
+        );
         serve(&daemon, &roots, ready).await
     });
     runtime.shutdown_background();
@@ -129,7 +122,12 @@ async fn serve(daemon: &Arc<Daemon>, roots: &Roots, ready: impl FnOnce()) -> Res
     }
     tracing::info!("stopping, as requested");
     listener.retire();
-    let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;
+    if tokio::time::timeout(FAREWELL, connections.join_all())
+        .await
+        .is_err()
+    {
+        tracing::debug!("some clients are still connected");
+    }
     Ok(())
 }
 

@@ -1,11 +1,12 @@
 //! The web page and its API, on loopback: switching them on and off, and who gets a connection.
 
 mod api;
+mod failure;
 mod gate;
 mod openapi;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::Router;
@@ -14,8 +15,8 @@ use axum::routing::get;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use mw_jobs::Jobs;
-use mw_jobs::best_effort::unless_missing;
+use mw_jobs::Services;
+use mw_jobs::best_effort::{discard, unless_missing};
 use mw_protocol::board::{Web, WebAddress};
 use mw_protocol::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -58,24 +59,35 @@ struct Site {
     token: String,
 }
 
-pub struct Switch(Mutex<Option<(Site, JoinHandle<()>)>>);
+/// Switches the web page on and off.
+pub struct Switch {
+    /// Has the [`Site`] while the page is on.
+    file: PathBuf,
+    jobs: Services,
+    on: Mutex<Option<(Site, JoinHandle<()>)>>,
+}
 
 impl Switch {
-    pub fn as_it_was(jobs: &Arc<Jobs>) -> Self {
-        let file = jobs.roots().web_file();
+    /// Serves the page if the last daemon did.
+    pub fn as_it_was(file: PathBuf, jobs: Services) -> Self {
         let site = std::fs::read(&file)
             .ok()
             .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        // Whoever has taken the port may have been sent the token, so that is forgotten.
-        Self(Mutex::new(site.and_then(|site| {
-            open(jobs, site)
-                .inspect_err(|_| drop(std::fs::remove_file(file)))
-                .ok()
-        })))
+        let on = site.and_then(|site| open(&jobs, site).ok());
+        if on.is_none() {
+            // Whoever has taken the port may have been sent the token, so that is forgotten.
+            discard(&file);
+        }
+        Self {
+            file,
+            jobs,
+            on: Mutex::new(on),
+        }
     }
 
-    pub async fn set(&self, jobs: &Arc<Jobs>, web: &Web) -> Result<Option<WebAddress>> {
-        let mut on = self.0.lock().await;
+    /// Switches the page as asked. Returns its address while it is on.
+    pub async fn set(&self, web: &Web) -> Result<Option<WebAddress>> {
+        let mut on = self.on.lock().await;
         let is_as_wanted = on
             .as_ref()
             .is_some_and(|(site, _)| web.port.is_none_or(|port| port == site.port));
@@ -87,23 +99,24 @@ impl Switch {
                 port: web.port.unwrap_or(0),
                 token: BASE64_URL_SAFE_NO_PAD.encode(token),
             };
-            if let Some((_, server)) =
-                std::mem::replace(&mut *on, web.on.then(|| open(jobs, site)).transpose()?)
-            {
+            if let Some((_, server)) = std::mem::replace(
+                &mut *on,
+                web.on.then(|| open(&self.jobs, site)).transpose()?,
+            ) {
                 server.abort();
                 // This waits for the port to be free. The error only says that the task was aborted.
                 let _ = server.await;
             }
         }
-        let file = jobs.roots().web_file();
+        let file = &self.file;
         let Some((site, _)) = &*on else {
             // The next daemon would serve the page again if the file stayed.
-            unless_missing(std::fs::remove_file(&file))
+            unless_missing(std::fs::remove_file(file))
                 .cannot(format_args!("remove {}", file.display()))?;
             return Ok(None);
         };
         mw_config::replace_file(
-            &file,
+            file,
             &serde_json::to_vec(site).cannot("encode the address")?,
         )?;
         Ok(Some(WebAddress {
@@ -113,7 +126,7 @@ impl Switch {
     }
 }
 
-fn open(jobs: &Arc<Jobs>, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
+fn open(jobs: &Services, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
     let listen = || {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true).and(socket.set_nodelay(true))?;
@@ -136,7 +149,7 @@ fn open(jobs: &Arc<Jobs>, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
             site.clone(),
             gate::gate,
         ))
-        .with_state(Arc::clone(jobs));
+        .with_state(jobs.clone());
     Ok((site, tokio::spawn(serve(listener, address, router))))
 }
 

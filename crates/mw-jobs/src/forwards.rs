@@ -3,18 +3,26 @@
 mod relay;
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use mw_protocol::{ConversationId, JobId, Port, Result};
-use mw_store::{Event, Record};
-use mw_sys::listeners::Listeners;
+use mw_config::Settings;
+use mw_protocol::{Error, Port, Result, WorkId, words};
+use mw_store::{Event, Record, Store};
+use mw_sys::clock::Clock;
+use mw_sys::listeners::{Listener, Listeners};
+use mw_sys::process;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use self::relay::Relay;
 use crate::alerts::JobNews;
-use crate::table::Tracked;
-use crate::{Jobs, notices};
+use crate::best_effort::OrWarn;
+use crate::notices::{Change, Notices};
+use crate::runner::Runner;
+use crate::table::{JobEvent, JobTable, Tracked};
+use crate::waiting::off_thread;
 
 /// Test suites open and close ports all the time.
 const COUNTS_AFTER: Duration = Duration::from_secs(1);
@@ -27,8 +35,19 @@ const MAX_PER_JOB: usize = 8;
 const MAX_IN_ALL: usize = 32;
 const MAX_NOTICES_PER_JOB: usize = 24;
 
+/// The forwarded ports of all sandboxed jobs.
+pub struct Forwards {
+    pub(crate) settings: Settings,
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) notices: Arc<Notices>,
+    pub(crate) runner: Arc<dyn Runner>,
+    pub(crate) jobs: PortsByJob,
+}
+
 #[derive(Default)]
-pub struct Forwards(Mutex<BTreeMap<JobId, Known>>);
+pub(crate) struct PortsByJob(Mutex<BTreeMap<WorkId, Known>>);
 
 #[derive(Default)]
 struct Known {
@@ -65,6 +84,48 @@ impl Standing {
 }
 
 impl Known {
+    /// Takes in the last look. Returns the ports to try now, each with why that last failed.
+    fn due(&mut self, at_once: &[u16]) -> Vec<(u16, Option<String>)> {
+        let listening = [&self.last_seen.1, at_once].concat();
+        // A forward holds while its server restarts.
+        self.ports
+            .retain(|port, standing| standing.is_forwarded() || listening.contains(port));
+        let mut due = Vec::new();
+        for port in listening {
+            match self
+                .ports
+                .entry(port)
+                .or_insert_with(|| Standing::Young(Instant::now()))
+            {
+                Standing::Forwarded(_) => {}
+                Standing::Young(since)
+                    if since.elapsed() < COUNTS_AFTER && !at_once.contains(&port) => {}
+                Standing::Young(_) => due.push((port, None)),
+                Standing::Refused(reason) => due.push((port, Some(reason.clone()))),
+            }
+        }
+        due
+    }
+
+    /// How long until the next young port has proved itself.
+    fn next_due(&self) -> Option<Duration> {
+        let left = |standing: &Standing| match standing {
+            Standing::Young(since) => Some(COUNTS_AFTER.saturating_sub(since.elapsed())),
+            Standing::Forwarded(_) | Standing::Refused(_) => None,
+        };
+        self.ports.values().filter_map(left).min()
+    }
+
+    /// At the limit, closes a forward whose server has gone.
+    fn make_room(&mut self) {
+        let idle = self
+            .forwarded()
+            .find(|port| !self.last_seen.1.contains(port));
+        if let Some(idle) = idle.filter(|_| self.forwarded().count() >= MAX_PER_JOB) {
+            self.ports.remove(&idle);
+        }
+    }
+
     fn forwarded(&self) -> impl Iterator<Item = u16> {
         self.ports
             .iter()
@@ -74,235 +135,208 @@ impl Known {
 }
 
 impl Forwards {
-    pub fn close(&self, job: JobId) {
-        self.0.lock().remove(&job);
-    }
-}
-
-impl Jobs {
-    /// Begins to look after a job's ports, unless that has begun already.
-    pub(crate) fn forward_ports(self: &Arc<Self>, id: JobId) {
-        let Some(job) = self
-            .live
-            .lock()
-            .get(&id)
-            .cloned()
-            .filter(|_| !self.forwards.0.lock().contains_key(&id))
-        else {
-            return;
-        };
-        let told = self.store().ports(id).unwrap_or_default();
-        let from_the_last_daemon: Vec<u16> = told
-            .iter()
-            .filter(|port| port.forwarded)
-            .map(|port| port.port)
-            .collect();
-        self.forwards.0.lock().insert(
-            id,
-            Known {
-                told,
-                ..Known::default()
-            },
-        );
-        if !from_the_last_daemon.is_empty() {
-            self.review_ports(&job, &from_the_last_daemon);
+    /// From now on, looks after the ports of each job that needs it. Returns once the last daemon's forwards are back.
+    pub(crate) async fn start(self: &Arc<Self>) {
+        let forwards = Arc::downgrade(self);
+        self.table.listen(move |event| {
+            if let (JobEvent::Changed(job), Some(forwards)) = (event, forwards.upgrade()) {
+                forwards.follow(job);
+            }
+        });
+        for job in self.table.unfinished_jobs(Record::has_own_network) {
+            self.follow(&job);
+            let told = self
+                .with(job.id(), |known| known.told.clone())
+                .unwrap_or_default();
+            let earlier: Vec<u16> = told
+                .iter()
+                .filter(|port| port.forwarded)
+                .map(|port| port.port)
+                .collect();
+            if !earlier.is_empty() {
+                self.review(&job, &earlier).await;
+            }
         }
-        let jobs = Arc::clone(self);
-        tokio::spawn(async move {
-            let mut pause = FIRST_LOOK;
-            while tokio::time::timeout(pause, job.ended()).await.is_err() {
-                let due = jobs.review_ports(&job, &[]);
-                let serves = jobs
-                    .forwards
-                    .0
-                    .lock()
-                    .get(&id)
-                    .is_some_and(|known| known.forwarded().next().is_some());
-                pause = due.unwrap_or(pause + pause / 4).clamp(
-                    FIRST_LOOK,
-                    if serves {
-                        LAST_LOOK_WHILE_SERVING
-                    } else {
-                        LAST_LOOK
-                    },
-                );
+    }
+
+    /// Adds to a job's ports whether each is forwarded.
+    pub(crate) fn describe(&self, job: WorkId, ports: &mut [Port]) {
+        self.with(job, |known| {
+            for port in ports {
+                if let Some(standing) = known.ports.get(&port.port) {
+                    *port = standing.port(port.port);
+                }
             }
         });
     }
 
-    /// `at_once` are ports that need not prove themselves. Returns when the next young one will have.
-    pub(crate) fn review_ports(
-        self: &Arc<Self>,
-        job: &Tracked,
-        at_once: &[u16],
-    ) -> Option<Duration> {
+    /// Looks at a job's ports, and forwards those that are due. `at_once` are ports that need not
+    /// prove themselves. Returns when the next young one will have.
+    pub(crate) async fn review(&self, job: &Tracked, at_once: &[u16]) -> Option<Duration> {
+        let id = job.id();
+        self.with(id, |_| ())?;
         let record = job.record().clone();
-        let mut all = self.forwards.0.lock();
-        let mut known = all.remove(&record.job.id)?;
-        let listeners = self.listeners_around(&record).unwrap_or_default();
-        if listeners != known.last_seen.0 {
-            let own = listeners
-                .below(record.root_process())
-                .ports()
-                .iter()
-                .map(|own| own.port)
-                .collect();
-            known.last_seen = (listeners, own);
-            self.change_feed.touch(record.job.id);
+        let listeners = self
+            .runner
+            .listeners_around(&record)
+            .await
+            .unwrap_or_default();
+        if self.with(id, |known| known.last_seen.0 != listeners)? {
+            let own = self.runner.own_listeners(&record, listeners.clone()).await;
+            let own = own.ports().iter().map(|own| own.port).collect();
+            self.with(id, |known| known.last_seen = (listeners, own))?;
+            self.table.announce(JobEvent::Changed(job));
         }
-        let listening = [&known.last_seen.1, at_once].concat();
-        // A forward holds while its server restarts.
-        known
-            .ports
-            .retain(|port, standing| standing.is_forwarded() || listening.contains(port));
-        for &port in &listening {
-            match known
-                .ports
-                .entry(port)
-                .or_insert_with(|| Standing::Young(Instant::now()))
-            {
-                Standing::Forwarded(_) => continue,
-                Standing::Young(since)
-                    if since.elapsed() < COUNTS_AFTER && !at_once.contains(&port) =>
-                {
-                    continue;
+        for (port, last_refusal) in self.with(id, |known| known.due(at_once))? {
+            let taken = match (listener_on_localhost(port), last_refusal) {
+                (None, _) => None,
+                // Finding who has it walks all of /proc, so that is done once.
+                (Some(_), Some(reason)) => Some(reason),
+                (Some(listener), None) => {
+                    let user = describe_user(&self.table, listener).await;
+                    Some(format!(
+                        "it is held by {}",
+                        user.as_deref().unwrap_or("another user's program")
+                    ))
                 }
-                Standing::Young(_) | Standing::Refused(_) => {}
+            };
+            if let Some(news) = self.forward(&record, port, taken) {
+                self.tell(job, news)
+                    .or_warn(format_args!("report a port of {id}"));
             }
-            let idle = known.forwarded().find(|port| !listening.contains(port));
-            idle.filter(|_| known.forwarded().count() >= MAX_PER_JOB)
-                .map(|idle| known.ports.remove(&idle));
-            let standing = self
-                .open(&record, port, &known, &all)
-                .map_or_else(Standing::Refused, Standing::Forwarded);
-            if let Err(error) = self.tell(&record, &mut known.told, standing.port(port)) {
-                tracing::warn!("{}: {error}", record.job.id);
-            }
-            known.ports.insert(port, standing);
         }
-        let young = |standing: &Standing| {
-            if let Standing::Young(since) = standing {
-                Some(COUNTS_AFTER.saturating_sub(since.elapsed()))
-            } else {
-                None
-            }
-        };
-        let due = known.ports.values().filter_map(young).min();
-        all.insert(record.job.id, known);
-        due
+        self.with(id, |known| known.next_due())?
     }
 
-    fn open(
-        self: &Arc<Self>,
-        record: &Record,
-        port: u16,
-        own: &Known,
-        others: &BTreeMap<JobId, Known>,
-    ) -> Result<Relay, String> {
-        if port < 1024 {
-            return Err("it is below 1024".to_owned());
+    /// Begins to look after a job's ports, or closes them once it has ended.
+    fn follow(self: &Arc<Self>, job: &Tracked) {
+        let record = job.record();
+        let (id, mut all) = (record.id(), self.jobs.0.lock());
+        if record.has_ended() {
+            all.remove(&id);
+        } else if record.has_own_network() && record.job().is_some() && !all.contains_key(&id) {
+            let told = self
+                .store
+                .read(|db| db.ports(record.run.id))
+                .unwrap_or_default();
+            all.insert(
+                id,
+                Known {
+                    told,
+                    ..Known::default()
+                },
+            );
+            tokio::spawn(Arc::clone(self).keep_looking(job.clone()));
         }
-        if self
-            .config
-            .lock()
-            .last_good()
+    }
+
+    async fn keep_looking(self: Arc<Self>, job: Tracked) {
+        let mut pause = FIRST_LOOK;
+        while tokio::time::timeout(pause, job.ended()).await.is_err() {
+            let due = self.review(&job, &[]).await;
+            let longest = match self.with(job.id(), |known| known.forwarded().count()) {
+                Some(1..) => LAST_LOOK_WHILE_SERVING,
+                _ => LAST_LOOK,
+            };
+            pause = due.unwrap_or(pause + pause / 4).clamp(FIRST_LOOK, longest);
+        }
+    }
+
+    fn with<T>(&self, job: WorkId, use_it: impl FnOnce(&mut Known) -> T) -> Option<T> {
+        self.jobs.0.lock().get_mut(&job).map(use_it)
+    }
+
+    /// Tries to forward a port. `taken` says who has it on the machine. Returns the outcome, if that is news.
+    fn forward(&self, record: &Record, port: u16, taken: Option<String>) -> Option<Port> {
+        let mut all = self.jobs.0.lock();
+        let known = all.get_mut(&record.id())?;
+        if known.ports.get(&port).is_some_and(Standing::is_forwarded) {
+            return None;
+        }
+        known.make_room();
+        let standing = match self.obstacle(record.id(), port, &all).or(taken) {
+            Some(reason) => Standing::Refused(reason),
+            None => match Relay::open(Arc::clone(&self.runner), record.clone(), port) {
+                Ok(relay) => Standing::Forwarded(relay),
+                Err(error) => Standing::Refused(Error::because("listen on it", error).message),
+            },
+        };
+        let (known, outcome) = (all.get_mut(&record.id())?, standing.port(port));
+        known.ports.insert(port, standing);
+        let is_news = known.told.len() < MAX_NOTICES_PER_JOB
+            && known.told.iter().rfind(|earlier| earlier.port == port) != Some(&outcome);
+        is_news.then(|| known.told.push_mut(outcome).clone())
+    }
+
+    /// Which of our own rules keeps a port from being forwarded.
+    fn obstacle(&self, job: WorkId, port: u16, all: &BTreeMap<WorkId, Known>) -> Option<String> {
+        let other = all
+            .iter()
+            .find(|(_, known)| known.forwarded().any(|forwarded| forwarded == port));
+        if port < 1024 {
+            Some("it is below 1024".to_owned())
+        } else if self
+            .settings
+            .last_good_config()
             .jobs
             .never_forward
             .contains(&port)
         {
-            return Err("clients send a secret first on it (jobs.never_forward)".to_owned());
+            Some("clients send a secret first on it (jobs.never_forward)".to_owned())
+        } else if let Some((other, _)) = other {
+            Some(format!("job {other} holds it"))
+        } else if all.get(&job)?.forwarded().count() >= MAX_PER_JOB {
+            Some(format!("a job gets at most {MAX_PER_JOB} forwards"))
+        } else if all.values().flat_map(Known::forwarded).count() >= MAX_IN_ALL {
+            Some(format!("there are at most {MAX_IN_ALL} forwards in all"))
+        } else {
+            None
         }
-        if let Some((other, _)) = others
-            .iter()
-            .find(|(_, known)| known.forwarded().any(|forwarded| forwarded == port))
-        {
-            return Err(format!("job {other} holds it"));
-        }
-        if own.forwarded().count() >= MAX_PER_JOB {
-            return Err(format!("a job gets at most {MAX_PER_JOB} forwards"));
-        }
-        if others
-            .values()
-            .chain([own])
-            .flat_map(Known::forwarded)
-            .count()
-            >= MAX_IN_ALL
-        {
-            return Err(format!("there are at most {MAX_IN_ALL} forwards in all"));
-        }
-        let on_host = Listeners::now().unwrap_or_default().on(port);
-        let is_localhost = |address: std::net::IpAddr| matches!(address.to_canonical(), ip if ip == std::net::Ipv4Addr::LOCALHOST || ip == std::net::Ipv6Addr::LOCALHOST);
-        if let Some(listener) = on_host
-            .iter()
-            .find(|listener| is_localhost(listener.reachable_at().ip()))
-        {
-            // Finding the holder walks all of /proc, so that is done once.
-            return Err(match (own.ports.get(&port), || listener.holder()) {
-                (Some(Standing::Refused(reason)), _) => reason.clone(),
-                (_, holder) => format!(
-                    "it is held by {}",
-                    holder().map_or("another user's program".to_owned(), |holder| self
-                        .describe_holder(&holder))
-                ),
-            });
-        }
-        Relay::open(Arc::clone(self), record.clone(), port)
-            .map_err(|error| mw_protocol::Error::because("listen on it", error).message)
     }
 
     /// The user gets a line, and the model a notice.
-    fn tell(&self, record: &Record, told: &mut Vec<Port>, port: Port) -> Result<()> {
-        if told.len() >= MAX_NOTICES_PER_JOB
-            || told.iter().rfind(|earlier| earlier.port == port.port) == Some(&port)
-        {
-            return Ok(());
-        }
-        told.push(port.clone());
-        self.change_feed.touch(record.job.id);
-        let store = self.store();
-        store.atomically(|| {
-            store.set_ports(record.job.id, told)?;
-            JobNews::Port(mw_protocol::words::forwarding(&record.job.label(), &port))
-                .store(&store, record)?;
-            store.add_notice(
-                record.conversation,
-                &notices::report(&record.job, Event::Port(port)),
-            )
+    fn tell(&self, job: &Tracked, port: Port) -> Result<()> {
+        self.table.announce(JobEvent::Changed(job));
+        let record = job.record().clone();
+        let told = self
+            .with(record.id(), |known| known.told.clone())
+            .unwrap_or_default();
+        let news = JobNews::Port(words::forwarding(&record.label(), &port));
+        let notice = Change::raise(&record, Event::Port(port), self.clock.now());
+        self.store.write(|db| {
+            db.set_ports(record.run.id, &told)?;
+            news.store(db, &record)?;
+            notice.map_or(Ok(()), |notice| notice.store(db, record.conversation))
         })?;
-        self.flag_terminal(&store, record.conversation);
-        self.claims.announce();
+        self.notices.announce(record.conversation);
         Ok(())
     }
+}
 
-    pub(crate) fn sandboxed_ports(&self, record: &Record) -> Vec<Port> {
-        let all = self.forwards.0.lock();
-        let with_standing = |port: Port| {
-            all.get(&record.job.id)
-                .and_then(|known| known.ports.get(&port.port))
-                .map_or(port.clone(), |standing| standing.port(port.port))
-        };
-        self.listeners_around(record)
-            .unwrap_or_default()
-            .below(record.root_process())
-            .ports()
-            .into_iter()
-            .map(with_standing)
-            .collect()
-    }
+/// Names the process that has a listener open, with its job if it has one. None if it is another user's.
+pub(crate) async fn describe_user(table: &JobTable, listener: Listener) -> Option<String> {
+    let (pid, command) = off_thread(move || {
+        let user = listener.holder()?;
+        Some((user.pid as u32, process::describe(&user)))
+    })
+    .await?;
+    let process = format!("pid {pid}, {}", words::quoted(&command));
+    let job = table
+        .above(pid)
+        .filter(|job| !job.has_ended() && !job.id().is_call());
+    Some(match job {
+        Some(job) => format!("job {}: {process}", job.record().label()),
+        None => process,
+    })
+}
 
-    /// The ports of a conversation's jobs that the machine's own loopback does not lead to.
-    pub fn unforwarded_ports(&self, conversation: ConversationId) -> Vec<(JobId, u16)> {
-        let of = |job: &Tracked| {
-            let ports = self.sandboxed_ports(&job.record());
-            ports
-                .into_iter()
-                .filter(|port| !port.forwarded)
-                .map(|port| (job.id(), port.port))
-                .collect::<Vec<_>>()
-        };
-        self.running(|record| record.conversation == conversation && record.own_network)
-            .iter()
-            .flat_map(of)
-            .collect()
-    }
+/// What a client of `localhost` would reach on this port.
+fn listener_on_localhost(port: u16) -> Option<Listener> {
+    let localhost = [
+        IpAddr::V4(Ipv4Addr::LOCALHOST),
+        IpAddr::V6(Ipv6Addr::LOCALHOST),
+    ];
+    let listeners = Listeners::now().unwrap_or_default().on(port);
+    let mut listeners = listeners.iter().copied();
+    listeners.find(|listener| localhost.contains(&listener.reachable_at().ip().to_canonical()))
 }

@@ -12,17 +12,15 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mw_policy::{Case, Judgement, Reading};
-use mw_protocol::{Context, ConversationId, Result, frame};
+use mw_policy::{Case, Judgement, Policy, PolicyContext, Purpose, Reading};
+use mw_protocol::{Context, ConversationId, Error, Mode, Result, frame};
 use mw_sys::process::ProcessId;
 use parking_lot::Mutex;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::admission;
-use crate::supervise::reap;
-use crate::wire::Framed;
+use crate::wire::{Framed, reap};
 
 /// The argument that makes `mwd` a judge.
 pub const ARGUMENT: &str = "--judge";
@@ -42,7 +40,11 @@ const NICE: i32 = 10;
 /// How long an idle judge waits for another line.
 const SPARE_LIFE: Duration = Duration::from_secs(60);
 
+/// The longest command that is judged, or run.
+pub const MAX_COMMAND_BYTES: usize = 1 << 20;
+
 /// The daemon's judges. Each line gets one to itself, so that no conversation waits for another.
+#[derive(Default)]
 pub struct Judges {
     spare: Arc<Mutex<Option<Judge>>>,
     /// Ends the spare.
@@ -51,17 +53,9 @@ pub struct Judges {
 }
 
 impl Judges {
-    pub(crate) fn new() -> Self {
-        Self {
-            spare: Arc::default(),
-            expiry: Mutex::default(),
-            owners: Mutex::default(),
-        }
-    }
-
     /// Judges a line. One that is over the budget counts as not understood.
     pub async fn judge(&self, conversation: ConversationId, case: &Case) -> Result<Judgement> {
-        admission::check_size(case.line.len())?;
+        check_size(case.line.len())?;
         let owners = {
             let mut all = self.owners.lock();
             all.retain(|_, owners| Arc::strong_count(owners) > 1);
@@ -93,6 +87,27 @@ impl Judges {
         Ok(case.judge(Reading::Unread))
     }
 
+    /// Judges a line that is to be a job by what no job may do, whatever the mode and the rules.
+    pub(crate) async fn judge_job(
+        &self,
+        conversation: ConversationId,
+        line: String,
+        setting: PolicyContext,
+    ) -> Result<Judgement> {
+        let policy = Policy {
+            mode: Mode::Full,
+            rules: Vec::new(),
+            setting,
+        };
+        let case = Case {
+            policy,
+            line,
+            purpose: Purpose::Job,
+        };
+        let judgement = self.judge(conversation, &case).await?;
+        may_be_a_job(&judgement).map(|()| judgement)
+    }
+
     fn keep(&self, judge: Judge) {
         *self.spare.lock() = Some(judge);
         let spare = Arc::clone(&self.spare);
@@ -106,6 +121,24 @@ impl Judges {
     }
 }
 
+/// Refuses a command of this many bytes, if that is too many.
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_COMMAND_BYTES {
+        return Err(
+            Error::invalid("the command is over the limit of 1 MiB").hint("put it in a script")
+        );
+    }
+    Ok(())
+}
+
+/// Refuses a line that can be no agent's job.
+pub fn may_be_a_job(judgement: &Judgement) -> Result<()> {
+    judgement.never_a_job.as_ref().map_or(Ok(()), |reason| {
+        Err(Error::denied(format!("this line can never be a background job: it {reason}"))
+            .hint("split the line, do that piece as a normal foreground command, and run the rest as a job"))
+    })
+}
+
 /// One judging process. It is killed when this is dropped.
 struct Judge {
     process: ProcessId,
@@ -116,8 +149,7 @@ impl Judge {
     fn spawn() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let link = Framed::from_std(ours)?;
-        // This is the daemon's own build, even after an upgrade has replaced the file.
-        let child = Command::new("/proc/self/exe")
+        let child = Command::new(mw_sys::programs::OWN)
             .arg0("mw-judge")
             .arg(ARGUMENT)
             .env_clear()

@@ -3,72 +3,51 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use mw_keeper::journal::{self, JournalEntry};
-use mw_protocol::{ConversationId, Job, JobId, RequestId, Result, socket};
-use mw_store::Record;
-use mw_sys::process::ProcessId;
+use mw_config::Settings;
+use mw_protocol::{ConversationId, JobId, RequestId, Result};
+use mw_store::{Starter, Store, Work};
 
-use crate::Jobs;
-use crate::files::{Files, keeper_socket};
-use crate::launch::new_record;
+use crate::files::SpecFile;
+use crate::runner::Runner;
+use crate::scheduler::new_job;
 
-impl Jobs {
-    /// Each gets a record as at its start. The usual recovery then applies its journal.
-    pub(crate) fn rebuild(&self) -> Result<()> {
-        let (store, config) = (self.store(), self.config.lock().last_good());
-        if !store.is_new()? {
-            return Ok(());
-        }
-        let (mut highest, mut count) = (JobId(0), 0);
-        store.atomically(|| {
-            for conversation in ids_in::<ConversationId>(&self.roots.scratches_dir()) {
-                store.add_lost_conversation(conversation)?;
-                for id in ids_in::<JobId>(&self.roots.scratch(conversation).join("jobs")) {
-                    highest = highest.max(id);
-                    let spec = Files::new(&self.roots, conversation, id, id)
-                        .read_spec()
-                        .ok()
-                        .filter(|_| !id.is_call());
-                    let Some((spec, home)) = spec.zip(store.conversation(conversation)?) else {
-                        continue;
-                    };
-                    let mut record = new_record(
-                        &self.roots,
-                        (&home, Job::USER),
-                        &spec,
-                        ProcessId::NOBODY,
-                        &config.jobs,
-                    );
-                    (record.job.id, record.born_as) = (id, id);
-                    record.keeper = self.keeper_of(&record).unwrap_or(ProcessId::NOBODY);
-                    if store.job(id)?.is_none() {
-                        store.insert_job(&RequestId::fresh(), &mut record)?;
-                        count += 1;
-                    }
+/// If the database is new, gives each job that has files a record as at its start. The usual
+/// recovery then applies its journal.
+pub fn rebuild(settings: &Settings, store: &Store, runner: &dyn Runner) -> Result<()> {
+    if !store.read(|db| db.is_new())? {
+        return Ok(());
+    }
+    let (roots, lifetime) = (
+        settings.roots(),
+        settings.last_good_config().jobs.default_lifetime,
+    );
+    let mut count = 0;
+    store.write(|db| {
+        for conversation in ids_in::<ConversationId>(&roots.scratches_dir()) {
+            db.add_lost_conversation(conversation)?;
+            for id in ids_in::<JobId>(&roots.scratch(conversation).join("jobs")) {
+                db.skip_job_ids(id)?;
+                if let Ok(spec) = SpecFile::new(roots, id.into()).read()
+                    && let Some(conversation) = db.conversation(conversation)?
+                    && !db.has_job(id)?
+                {
+                    let job = Work::Job(new_job(id, &spec, Starter::User, lifetime));
+                    db.insert(
+                        &conversation,
+                        &RequestId::fresh(),
+                        job,
+                        runner.rediscover(id, &spec),
+                    )?;
+                    count += 1;
                 }
             }
-            store.skip_job_ids(highest)
-        })?;
-        if count > 0 {
-            tracing::warn!("the database is new; {count} jobs were taken back from their files");
         }
         Ok(())
+    })?;
+    if count > 0 {
+        tracing::warn!("the database is new; {count} jobs were taken back from their files");
     }
-
-    /// Either may be gone: the socket with the runtime root, or the start of a long journal.
-    fn keeper_of(&self, record: &Record) -> Option<ProcessId> {
-        socket::connect(&keeper_socket(record))
-            .ok()
-            .and_then(ProcessId::of_peer)
-            .or_else(|| {
-                let (entries, _) =
-                    journal::read(&Files::of(&self.roots, record).journal, 0).ok()?;
-                entries.into_iter().find_map(|entry| match entry {
-                    JournalEntry::Started { keeper, .. } => keeper,
-                    _ => None,
-                })
-            })
-    }
+    Ok(())
 }
 
 fn ids_in<T: FromStr>(directory: &Path) -> Vec<T> {

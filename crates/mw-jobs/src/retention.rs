@@ -5,13 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mw_protocol::request::{Cleaned, Remove};
-use mw_protocol::{Error, HumanDuration, JobId, Result};
-use mw_store::Ended;
+use mw_config::Settings;
+use mw_protocol::request::{Cleaned, Deadline, Remove};
+use mw_protocol::{Error, HumanDuration, Result};
+use mw_store::{Ended, Store};
+use mw_sys::clock::Clock;
+use tokio::sync::Notify;
 
-use crate::files::Files;
-use crate::sandboxes::Leftovers;
-use crate::{Jobs, Requester};
+use crate::alerts::Alerts;
+use crate::conversations::Conversations;
+use crate::files;
+use crate::requester::Requester;
+use crate::sandboxes::Sandboxes;
+use crate::supervisor::Supervisors;
+use crate::table::{JobEvent, JobTable};
+use crate::waiting::within;
 
 /// Whoever waited for a job gets at least this long to read its output.
 const MIN_AGE: HumanDuration = HumanDuration::seconds(1);
@@ -27,14 +35,27 @@ enum Choice {
     KeepTheRest,
 }
 
-impl Jobs {
+/// Keeps what ended jobs and idle sandboxes leave on the disk within its bounds.
+pub struct Retention {
+    pub(crate) settings: Settings,
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) conversations: Arc<Conversations>,
+    pub(crate) alerts: Arc<Alerts>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) supervisors: Arc<Supervisors>,
+    pub(crate) wake: Arc<Notify>,
+}
+
+impl Retention {
     /// Removes the ended jobs that a person has chosen. Choosing all also removes idle overlays.
     pub async fn clean(&self, requester: &Requester, remove: Remove) -> Result<Cleaned> {
         let mut named = HashSet::new();
         for job in &remove.jobs {
-            let job = self.find(requester, job)?;
-            if job.is_running() {
-                let label = job.record().job.label();
+            let job = self.table.find(requester, job)?;
+            if !job.has_ended() {
+                let label = job.record().label();
                 return Err(
                     Error::conflict(format!("{label} is running, so nothing was removed"))
                         .hint(format!("`mw stop {}` stops it", job.id())),
@@ -42,109 +63,121 @@ impl Jobs {
             }
             named.insert(job.id());
         }
-        let unread_ends: HashSet<JobId> = self.store().unread_ends()?.into_iter().collect();
+        let unread_ends: HashSet<_> = self
+            .store
+            .read(|db| db.unread_ends())?
+            .into_iter()
+            .collect();
         let mut unread = Vec::new();
         let choose = |ended: &Ended| {
             if remove.before.is_some_and(|before| ended.at >= before) {
                 return Choice::KeepTheRest;
             }
-            if !named.is_empty() && !named.contains(&ended.job) {
+            if !named.is_empty() && !named.contains(&ended.id) {
                 return Choice::Keep;
             }
-            let is_unread = unread_ends.contains(&ended.job);
-            unread.extend(is_unread.then_some(ended.job));
-            if is_unread && remove.keep_unread {
-                Choice::Keep
-            } else {
-                Choice::Remove
+            if let Some(job) = ended.id.job().filter(|job| unread_ends.contains(job)) {
+                unread.push(job);
+                if remove.keep_unread {
+                    return Choice::Keep;
+                }
             }
+            Choice::Remove
         };
         let mut cleaned = self.remove_chosen(choose).await?;
         cleaned.unread = unread;
-        if !named.is_empty() || remove.before.is_some() {
-            return Ok(cleaned);
-        }
-        for leftovers in self.sandbox_leftovers().await? {
-            if self.remove_leftovers(leftovers.conversation).await {
-                cleaned.bytes_freed += leftovers.disk_bytes;
+        if named.is_empty() && remove.before.is_none() {
+            for leftovers in self.sandboxes.leftovers().await {
+                if self
+                    .sandboxes
+                    .remove_leftovers(leftovers.conversation)
+                    .await
+                {
+                    cleaned.bytes_freed += leftovers.disk_bytes;
+                }
             }
         }
         Ok(cleaned)
     }
 
-    /// Sleeps until a job ends or the oldest one expires, and so not at all when there is none.
-    pub(crate) async fn enforce_retention(self: Arc<Self>) {
+    /// Has the limits checked again soon.
+    pub(crate) fn look_again(&self) {
+        self.wake.notify_one();
+    }
+
+    /// Enforces the limits for ever. It sleeps until a job ends or the oldest one expires.
+    pub(crate) async fn enforce(self: Arc<Self>) {
+        let wake = Arc::clone(&self.wake);
+        self.table.listen(move |event| {
+            if matches!(event, JobEvent::Settled) {
+                wake.notify_one();
+            }
+        });
         loop {
             let next_expiry = self.remove_expired().await.unwrap_or_else(|error| {
                 tracing::warn!("cannot remove old jobs: {error}");
                 None
             });
-            let until_expiry = next_expiry.map_or(Duration::MAX, |at| {
-                HumanDuration::between(Timestamp::now(), at).duration()
-            });
-            let _ = tokio::time::timeout(until_expiry, self.job_ended.notified()).await;
+            let deadline = next_expiry.map_or(Deadline::Never, Deadline::At);
+            within(&self.clock, deadline, self.wake.notified()).await;
             tokio::time::sleep(MIN_AGE.duration()).await;
         }
     }
 
     /// Returns when the next job will expire.
     async fn remove_expired(&self) -> Result<Option<Timestamp>> {
-        self.review_alerts()?;
-        let config = self.config.lock().last_good();
+        self.alerts.review()?;
+        let config = self.settings.last_good_config();
         let keep = HumanDuration::seconds(config.jobs.keep_days * 24 * 3600).max(MIN_AGE);
-        let running = self.running(|_| true);
+        let running = self.table.unfinished_jobs(|_| true);
         let running_bytes: u64 = running
             .iter()
-            .map(|job| Files::of(&self.roots, &job.record()).log_size())
+            .map(|job| files::disk_bytes(&job.record().log))
             .sum();
-        let mut excess = running_bytes + self.store().disk_bytes()?;
-        let all_leftovers = self.sandbox_leftovers().await?;
-        excess = (excess
-            + all_leftovers
-                .iter()
-                .map(|leftovers| leftovers.disk_bytes)
-                .sum::<u64>())
-        .saturating_sub(config.jobs.max_disk.0);
+        let ended_bytes = self.store.read(|db| db.disk_bytes())?;
+        let all_leftovers = self.sandboxes.leftovers().await;
+        let sandbox_bytes: u64 = all_leftovers
+            .iter()
+            .map(|leftovers| leftovers.disk_bytes)
+            .sum();
+        let mut excess =
+            (running_bytes + ended_bytes + sandbox_bytes).saturating_sub(config.jobs.max_disk.0);
         // A cache can be filled again, and a log cannot, so overlays go first.
-        for Leftovers {
-            conversation,
-            used_at,
-            disk_bytes,
-        } in all_leftovers
-        {
-            let is_closed = self
-                .store()
-                .conversation(conversation)?
-                .is_none_or(|conversation| conversation.is_closed);
-            let is_due =
-                excess > 0 || is_closed || used_at.elapsed().is_ok_and(|age| age > keep.duration());
-            if is_due && self.remove_leftovers(conversation).await {
-                excess = excess.saturating_sub(disk_bytes);
+        for leftovers in all_leftovers {
+            let unused_for = leftovers.used_at.elapsed().unwrap_or(Duration::ZERO);
+            let is_due = excess > 0
+                || unused_for > keep.duration()
+                || self.conversations.is_closed(leftovers.conversation)?;
+            if is_due
+                && self
+                    .sandboxes
+                    .remove_leftovers(leftovers.conversation)
+                    .await
+            {
+                excess = excess.saturating_sub(leftovers.disk_bytes);
             }
         }
-        let now = Timestamp::now();
+        let now = self.clock.now();
         self.remove_chosen(|ended| {
-            let due = keep.after(ended.at) <= now || (excess > 0 && MIN_AGE.after(ended.at) <= now);
+            let is_due =
+                keep.after(ended.at) <= now || (excess > 0 && MIN_AGE.after(ended.at) <= now);
             excess = excess.saturating_sub(ended.disk_bytes);
-            if due {
+            if is_due {
                 Choice::Remove
             } else {
                 Choice::KeepTheRest
             }
         })
         .await?;
-        Ok(self
-            .store()
-            .oldest_ended(0, 1)?
-            .first()
-            .map(|oldest| keep.after(oldest.at)))
+        let oldest = self.store.read(|db| db.oldest_ended(0, 1))?.pop();
+        Ok(oldest.map(|oldest| keep.after(oldest.at)))
     }
 
     /// Offers each ended job to `choose`, oldest first.
     async fn remove_chosen(&self, mut choose: impl FnMut(&Ended) -> Choice) -> Result<Cleaned> {
         let (mut cleaned, mut kept) = (Cleaned::default(), 0);
         loop {
-            let offered = self.store().oldest_ended(kept, BATCH)?;
+            let offered = self.store.read(|db| db.oldest_ended(kept, BATCH))?;
             let (mut batch, mut is_last) = (Vec::new(), offered.len() < BATCH as usize);
             for ended in offered {
                 match choose(&ended) {
@@ -168,18 +201,14 @@ impl Jobs {
         }
     }
 
-    /// Files go first: that makes room on a full disk, and a crash leaves no file without a row.
     fn remove(&self, batch: &[Ended]) -> Result<()> {
         for ended in batch {
-            Files::new(&self.roots, ended.conversation, ended.job, ended.born_as).remove();
-            self.change_feed.touch(ended.job);
+            let log = self.settings.roots().job_log(ended.conversation, ended.id);
+            self.supervisors.remove_files(&log, ended.began_as);
         }
-        let store = self.store();
-        Ok(store.atomically(|| {
-            batch
-                .iter()
-                .try_for_each(|ended| store.delete_job(ended.job))?;
-            store.delete_abandoned_notices(NOTICE_LIFE.before(Timestamp::now()))
-        })?)
+        self.table
+            .delete(&Vec::from_iter(batch.iter().map(|ended| ended.id)))?;
+        let cutoff = NOTICE_LIFE.before(self.clock.now());
+        self.store.write(|db| db.delete_abandoned_notices(cutoff))
     }
 }

@@ -1,22 +1,56 @@
-//! The daemon's part in sandboxes: whether they work, each one's bounds, and the holders.
+//! The daemon's part in sandboxes: whether they work, and each conversation's namespaces and overlays.
 
-use std::path::{Path, PathBuf};
+mod holder;
+mod scope;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use mw_keeper::control::Launch;
-use mw_policy::resolve;
+use mw_config::Settings;
 use mw_protocol::request::SandboxStatus;
-use mw_protocol::{
-    Context, ConversationId, Error, Grants, OsText, ProcessEnv, Result, Sandbox, Shell, socket,
-};
-use mw_sandbox::holder::{self, Link, SocketKind};
-use mw_sandbox::{SandboxLaunch, SandboxScope, probe};
+use mw_protocol::{ConversationId, Error, RequestId, Result, Sandbox};
+use mw_sandbox::holder::{SocketKind, disk_bytes, remove_tree};
+use mw_sandbox::{SandboxScope, probe};
 use mw_store::Record;
-use mw_sys::listeners::Listeners;
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
-use crate::Jobs;
+use self::holder::Holder;
+pub use self::scope::scope;
 use crate::best_effort::OrWarn;
-use crate::files::Files;
+use crate::table::JobTable;
+use crate::waiting::off_thread;
+
+/// The namespaces and overlays of every conversation that has used the sandbox.
+pub struct Sandboxes {
+    settings: Settings,
+    table: Arc<JobTable>,
+    keeper_program: PathBuf,
+    /// The bubblewrap that has passed the probe.
+    probed: Mutex<Option<(PathBuf, SandboxStatus)>>,
+    in_use: Mutex<HashMap<ConversationId, Use>>,
+}
+
+/// Who is busy with one conversation's namespaces.
+#[derive(Clone, Default)]
+struct Use {
+    /// Held while they are made or ended.
+    changing: Arc<tokio::sync::Mutex<()>>,
+    /// Each [`ReadySandbox`] has a clone.
+    starts: Arc<()>,
+}
+
+/// All that a sandbox needs to start. Its namespaces stay for as long as this does.
+pub(crate) struct ReadySandbox {
+    pub scope: SandboxScope,
+    pub bwrap: PathBuf,
+    pub holder_socket: PathBuf,
+    _start: Arc<()>,
+}
 
 /// A conversation's `/tmp` and overlays.
 pub(crate) struct Leftovers {
@@ -25,317 +59,167 @@ pub(crate) struct Leftovers {
     pub disk_bytes: u64,
 }
 
-impl Jobs {
-    /// A failure is tried again each time, since the user may just have mended it.
-    pub fn sandbox_status(&self) -> SandboxStatus {
-        let config = self.config.lock().last_good();
-        let bwrap = probe::find_bwrap(config.sandbox.bwrap.as_deref());
-        let mut probed = self.probed.lock();
-        let known = probed
-            .take()
-            .filter(|(passed, _)| Some(passed) == bwrap.as_ref());
-        let status = known.map_or_else(
-            || probe::probe(&self.keepers.program, bwrap.as_deref()),
-            |(_, status)| status,
-        );
-        *probed = bwrap
-            .filter(|_| status.available)
-            .map(|bwrap| (bwrap, status.clone()));
-        let uses = |has: bool| has && config.sandbox.landlock;
-        SandboxStatus {
-            landlock_files: uses(status.landlock_files),
-            landlock_sockets: uses(status.landlock_sockets),
-            ..status
+impl Sandboxes {
+    /// `keeper_program` has the sandbox's stages too.
+    pub fn new(settings: Settings, table: Arc<JobTable>, keeper_program: PathBuf) -> Self {
+        Self {
+            settings,
+            table,
+            keeper_program,
+            probed: Mutex::default(),
+            in_use: Mutex::default(),
         }
     }
 
-    /// With the standing grants as they are now.
-    pub fn scope(&self, conversation: ConversationId, sandbox: &Sandbox) -> Result<SandboxScope> {
-        let real = |path: &OsText| resolve(path.as_path());
-        let home = sandbox
-            .home
-            .as_ref()
-            .map(real)
-            .or_else(std::env::home_dir)
-            .unwrap_or_else(|| "/".into());
-        let (config, projects, anchor) = (
-            self.config()?,
-            self.projects()?,
-            sandbox.anchor.as_ref().map(real),
-        );
-        let project = anchor.as_ref().and_then(|anchor| projects.holding(anchor));
-        let workspace = project.map(|project| project.path.clone()).or(anchor);
-
-        let locate = |written: &String| {
-            let path = Path::new(written).strip_prefix("~").map_or(
-                workspace.as_ref().map(|workspace| workspace.join(written)),
-                |rest| Some(home.join(rest)),
-            );
-            match path.unwrap_or_else(|| written.into()) {
-                _ if written.starts_with('$') => written.clone(),
-                // A link in the workspace may be a sandbox's own work, and leads to no grant.
-                path if workspace.as_ref().is_some_and(|workspace| {
-                    path.starts_with(workspace) && !written.contains("..")
-                }) =>
-                {
-                    path.components().collect::<PathBuf>().display().to_string()
-                }
-                path => resolve(&path).display().to_string(),
-            }
-        };
-        let mut grants = sandbox.grants.clone();
-        let own = project.map(|project| {
-            (
-                &project.sandbox.allow_hosts,
-                &project.sandbox.allow_write,
-                &project.sandbox.unmask,
-            )
-        });
-        for (hosts, write, unmask) in own.into_iter().chain([(
-            &config.sandbox.allow_hosts,
-            &config.sandbox.allow_write,
-            &config.sandbox.unmask,
-        )]) {
-            let located = |paths: &[String]| {
-                paths
-                    .iter()
-                    .filter(|path| workspace.is_some() || path.starts_with(['/', '~', '$']))
-                    .map(locate)
-                    .collect()
-            };
-            grants.add(Grants {
-                hosts: hosts.clone(),
-                write: located(write),
-                unmask: located(unmask),
-                ..Grants::default()
-            });
-        }
-        let scope = SandboxScope {
-            scratch: resolve(&self.roots.scratch(conversation)),
-            directory: resolve(&self.sandbox_dir(conversation)),
-            moved_caches: sandbox
-                .caches
-                .iter()
-                .filter(|cache| cache.as_path().is_absolute())
-                .map(real)
-                .collect(),
-            hidden: self
-                .roots
-                .all()
-                .iter()
-                .map(|root| resolve(&root.path))
-                .chain(sandbox.hidden.iter().map(real))
-                .collect(),
-            frozen: sandbox.frozen.iter().map(real).collect(),
-            proxies: sandbox.proxies.clone(),
-            home,
-            workspace,
-            grants,
-            ..SandboxScope::default()
-        };
-        let is_too_wide = |path: &&Path| {
-            scope.home.starts_with(path)
-                || Path::new("/tmp").starts_with(path)
-                || scope.hidden.iter().any(|hidden| hidden == path)
-        };
-        if let Some(path) = scope.writable().find(is_too_wide) {
-            return Err(Error::invalid(format!(
-                "a sandbox cannot be given all of {} to write in",
-                path.display()
-            ))
-            .hint("run it in a project's directory, and check sandbox.allow_write"));
-        }
-        Ok(scope)
+    /// Whether sandboxes work here. A failure is tried again each time, since the user may just have mended it.
+    pub async fn status(self: &Arc<Self>) -> SandboxStatus {
+        let sandboxes = Arc::clone(self);
+        off_thread(move || sandboxes.probe().1).await
     }
 
-    /// Fails unless a sandbox can start now. Nothing ever runs unsandboxed in its place.
-    pub(crate) fn prepare_sandbox(
-        &self,
+    /// Readies a sandbox. Fails unless it can start now: nothing ever runs unsandboxed in its place.
+    pub(crate) async fn prepare(
+        self: &Arc<Self>,
         conversation: ConversationId,
-        sandbox: &Sandbox,
-    ) -> Result<SandboxScope> {
-        if let Some(reason) = self.sandbox_status().reason {
-            return Err(
-                Error::failed(format!("the sandbox does not work here: {reason}"))
-                    .hint("`mw doctor` says what to do"),
-            );
-        }
-        let scope = self.scope(conversation, sandbox)?;
-        if self
-            .holder(conversation)
-            .and_then(|link| link.expect(scope.caches()))
-            .is_err()
-        {
-            holder::start(
-                &self.keepers.program,
-                &self.holder_socket(conversation),
-                &scope.directory,
-            )?;
-            let identity = self
-                .holder(conversation)
-                .and_then(|link| link.holder())
-                .cannot("reach the sandbox's holder")?;
-            mw_config::replace_file(
-                &self.holder_file(conversation),
-                identity.to_string().as_bytes(),
-            )?;
-        }
-        std::fs::File::open(&scope.directory)
-            .and_then(|directory| directory.set_modified(SystemTime::now()))
-            .or_warn("mark a sandbox as used");
-        Ok(scope)
-    }
-
-    /// Puts a warden between the keeper and the command.
-    pub(crate) fn confine(
-        &self,
-        launch: Launch,
-        mut scope: SandboxScope,
-        shell: Option<&Shell>,
-        files: &Files,
-        record: &Record,
-    ) -> Result<Launch> {
-        scope.may_commit = launch.job.is_call();
-        scope.read_only = [&files.script, &files.prelude, &scope.scratch.join("jobs")]
-            .map(|path| resolve(path))
-            .into();
-        scope.own_file = shell
-            .and_then(|shell| shell.saves_to.as_ref())
-            .map(|file| resolve(file.as_path()));
-        let config = self.config()?;
-        let outside = ProcessEnv {
-            cwd: "/".into(),
-            env: Default::default(),
-            ..launch.process_env
-        };
-        let sandbox_launch = SandboxLaunch {
-            scope,
-            argv: launch.argv,
-            process_env: launch.process_env,
-            nice: launch.nice,
-            bwrap: probe::find_bwrap(config.sandbox.bwrap.as_deref()).unwrap_or_default(),
-            landlock: config.sandbox.landlock,
-            holder: self.holder_socket(record.conversation),
-        };
-        Ok(Launch {
-            // The keeper's own program, even if an upgrade has replaced its file.
-            argv: vec!["/proc/self/exe".into(), mw_sandbox::WARDEN.into()],
-            process_env: outside,
-            nice: 0,
-            keep_daemons: Vec::new(),
-            brief: Some(serde_json::to_value(sandbox_launch).cannot("describe the sandbox")?),
-            ..launch
+        sandbox: Sandbox,
+    ) -> Result<ReadySandbox> {
+        let (sandboxes, in_use) = (Arc::clone(self), self.use_of(conversation));
+        let changing = in_use.changing.lock_owned().await;
+        off_thread(move || {
+            let _changing = changing;
+            let (bwrap, status) = sandboxes.probe();
+            if let Some(reason) = status.reason {
+                return Err(
+                    Error::failed(format!("the sandbox does not work here: {reason}"))
+                        .hint("`mw doctor` says what to do"),
+                );
+            }
+            let scope = scope(&sandboxes.settings, conversation, &sandbox)?;
+            let holder = Holder::of(sandboxes.settings.roots(), conversation);
+            holder.expect(&scope, &sandboxes.keeper_program)?;
+            std::fs::File::open(&scope.directory)
+                .and_then(|directory| directory.set_modified(SystemTime::now()))
+                .or_warn("mark a sandbox as used");
+            Ok(ReadySandbox {
+                scope,
+                bwrap: bwrap.unwrap_or_default(),
+                holder_socket: holder.socket,
+                _start: in_use.starts,
+            })
         })
+        .await
     }
 
-    /// All that listens in the network that a job is on.
-    pub(crate) fn listeners_around(&self, record: &Record) -> std::io::Result<Listeners> {
-        if record.own_network {
-            Listeners::through(&self.socket_in(record.conversation, SocketKind::Diagnostics)?)
-        } else {
-            Listeners::now()
-        }
-    }
-
-    pub(crate) fn socket_in(
+    /// A new socket in a conversation's network.
+    pub(crate) async fn socket(
         &self,
         conversation: ConversationId,
         kind: SocketKind,
-    ) -> std::io::Result<std::os::fd::OwnedFd> {
-        self.holder(conversation)?.socket(kind)
+    ) -> io::Result<OwnedFd> {
+        let holder = Holder::of(self.settings.roots(), conversation);
+        off_thread(move || holder.link()?.socket(kind)).await
     }
 
-    /// A holder whose socket went with the runtime directory is asked for a new one.
-    fn holder(&self, conversation: ConversationId) -> std::io::Result<Link> {
-        let path = self.holder_socket(conversation);
-        Link::to(&path).or_else(|error| {
-            let written = std::fs::read_to_string(self.holder_file(conversation)).ok();
-            let identity = written.and_then(|text| mw_sys::process::ProcessId::try_from(text).ok());
-            if identity.is_none_or(|holder| holder.signal(socket::REBIND_SIGNAL).is_err()) {
-                return Err(error);
-            }
-            let after = |milliseconds| {
-                std::thread::sleep(std::time::Duration::from_millis(milliseconds));
-                Link::to(&path).ok()
-            };
-            [1, 10, 100].into_iter().find_map(after).ok_or(error)
-        })
-    }
-
-    /// Ends a conversation's holder unless a sandbox runs. Returns whether there is none now.
-    pub(crate) fn retire_holder(&self, conversation: ConversationId) -> bool {
-        self.running_with_calls(|record| {
-            record.conversation == conversation && record.job.sandboxed
-        })
-        .is_empty()
-            && self.holder(conversation).map_or(true, Link::retire)
-    }
-
-    pub(crate) fn sandboxed_conversations(&self) -> Vec<ConversationId> {
-        let directories = std::fs::read_dir(self.roots.sandboxes_dir())
-            .into_iter()
-            .flatten()
-            .flatten();
-        directories
-            .filter_map(|directory| directory.file_name().to_str()?.parse().ok())
-            .collect()
-    }
-
-    /// The longest unused first.
-    pub(crate) async fn sandbox_leftovers(&self) -> Result<Vec<Leftovers>> {
-        let directories: Vec<_> = self
-            .sandboxed_conversations()
-            .into_iter()
-            .map(|id| (id, self.sandbox_dir(id)))
-            .collect();
-        if directories.is_empty() {
-            return Ok(Vec::new());
+    /// Ends a conversation's namespaces, unless a sandbox runs or is about to.
+    pub(crate) async fn retire(&self, conversation: ConversationId) {
+        if scope::directory(self.settings.roots(), conversation).exists() {
+            self.retired(conversation).await;
         }
-        let measure = |(conversation, directory): (_, PathBuf)| {
+    }
+
+    /// Ends all namespaces that are not in use.
+    pub(crate) async fn retire_all(&self) {
+        for conversation in self.conversations() {
+            self.retire(conversation).await;
+        }
+    }
+
+    /// What each conversation's sandboxes have left on the disk, the longest unused first.
+    pub(crate) async fn leftovers(&self) -> Vec<Leftovers> {
+        let (conversations, roots) = (self.conversations(), self.settings.roots().clone());
+        if conversations.is_empty() {
+            return Vec::new();
+        }
+        let measure = move |conversation| {
+            let directory = scope::directory(&roots, conversation);
             Some(Leftovers {
                 conversation,
                 used_at: directory.metadata().ok()?.modified().ok()?,
-                disk_bytes: holder::disk_bytes(&directory),
+                disk_bytes: disk_bytes(&directory),
             })
         };
-        let mut all: Vec<Leftovers> = tokio::task::spawn_blocking(move || {
-            directories.into_iter().filter_map(measure).collect()
-        })
-        .await
-        .cannot("measure the overlays")?;
+        let mut all: Vec<_> =
+            off_thread(move || conversations.into_iter().filter_map(measure).collect()).await;
         all.sort_by_key(|leftovers| leftovers.used_at);
-        Ok(all)
+        all
     }
 
-    /// Returns whether they could go, which they cannot under a running sandbox.
+    /// Removes a conversation's leftovers. Returns whether they could go, which they cannot under a running sandbox.
     pub(crate) async fn remove_leftovers(&self, conversation: ConversationId) -> bool {
-        let trash = self.roots.sandboxes_dir().join("trash");
-        let is_moved = self.retire_holder(conversation)
-            && mw_config::create_private_dir(&trash)
-                .and_then(|()| {
-                    std::fs::rename(
-                        self.sandbox_dir(conversation),
-                        trash.join(mw_protocol::RequestId::fresh().0),
-                    )
-                })
-                .is_ok();
+        let Some(changing) = self.retired(conversation).await else {
+            return false;
+        };
+        let roots = self.settings.roots();
+        let (directory, trash) = (
+            scope::directory(roots, conversation),
+            roots.sandboxes_dir().join("trash"),
+        );
+        let is_moved = mw_config::create_private_dir(&trash)
+            .and_then(|()| std::fs::rename(directory, trash.join(RequestId::fresh().0)))
+            .is_ok();
+        drop(changing);
+        if is_moved {
+            off_thread(move || remove_tree(&trash)).await;
+        }
         is_moved
-            && tokio::task::spawn_blocking(move || holder::remove_tree(&trash))
-                .await
-                .is_ok()
     }
 
-    fn sandbox_dir(&self, conversation: ConversationId) -> PathBuf {
-        self.roots.sandboxes_dir().join(conversation.to_string())
+    /// Ends a conversation's namespaces if it can. No new ones are made while the guard is held.
+    async fn retired(&self, conversation: ConversationId) -> Option<OwnedMutexGuard<()>> {
+        let Use { changing, starts } = self.use_of(conversation);
+        drop(starts);
+        let changing = changing.lock_owned().await;
+        let is_inside =
+            |record: &Record| record.conversation == conversation && record.work.is_sandboxed();
+        let is_starting = Arc::strong_count(&self.in_use.lock().get(&conversation)?.starts) > 1;
+        if is_starting || !self.table.unfinished(is_inside).is_empty() {
+            return None;
+        }
+        let holder = Holder::of(self.settings.roots(), conversation);
+        off_thread(move || holder.retire().then_some(changing)).await
     }
 
-    fn holder_file(&self, conversation: ConversationId) -> PathBuf {
-        self.sandbox_dir(conversation).join("holder")
+    fn use_of(&self, conversation: ConversationId) -> Use {
+        let mut all = self.in_use.lock();
+        all.retain(|_, in_use| {
+            Arc::strong_count(&in_use.changing) > 1 || Arc::strong_count(&in_use.starts) > 1
+        });
+        all.entry(conversation).or_default().clone()
     }
 
-    fn holder_socket(&self, conversation: ConversationId) -> PathBuf {
-        self.roots
-            .holders_dir()
-            .join(format!("{conversation}.sock"))
+    /// The bubblewrap in use, and whether it works. It may run that program, so it blocks.
+    fn probe(&self) -> (Option<PathBuf>, SandboxStatus) {
+        let config = self.settings.last_good_config();
+        let bwrap = probe::find_bwrap(config.sandbox.bwrap.as_deref());
+        let mut probed = self.probed.lock();
+        let mut status = match probed.take() {
+            Some((passed, status)) if Some(&passed) == bwrap.as_ref() => status,
+            _ => probe::probe(&self.keeper_program, bwrap.as_deref()),
+        };
+        if status.available {
+            *probed = bwrap.clone().map(|bwrap| (bwrap, status.clone()));
+        }
+        status.landlock_files &= config.sandbox.landlock;
+        status.landlock_sockets &= config.sandbox.landlock;
+        (bwrap, status)
+    }
+
+    fn conversations(&self) -> Vec<ConversationId> {
+        let directories = std::fs::read_dir(self.settings.roots().sandboxes_dir());
+        directories
+            .into_iter()
+            .flatten()
+            .filter_map(|directory| directory.ok()?.file_name().to_str()?.parse().ok())
+            .collect()
     }
 }

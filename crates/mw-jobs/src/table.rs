@@ -1,154 +1,194 @@
-//! Finding and listing jobs.
+//! The job table: the only owner of the records of jobs and calls.
 
-use std::cell::LazyCell;
-use std::cmp::Reverse;
+mod tracked;
 
-use mw_protocol::request::{BriefListing, Details, Listing};
-use mw_protocol::{Error, ErrorKind, Job, JobId, JobRef, Result, words};
-use mw_store::Record;
-use mw_sys::listeners::Listeners;
-use mw_text::log;
+use std::collections::BTreeMap;
+
+use mw_protocol::{
+    CallId, ConversationId, Error, ErrorKind, JobRef, RequestId, Result, WorkId, words,
+};
+use mw_store::{Conversation, Place, Record, Store, Work, Writer};
+use mw_sys::process::{self, ProcessId};
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::files::Files;
-use crate::{Jobs, Requester, usage};
+pub use self::tracked::{Tracked, current_view};
+use crate::requester::Requester;
 
-/// One job's record, as it changes. It stays readable after the job has been removed.
-#[derive(Clone)]
-pub struct Tracked(watch::Receiver<Record>);
-
-impl Tracked {
-    pub fn new(record: Record) -> (watch::Sender<Record>, Self) {
-        let (sender, receiver) = watch::channel(record);
-        (sender, Self(receiver))
-    }
-
-    /// Never hold this across an `await`.
-    pub fn record(&self) -> watch::Ref<'_, Record> {
-        self.0.borrow()
-    }
-
-    pub fn id(&self) -> JobId {
-        self.record().job.id
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.record().job.is_running()
-    }
-
-    /// Returns once the condition holds, or the job has ended.
-    pub async fn until(&self, condition: impl Fn(&Job) -> bool) {
-        self.until_record(|record| condition(&record.job)).await;
-    }
-
-    pub async fn until_record(&self, condition: impl Fn(&Record) -> bool) {
-        let _ = self
-            .0
-            .clone()
-            .wait_for(|record| condition(record) || !record.job.is_running())
-            .await;
-    }
-
-    /// Returns at the first change after this call, even if it is awaited later.
-    pub fn next_change(&self) -> impl Future<Output = ()> + use<> {
-        let mut record = self.0.clone();
-        record.mark_unchanged();
-        async move { drop(record.changed().await) }
-    }
-
-    pub async fn ended(&self) {
-        self.until(|_| false).await;
-    }
+/// The records of all jobs and calls. Those that can still change are in memory, and the rest in the database.
+pub struct JobTable {
+    store: Store,
+    /// What has not ended, or whose end the database has yet to take. These override their rows.
+    live: Mutex<BTreeMap<WorkId, Tracked>>,
+    listeners: RwLock<Vec<Listener>>,
 }
 
-impl Jobs {
-    pub fn list(&self, requester: &Requester, all: bool) -> Result<Listing> {
-        let records = match (all, requester.conversation()) {
-            (true, _) => self.store().all_jobs()?,
-            (false, Ok(conversation)) => self.store().jobs_in(conversation.id)?,
-            (false, Err(_)) => Vec::new(),
-        };
-        Ok(self.listing(requester, all, records))
-    }
+type Listener = Box<dyn Fn(JobEvent) + Send + Sync>;
 
-    pub fn glance(&self, requester: &Requester, all: bool) -> Result<BriefListing> {
-        let is_listed = |record: &Record| {
-            !record.job.id.is_call() && (all || requester.is_in(record.conversation))
-        };
-        let copy = |job: &Tracked| {
-            Some(job.record())
-                .filter(|record| is_listed(record))
-                .map(|record| record.clone())
-        };
-        let records: Vec<Record> = self.live.lock().values().filter_map(copy).collect();
-        let ended = match (all, requester.conversation()) {
-            (true, _) => self.store().ended_jobs(None)?,
-            (false, Ok(conversation)) => self.store().ended_jobs(Some(conversation.id))?,
-            (false, Err(_)) => Vec::new(),
-        };
-        Ok(BriefListing {
-            unfinished: self.listing(requester, all, records),
-            ended,
-        })
-    }
+/// Something that has happened in the table.
+#[derive(Clone, Copy)]
+pub enum JobEvent<'a> {
+    /// The record has changed, or the ports have.
+    Changed(&'a Tracked),
+    /// An end has reached the database.
+    Settled,
+    Removed(WorkId),
+}
 
-    fn listing(&self, requester: &Requester, all: bool, mut records: Vec<Record>) -> Listing {
-        for record in records.iter_mut().filter(|record| record.job.is_running()) {
-            if let Some(live) = self.live.lock().get(&record.job.id) {
-                record.clone_from(&live.record());
-            }
-        }
-        records.sort_by_key(|record| Reverse((record.job.is_running(), record.job.id)));
-        let elsewhere = self.running(|record| !all && !requester.is_in(record.conversation));
-        Listing {
-            jobs: self.present_all(records),
-            running_elsewhere: elsewhere.len(),
+/// The right to change one live record.
+pub struct Publisher(watch::Sender<Record>);
+
+/// The job or call inside which a client runs.
+#[derive(Clone, Copy)]
+pub struct Enclosing {
+    pub conversation: ConversationId,
+    pub is_an_agents: bool,
+}
+
+impl JobTable {
+    /// A table that tracks nothing yet.
+    pub fn new(store: Store) -> Self {
+        Self {
+            store,
+            live: Mutex::default(),
+            listeners: RwLock::default(),
         }
     }
 
-    pub fn show(&self, requester: &Requester, job: &JobRef) -> Result<Details> {
-        let job = self.find(requester, job)?;
-        let keeper = job.record().keeper;
-        Ok(usage::details(self.present_fully(&job), keeper))
+    /// Has `listener` called with each event, as it happens.
+    pub fn listen(&self, listener: impl Fn(JobEvent) + Send + Sync + 'static) {
+        self.listeners.write().push(Box::new(listener));
     }
 
-    pub fn running_count(&self) -> usize {
-        self.running(|_| true).len()
+    pub(crate) fn announce(&self, event: JobEvent) {
+        for listener in self.listeners.read().iter() {
+            listener(event);
+        }
     }
 
-    /// The running jobs that match, oldest first.
-    pub fn running(&self, matches: impl Fn(&Record) -> bool) -> Vec<Tracked> {
-        self.running_with_calls(|record| !record.job.id.is_call() && matches(record))
+    /// Stores a new job or call with its first run. `work` makes it, and may take an id for it.
+    pub(crate) fn insert(
+        &self,
+        conversation: &Conversation,
+        request: &RequestId,
+        place: Place,
+        work: impl FnOnce(&Writer) -> mw_store::Result<Work>,
+    ) -> Result<Record> {
+        self.store
+            .write(|db| db.insert(conversation, request, work(db)?, place))
     }
 
-    pub fn running_with_calls(&self, matches: impl Fn(&Record) -> bool) -> Vec<Tracked> {
+    /// Begins to keep a stored record in memory.
+    pub(crate) fn track(&self, record: Record) -> (Publisher, Tracked) {
+        let (sender, receiver) = watch::channel(record);
+        let tracked = Tracked(receiver);
+        self.live.lock().insert(tracked.id(), tracked.clone());
+        (Publisher(sender), tracked)
+    }
+
+    /// Shows a changed record to everyone, before the database has it. So a full disk delays no waiter.
+    pub(crate) fn publish(&self, Publisher(sender): &Publisher, record: &Record) {
+        let (before, tracked) = (
+            sender.send_replace(record.clone()),
+            Tracked(sender.subscribe()),
+        );
+        if before.id() != record.id() {
+            let mut live = self.live.lock();
+            live.remove(&before.id());
+            live.insert(record.id(), tracked.clone());
+        }
+        self.announce(JobEvent::Changed(&tracked));
+    }
+
+    /// Stores a changed record, in one transaction with what follows from the change.
+    pub(crate) fn save(
+        &self,
+        record: &Record,
+        consequences: impl FnOnce(&Writer) -> mw_store::Result<()>,
+    ) -> Result<()> {
+        self.store
+            .write(|db| db.update(record).and_then(|()| consequences(db)))
+    }
+
+    /// Drops from memory a record whose end the database has.
+    pub(crate) fn untrack(&self, id: WorkId) {
+        self.live.lock().remove(&id);
+        self.announce(JobEvent::Settled);
+    }
+
+    /// Deletes the records of ended jobs or calls.
+    pub(crate) fn delete(&self, ids: &[WorkId]) -> Result<()> {
+        self.store
+            .write(|db| ids.iter().try_for_each(|&id| db.delete(id)))?;
+        for id in ids {
+            self.live.lock().remove(id);
+            self.announce(JobEvent::Removed(*id));
+        }
+        Ok(())
+    }
+
+    /// The jobs that have not ended and that match, oldest first.
+    pub fn unfinished_jobs(&self, matches: impl Fn(&Record) -> bool) -> Vec<Tracked> {
+        self.unfinished(|record| record.job().is_some() && matches(record))
+    }
+
+    /// Like [`Self::unfinished_jobs`], with the calls too.
+    pub fn unfinished(&self, matches: impl Fn(&Record) -> bool) -> Vec<Tracked> {
+        self.in_memory(|record| !record.has_ended() && matches(record))
+    }
+
+    /// Like [`Self::unfinished`], with those whose end the database has yet to take.
+    pub(crate) fn in_memory(&self, matches: impl Fn(&Record) -> bool) -> Vec<Tracked> {
         let live = self.live.lock();
         live.values()
-            .filter(|job| job.is_running() && matches(&job.record()))
+            .filter(|job| matches(&job.record()))
             .cloned()
             .collect()
     }
 
-    pub(crate) fn find(&self, requester: &Requester, job: &JobRef) -> Result<Tracked> {
+    /// The jobs of one conversation, or of all.
+    pub(crate) fn jobs(&self, conversation: Option<ConversationId>) -> Result<Vec<Record>> {
+        let mut records = self.store.read(|db| match conversation {
+            Some(conversation) => db.jobs_in(conversation),
+            None => db.all_jobs(),
+        })?;
+        for record in records.iter_mut().filter(|record| !record.has_ended()) {
+            if let Some(live) = self.live.lock().get(&record.id()) {
+                record.clone_from(&live.record());
+            }
+        }
+        Ok(records)
+    }
+
+    /// The job or call that has this id.
+    pub fn get(&self, id: WorkId) -> Result<Option<Tracked>> {
+        if let Some(live) = self.live.lock().get(&id) {
+            return Ok(Some(live.clone()));
+        }
+        let record = self.store.read(|db| db.record(id))?;
+        Ok(record.map(|record| Tracked(watch::channel(record).1)))
+    }
+
+    /// The job or call that a requester means by an id or a name.
+    pub fn find(&self, requester: &Requester, job: &JobRef) -> Result<Tracked> {
         let (found, wanted) = match job {
-            JobRef::Id(id) => (self.find_id(*id)?, id.to_string()),
+            JobRef::Id(id) => (self.get(*id)?, id.to_string()),
             JobRef::Name(name) => (
                 self.find_name(requester, name)?,
                 format!("named {}", words::quoted(name)),
             ),
         };
+        let hint = if requester.is_agent() {
+            "list the jobs to see their ids"
+        } else {
+            "`mw jobs --all` lists every job"
+        };
         found.ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format!("there is no job {wanted}")).hint(
-                if requester.is_agent() {
-                    "list the jobs to see their ids"
-                } else {
-                    "`mw jobs --all` lists every job"
-                },
-            )
+            Error::new(ErrorKind::NotFound, format!("there is no job {wanted}")).hint(hint)
         })
     }
 
-    /// Fails without having touched any job if one is unknown.
+    /// Finds several, and fails if one is unknown.
     pub(crate) fn find_all(&self, requester: &Requester, jobs: &[JobRef]) -> Result<Vec<Tracked>> {
         if jobs.is_empty() {
             return Err(Error::invalid("name at least one job"));
@@ -156,85 +196,80 @@ impl Jobs {
         jobs.iter().map(|job| self.find(requester, job)).collect()
     }
 
-    pub(crate) fn find_id(&self, id: JobId) -> Result<Option<Tracked>> {
-        let live = self.live.lock().get(&id).cloned();
-        match live {
-            Some(live) => Ok(Some(live)),
-            None => Ok(self.store().job(id)?.map(|record| Tracked::new(record).1)),
+    /// The conversation's latest call, or the job that it has become. None once it has been removed.
+    pub fn latest_call(&self, conversation: ConversationId) -> Result<Option<Tracked>> {
+        match self.store.read(|db| db.latest_call(conversation))? {
+            Some(id) => self.get(id),
+            None => Ok(None),
         }
+    }
+
+    /// The conversation's call that has not ended.
+    pub fn unfinished_call(&self, conversation: ConversationId) -> Option<Tracked> {
+        self.unfinished(|record| record.conversation == conversation && record.job().is_none())
+            .pop()
+    }
+
+    /// The job or call that a process on this machine descends from.
+    pub fn above(&self, pid: u32) -> Option<Tracked> {
+        if self.live.lock().is_empty() {
+            return None;
+        }
+        let ancestors: Vec<ProcessId> =
+            process::ancestors(pid).map(|stat| (&stat).into()).collect();
+        let is_above = |record: &Record| match &record.run.place {
+            Place::Local(local) => local
+                .keeper
+                .is_some_and(|keeper| ancestors.contains(&keeper)),
+        };
+        self.in_memory(is_above).into_iter().next()
+    }
+
+    /// The job or call inside which a client runs.
+    pub fn enclosing(&self, pid: u32) -> Option<Enclosing> {
+        let job = self.above(pid).or_else(|| {
+            // A client that has gone already cannot show that it was no agent's.
+            let agents = self.in_memory(|record| record.work.is_an_agents());
+            agents
+                .into_iter()
+                .next()
+                .filter(|_| process::stat(pid).is_none())
+        })?;
+        let record = job.record();
+        Some(Enclosing {
+            conversation: record.conversation,
+            is_an_agents: record.work.is_an_agents(),
+        })
     }
 
     /// A name means the newest job that has it in the caller's conversation. Failing that, a
     /// person gets another conversation's, if there is no doubt which.
     fn find_name(&self, requester: &Requester, name: &str) -> Result<Option<Tracked>> {
-        if name == JobId::CALL_NAME {
+        if name == CallId::NAME {
             return self.latest_call(requester.conversation()?.id);
         }
-        let mut named = self.store().jobs_named(name)?;
-        if requester.is_agent()
-            || named
-                .iter()
-                .any(|record| requester.is_in(record.conversation))
-        {
-            named.retain(|record| requester.is_in(record.conversation));
-        } else if named.iter().any(|record| record.job.is_running()) {
-            named.retain(|record| record.job.is_running());
+        let mut named = self.store.read(|db| db.jobs_named(name))?;
+        let is_own = |record: &Record| requester.is_in(record.conversation);
+        if requester.is_agent() || named.iter().any(is_own) {
+            named.retain(is_own);
+        } else if !named.iter().all(Record::has_ended) {
+            named.retain(|record| !record.has_ended());
         }
         match &named[..] {
             [] => Ok(None),
-            [only] => self.find_id(only.job.id),
+            [only] => self.get(only.id()),
             several => {
                 let ids: Vec<String> = several
                     .iter()
                     .take(10)
-                    .map(|record| record.job.id.to_string())
+                    .map(|record| record.id().to_string())
                     .collect();
-                Err(Error::conflict(format!(
-                    "several conversations have a job named {}",
-                    words::quoted(name)
-                ))
-                .hint(format!("use an id: {}", ids.join(", "))))
+                let name = words::quoted(name);
+                Err(
+                    Error::conflict(format!("several conversations have a job named {name}"))
+                        .hint(format!("use an id: {}", ids.join(", "))),
+                )
             }
         }
-    }
-
-    /// The job as it is now, with what changes too often to be recorded.
-    pub fn present(&self, job: &Tracked) -> Job {
-        let record = job.record();
-        let output_bytes = if record.job.is_running() {
-            self.output_bytes(&record)
-        } else {
-            record.job.output_bytes
-        };
-        Job {
-            output_bytes,
-            ..record.job.clone()
-        }
-    }
-
-    /// Like [`Self::present`], with the ports, which take longer to find.
-    pub(crate) fn present_fully(&self, job: &Tracked) -> Job {
-        let record = job.record().clone();
-        self.present_all(vec![record]).swap_remove(0)
-    }
-
-    pub(crate) fn present_all(&self, records: Vec<Record>) -> Vec<Job> {
-        let listeners = LazyCell::new(|| Listeners::now().unwrap_or_default());
-        let present = |mut record: Record| {
-            if record.job.is_running() {
-                record.job.output_bytes = self.output_bytes(&record);
-                record.job.ports = if record.own_network {
-                    self.sandboxed_ports(&record)
-                } else {
-                    listeners.below(record.root_process()).ports()
-                };
-            }
-            record.job
-        };
-        records.into_iter().map(present).collect()
-    }
-
-    pub(crate) fn output_bytes(&self, record: &Record) -> u64 {
-        log::Reader::open(&Files::of(&self.roots, record).log).map_or(0, |log| log.end())
     }
 }

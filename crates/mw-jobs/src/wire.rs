@@ -12,6 +12,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
+/// A Unix socket that carries frames.
 pub struct Framed {
     stream: UnixStream,
     received: Vec<u8>,
@@ -84,6 +85,12 @@ impl ProcessEnd {
         }
     }
 
+    /// The end of a process that is known to be gone.
+    pub fn past() -> Self {
+        Self(None)
+    }
+
+    /// Whether the process was gone before this was made.
     pub fn was_long_ago(&self) -> bool {
         self.0.is_none()
     }
@@ -98,5 +105,12 @@ impl ProcessEnd {
                 WaitIdOptions::EXITED | WaitIdOptions::NOHANG,
             );
         }
+    }
+}
+
+/// Waits for a child to exit, and reaps it.
+pub async fn reap(child: ProcessId) {
+    if let Ok(end) = ProcessEnd::of(child) {
+        end.reached().await;
     }
 }

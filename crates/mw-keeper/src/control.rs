@@ -10,7 +10,7 @@
 use mw_protocol::request::Screen;
 use mw_protocol::{
     Error, Exit, HumanDuration, JobId, Kind, Lifetime, OsText, ProcessEnv, RequestId, Size,
-    StoppedBy, Watch,
+    StoppedBy, Watch, WorkId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,7 @@ impl<T> Versioned<T> {
 /// Everything that a keeper needs, with every policy already decided.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
-    pub job: JobId,
+    pub job: WorkId,
     pub argv: Vec<OsText>,
     #[serde(rename = "surroundings")]
     pub process_env: ProcessEnv,

@@ -69,7 +69,8 @@ pub struct Ending {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// How a command waits for input on its terminal.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prompt {
     /// The terminal does not echo, as for a password.
     pub secret: bool,

@@ -4,7 +4,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use mw_protocol::agent::{Event, Outcome, Provider, Reply, TranscriptEntry};
+use mw_protocol::agent::{Event, Outcome, Provider, Reply, ToolCall, TranscriptEntry};
 use mw_protocol::{EntryId, ErrorKind};
 use serde_json::{Value, json};
 
@@ -75,7 +75,9 @@ pub fn messages<'a>(
     let (mut builder, refused) = (Builder::default(), refused_entries(history));
     for (index, entry) in history.iter().enumerate() {
         match &entry.event {
-            Event::Result(_) if refused.contains(&entry.id) => builder.result(LEFT_OUT, true),
+            Event::Result(result) if refused.contains(&entry.id) => {
+                builder.result(result.call_id.as_deref(), LEFT_OUT, true);
+            }
             _ if refused.contains(&entry.id) => builder.user(LEFT_OUT.to_owned()),
             Event::Prompt { text, context, .. } => builder.user(format!("{context}\n\n{text}")),
             Event::Notices { text, .. } | Event::Summary { text } => builder.user(text.clone()),
@@ -87,7 +89,9 @@ pub fn messages<'a>(
                 };
                 builder.assistant(entry, reply, original_for(model, reply, originals));
             }
-            Event::Result(result) => builder.result(&result.text, result.is_error),
+            Event::Result(result) => {
+                builder.result(result.call_id.as_deref(), &result.text, result.is_error);
+            }
             Event::End {
                 outcome: Outcome::Interrupted,
                 ..
@@ -134,8 +138,8 @@ fn original_for<'a>(model: &Model, reply: &'a Reply, originals: Originals) -> Op
 #[derive(Default)]
 struct Builder<'a> {
     messages: Vec<Message<'a>>,
-    /// The id and tool of each call that awaits its result.
-    unanswered: VecDeque<(String, &'a str)>,
+    /// Each call that awaits its result, with the id that this request gives it.
+    unanswered: VecDeque<(String, &'a ToolCall)>,
     ids: HashSet<&'a str>,
 }
 
@@ -171,7 +175,7 @@ impl<'a> Builder<'a> {
             } else {
                 invent_id(entry, index)
             };
-            self.unanswered.push_back((id.clone(), &call.tool));
+            self.unanswered.push_back((id.clone(), call));
             let is_mended = !call.arguments.is_object();
             let arguments = if is_mended {
                 json!({})
@@ -192,8 +196,21 @@ impl<'a> Builder<'a> {
         }));
     }
 
-    fn result(&mut self, text: &'a str, is_error: bool) {
-        let Some((id, tool)) = self.unanswered.pop_front() else {
+    /// Answers the first open call that has this id, or the first of all if there is no id.
+    fn result(&mut self, call_id: Option<&str>, text: &'a str, is_error: bool) {
+        let is_meant = |call: &ToolCall| call_id.is_none_or(|id| id == call.id);
+        let Some(index) = self.unanswered.iter().position(|(_, call)| is_meant(call)) else {
+            return;
+        };
+        // Some providers pair results with calls by their order, so none may be passed over.
+        for _ in 0..index {
+            self.answer_next(NO_RESULT, true);
+        }
+        self.answer_next(text, is_error);
+    }
+
+    fn answer_next(&mut self, text: &'a str, is_error: bool) {
+        let Some((id, ToolCall { tool, .. })) = self.unanswered.pop_front() else {
             return;
         };
         let result = ToolResult {
@@ -210,7 +227,7 @@ impl<'a> Builder<'a> {
 
     fn answer_the_rest(&mut self) {
         while !self.unanswered.is_empty() {
-            self.result(NO_RESULT, true);
+            self.answer_next(NO_RESULT, true);
         }
     }
 }

@@ -15,7 +15,7 @@ pub use self::follow::{
     Asks, Bookmark, Follow, LiveStatus, MarkSeen, News, RunningCall, RunningJob, Viewer,
 };
 pub use self::provider::{Key, Provider};
-use crate::{ConversationId, EntryId, JobId, Mode, OsText, ProcessEnv, RequestId, TurnId};
+use crate::{CallId, ConversationId, EntryId, JobId, Mode, OsText, ProcessEnv, RequestId, TurnId};
 
 /// Queues a prompt. The turn belongs to the daemon from then on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ pub struct Interrupt {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Background {
     /// The call that the user has agreed to move.
-    pub confirmed: Option<JobId>,
+    pub confirmed: Option<CallId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ pub struct Background {
 pub enum Backgrounded {
     /// Nothing has happened yet. Ask this, and on a yes send the request again.
     Confirm {
-        call: JobId,
+        call: CallId,
         question: String,
     },
     Moved(JobId),
@@ -88,7 +88,7 @@ pub struct OpenShell {
 #[serde(rename_all = "snake_case")]
 pub enum ShellAccess {
     /// A call still runs in it.
-    Attach(JobId),
+    Attach(CallId),
     /// Run this on your own terminal. It saves the state as it exits.
     Run {
         argv: Vec<OsText>,

@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobId};
+use crate::{JobId, JobView, WorkId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitChanges {
@@ -17,7 +17,7 @@ pub struct Changes {
     pub cursor: String,
     /// These are all the jobs, and not only those that have changed.
     pub is_whole: bool,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<JobView>,
     pub removed: Vec<JobId>,
     /// The oldest ended jobs, beyond what one list holds.
     pub left_out: usize,
@@ -27,7 +27,7 @@ pub struct Changes {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitLines {
-    pub job: JobId,
+    pub job: WorkId,
     /// From the last reply. Without one, the reply comes at once.
     pub after: Option<Place>,
     /// Only the lines that have this text, in any case, from all that the log keeps.
@@ -94,7 +94,7 @@ pub enum Colour {
 /// The kernel does not announce what a job uses, so that is measured for a moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measure {
-    pub job: JobId,
+    pub job: WorkId,
     /// A short moment, for the first figure.
     pub quickly: bool,
 }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// Defines an id that is a row number in the database and reads as a letter and that number.
+/// Defines an id that is a row number in the database, and reads as a prefix and that number.
 macro_rules! numbered_id {
-    ($(#[$doc:meta])* $name:ident, $letter:literal $(, below zero $other:literal)?) => {
+    ($(#[$doc:meta])* $name:ident, $prefix:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
         #[serde(into = "String", try_from = "String")]
@@ -17,10 +17,7 @@ macro_rules! numbered_id {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                $(if self.0 < 0 {
-                    return write!(f, "{}{}", $other, self.0.unsigned_abs());
-                })?
-                write!(f, "{}{}", $letter, self.0)
+                write!(f, "{}{}", $prefix, self.0)
             }
         }
 
@@ -28,12 +25,11 @@ macro_rules! numbered_id {
             type Err = Error;
 
             fn from_str(text: &str) -> Result<Self, Error> {
-                let number = |digits: &str| digits.parse::<i64>().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()));
-                text.strip_prefix($letter)
-                    .and_then(number)
-                    $(.or_else(|| Some(-number(text.strip_prefix($other)?)?)))?
+                text.strip_prefix($prefix)
+                    .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
+                    .and_then(|digits| digits.parse().ok())
                     .map(Self)
-                    .ok_or_else(|| Error::invalid(format!("{text:?} is not an id like {}1", $letter)))
+                    .ok_or_else(|| Error::invalid(format!("{text:?} is not an id like {}1", $prefix)))
             }
         }
 
@@ -54,25 +50,117 @@ macro_rules! numbered_id {
 }
 
 numbered_id!(
-    /// Unique across conversations, and never reused. A foreground call of our agent is kept like a
-    /// job, but is none and takes no job's number: it has that of its entry, below zero.
-    JobId, 'j', below zero "shell-"
+    /// A job's id. It is unique across conversations, and never reused.
+    JobId, "j"
 );
-numbered_id!(TurnId, 't');
-numbered_id!(EntryId, 'e');
-numbered_id!(ConversationId, 'c');
-numbered_id!(NoticeId, 'n');
+numbered_id!(
+    /// The id of a foreground `shell` call of our agent.
+    CallId, "shell-"
+);
+numbered_id!(
+    /// The id of one process tree. No interface shows it.
+    RunId, "r"
+);
+numbered_id!(
+    /// The id of a turn of our agent.
+    TurnId, "t"
+);
+numbered_id!(
+    /// The id of an entry in a transcript. Later entries have higher ids.
+    EntryId, "e"
+);
+numbered_id!(
+    /// A conversation's id.
+    ConversationId, "c"
+);
+numbered_id!(
+    /// A notice's id. Later notices have higher ids.
+    NoticeId, "n"
+);
 
-impl JobId {
-    /// What a conversation's latest call goes by.
-    pub const CALL_NAME: &str = "shell";
+impl CallId {
+    /// The name by which a conversation's latest call can be found.
+    pub const NAME: &str = "shell";
 
-    pub fn of_call(entry: EntryId) -> Self {
-        Self(-entry.0)
+    /// The id of the call that this transcript entry announces.
+    pub fn of(entry: EntryId) -> Self {
+        Self(entry.0)
+    }
+}
+
+/// A job or a foreground call: anything that can be read, awaited and stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum WorkId {
+    Call(CallId),
+    Job(JobId),
+}
+
+impl WorkId {
+    /// The job's id, if this is a job.
+    pub fn job(self) -> Option<JobId> {
+        match self {
+            Self::Job(job) => Some(job),
+            Self::Call(_) => None,
+        }
     }
 
+    /// The call's id, if this is a call.
+    pub fn call(self) -> Option<CallId> {
+        match self {
+            Self::Call(call) => Some(call),
+            Self::Job(_) => None,
+        }
+    }
+
+    /// Whether this is a call.
     pub fn is_call(self) -> bool {
-        self.0 < 0
+        self.call().is_some()
+    }
+}
+
+impl fmt::Display for WorkId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call(call) => call.fmt(f),
+            Self::Job(job) => job.fmt(f),
+        }
+    }
+}
+
+impl FromStr for WorkId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.parse()
+            .map(Self::Call)
+            .or_else(|_| text.parse().map(Self::Job))
+    }
+}
+
+impl From<JobId> for WorkId {
+    fn from(job: JobId) -> Self {
+        Self::Job(job)
+    }
+}
+
+impl From<CallId> for WorkId {
+    fn from(call: CallId) -> Self {
+        Self::Call(call)
+    }
+}
+
+impl From<WorkId> for String {
+    fn from(id: WorkId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for WorkId {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
     }
 }
 
@@ -80,7 +168,7 @@ impl JobId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub enum JobRef {
-    Id(JobId),
+    Id(WorkId),
     Name(String),
 }
 
@@ -90,9 +178,9 @@ impl From<String> for JobRef {
     }
 }
 
-impl From<JobId> for JobRef {
-    fn from(id: JobId) -> Self {
-        Self::Id(id)
+impl<T: Into<WorkId>> From<T> for JobRef {
+    fn from(id: T) -> Self {
+        Self::Id(id.into())
     }
 }
 
@@ -126,7 +214,8 @@ mod tests {
 
     #[test]
     fn only_a_letter_and_digits_make_an_id() {
-        assert_eq!(JobRef::from("j12".to_owned()), JobRef::Id(JobId(12)));
+        assert_eq!(JobRef::from("j12".to_owned()), JobId(12).into());
+        assert_eq!(JobRef::from("shell-3".to_owned()), CallId(3).into());
         for name in [
             "j",
             "j+1",

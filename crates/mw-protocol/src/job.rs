@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HumanDuration, JobId, words};
+use crate::{CallId, HumanDuration, JobId, WorkId, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Job {
-    pub id: JobId,
+#[schemars(rename = "Job")]
+pub struct JobView {
+    #[schemars(with = "JobId")]
+    pub id: WorkId,
     pub name: Option<String>,
     pub command: String,
     pub cwd: String,
@@ -44,15 +46,16 @@ pub struct Job {
     pub notes: Vec<String>,
 }
 
-impl Job {
+impl JobView {
     /// The value of `started_by` for a job that a person started.
     pub const USER: &str = "user";
 
     /// The value of `started_by` for a job of our own agent.
     pub const OUR_AGENT: &str = "agent";
 
-    pub fn is_running(&self) -> bool {
-        self.state == State::Running
+    /// Whether it is over, in whatever way.
+    pub fn has_ended(&self) -> bool {
+        self.state != State::Running
     }
 
     pub fn is_an_agents(&self) -> bool {
@@ -61,10 +64,15 @@ impl Job {
 
     /// `j3`, or `j3 (build)`.
     pub fn label(&self) -> String {
-        match &self.name {
-            _ if self.id.is_call() => JobId::CALL_NAME.to_owned(),
-            Some(name) => format!("{} ({name})", self.id),
-            None => self.id.to_string(),
+        Self::label_of(self.id, self.name.as_deref())
+    }
+
+    /// The label of the job or call that has this id and name.
+    pub fn label_of(id: WorkId, name: Option<&str>) -> String {
+        match (id, name) {
+            (WorkId::Call(_), _) => CallId::NAME.to_owned(),
+            (WorkId::Job(id), Some(name)) => format!("{id} ({name})"),
+            (WorkId::Job(id), None) => id.to_string(),
         }
     }
 

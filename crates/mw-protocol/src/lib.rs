@@ -24,8 +24,10 @@ pub mod words;
 pub use client::{CallError, Connection};
 pub use duration::HumanDuration;
 pub use error::{Context, Error, ErrorKind, Result};
-pub use ids::{ConversationId, EntryId, JobId, JobRef, NoticeId, RequestId, TurnId};
-pub use job::{Exit, Fate, Job, Kind, Leftover, Lifetime, Port, State, StoppedBy};
+pub use ids::{
+    CallId, ConversationId, EntryId, JobId, JobRef, NoticeId, RequestId, RunId, TurnId, WorkId,
+};
+pub use job::{Exit, Fate, JobView, Kind, Leftover, Lifetime, Port, State, StoppedBy};
 pub use notice::{Delivery, Notice, NoticeKind, Receipt, Shown};
 pub use os_text::OsText;
 pub use permission::{Effect, Mode, Rule, Subject};

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobId, NoticeId};
+use crate::{JobId, JobView, NoticeId, WorkId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
@@ -63,9 +63,9 @@ impl Delivery {
 pub struct Receipt {
     pub notices: Vec<NoticeId>,
     /// Events that it learnt of in another way, and needs no notice for.
-    pub known: Vec<(JobId, NoticeKind)>,
+    pub known: Vec<(WorkId, NoticeKind)>,
     /// How far it has read a job's output.
-    pub cursors: Vec<(JobId, u64)>,
+    pub cursors: Vec<(WorkId, u64)>,
     /// The lines of output that it was shown.
     #[serde(default)]
     pub shown: Vec<Shown>,
@@ -77,7 +77,7 @@ pub struct Receipt {
 /// Lines of a job's output that have been put before an agent, such as a match or the last few.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shown {
-    pub job: JobId,
+    pub job: WorkId,
     /// How far the output had got. The same text after this position is another line.
     pub position: u64,
     pub lines: String,
@@ -85,9 +85,9 @@ pub struct Shown {
 
 impl Receipt {
     /// For an agent that was shown how these jobs stand, in a wait or a read.
-    pub fn for_states<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Self {
-        let news = |job: &Job| match job {
-            _ if !job.is_running() => Some((job.id, NoticeKind::Ended)),
+    pub fn for_states<'a>(jobs: impl IntoIterator<Item = &'a JobView>) -> Self {
+        let news = |job: &JobView| match job {
+            _ if job.has_ended() => Some((job.id, NoticeKind::Ended)),
             _ if job.waiting_for_input => Some((job.id, NoticeKind::Input)),
             _ => None,
         };

@@ -23,7 +23,7 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
-use crate::{Delivery, Error, Job, OsText, ProcessEnv, Receipt, RequestId, Sandbox};
+use crate::{Delivery, Error, JobView, OsText, ProcessEnv, Receipt, RequestId, Sandbox};
 
 /// Raised whenever a client and a daemon of different builds would misunderstand each other.
 pub const PROTOCOL: u32 = 1;
@@ -126,7 +126,7 @@ requests! {
     WaitAfter => Waited,
     Stop => Vec<Stopped>,
     AddWatch => Watching,
-    Input => Job,
+    Input => JobView,
     Resize => (),
     Look => Option<Screen>,
     Notices => Delivery,
@@ -252,9 +252,6 @@ pub struct Tool {
     pub sandbox: Option<Sandbox>,
     #[serde(rename = "surroundings")]
     pub process_env: ProcessEnv,
-    /// A notice does not end this wait, since the model did not ask for it as one.
-    #[serde(default)]
-    pub outlasts_notices: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 
 use crate::agent::Outcome;
-use crate::{HumanDuration, Job, Port, State};
+use crate::{HumanDuration, JobView, Port, State};
 
 const QUOTED_MAX_CHARS: usize = 200;
 
@@ -78,7 +78,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// `j3 (build) exited 1 after 42s`, without a full stop.
-pub fn outcome(job: &Job) -> String {
+pub fn outcome(job: &JobView) -> String {
     let (label, time) = (job.label(), job.run_time());
     if job.waiting_for_input {
         return format!("{label} is waiting for input after {time}");
@@ -124,7 +124,7 @@ pub fn turn_outcome(outcome: &Outcome) -> String {
 }
 
 /// What else a reader of the outcome must know, a sentence each.
-pub fn caveats(job: &Job) -> Vec<String> {
+pub fn caveats(job: &JobView) -> Vec<String> {
     let mut caveats: Vec<String> = job.leftovers.iter().map(ToString::to_string).collect();
     caveats.extend(
         job.stop_reason
@@ -133,7 +133,7 @@ pub fn caveats(job: &Job) -> Vec<String> {
     );
     caveats.extend(job.notes.iter().cloned());
     if job.lost_bytes > 0 {
-        let at_least = if job.is_running() { "at least " } else { "" };
+        let at_least = if job.has_ended() { "" } else { "at least " };
         let lost = size(job.lost_bytes);
         caveats.push(format!(
             "{at_least}{lost} of output was lost because the log could not be written"
@@ -143,7 +143,7 @@ pub fn caveats(job: &Job) -> Vec<String> {
 }
 
 /// `running`, `needs input`, `exited 1`, and so on.
-pub fn standing(job: &Job) -> String {
+pub fn standing(job: &JobView) -> String {
     if job.waiting_for_input {
         "needs input".to_owned()
     } else {
@@ -152,7 +152,7 @@ pub fn standing(job: &Job) -> String {
 }
 
 /// `59m left`, `up 3m` or `2h ago`.
-pub fn timing(job: &Job, now: Timestamp) -> String {
+pub fn timing(job: &JobView, now: Timestamp) -> String {
     match (job.ended_at, job.deadline) {
         (Some(ended), _) => ago(ended, now),
         (None, Some(deadline)) => format!("{} left", HumanDuration::between(now, deadline).rough()),
@@ -165,7 +165,7 @@ pub fn ago(then: Timestamp, now: Timestamp) -> String {
 }
 
 /// `, listening on :3000`, or nothing.
-pub fn listening(job: &Job) -> String {
+pub fn listening(job: &JobView) -> String {
     if job.ports.is_empty() {
         String::new()
     } else {
@@ -174,7 +174,7 @@ pub fn listening(job: &Job) -> String {
 }
 
 /// `:3000 :5432 (not forwarded)`.
-pub fn ports(job: &Job) -> String {
+pub fn ports(job: &JobView) -> String {
     let mut text = String::new();
     for port in &job.ports {
         let _ = write!(

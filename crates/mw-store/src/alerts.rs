@@ -4,7 +4,7 @@ use mw_protocol::request::PromptAlert;
 use mw_protocol::{ConversationId, EntryId, JobId};
 
 use crate::column::Text;
-use crate::{Result, Store};
+use crate::handle::{Reader, Result, Writer};
 
 /// What a line is about. A conversation has at most one line for each.
 #[derive(Clone, Copy)]
@@ -24,7 +24,32 @@ impl Topic {
     }
 }
 
-impl Store {
+impl Reader {
+    /// Oldest first.
+    pub fn alerts(&self, terminal: &str) -> Result<Vec<(ConversationId, PromptAlert)>> {
+        let sql = "SELECT conversation, mark, text FROM bulletins WHERE terminal = ? ORDER BY id";
+        self.query(sql, [terminal], |row| {
+            let alert = PromptAlert {
+                mark: row.text("mark")?,
+                text: row.get("text")?,
+            };
+            Ok((row.get("conversation")?, alert))
+        })
+    }
+
+    pub fn has_alerts(&self, terminal: &str) -> Result<bool> {
+        self.exists(
+            "SELECT 1 FROM bulletins WHERE terminal = ? LIMIT 1",
+            [terminal],
+        )
+    }
+
+    pub fn terminals_with_alerts(&self) -> Result<Vec<String>> {
+        self.values("SELECT DISTINCT terminal FROM bulletins", [])
+    }
+}
+
+impl Writer<'_> {
     /// Does nothing for a conversation that has no terminal.
     pub fn add_alert(
         &self,
@@ -40,12 +65,11 @@ impl Store {
             sql,
             (conversation.0, topic, entry, Text(alert.mark), &alert.text),
         )
-        .map(drop)
     }
 
     pub fn withdraw_alert(&self, conversation: ConversationId, topic: Topic) -> Result<()> {
         let sql = "DELETE FROM bulletins WHERE conversation = ? AND topic = ?";
-        self.execute(sql, (conversation.0, topic.name())).map(drop)
+        self.execute(sql, (conversation.0, topic.name()))
     }
 
     pub(crate) fn withdraw_alerts_to(
@@ -54,38 +78,10 @@ impl Store {
         entry: EntryId,
     ) -> Result<()> {
         let sql = "DELETE FROM bulletins WHERE conversation = ? AND entry <= ?";
-        self.execute(sql, [conversation.0, entry.0]).map(drop)
-    }
-
-    /// Oldest first.
-    pub fn alerts(&self, terminal: &str) -> Result<Vec<(ConversationId, PromptAlert)>> {
-        let sql = "SELECT conversation, mark, text FROM bulletins WHERE terminal = ? ORDER BY id";
-        self.query(sql, [terminal], |row| {
-            let alert = PromptAlert {
-                mark: row.get::<_, Text<_>>(1)?.0,
-                text: row.get(2)?,
-            };
-            Ok((ConversationId(row.get(0)?), alert))
-        })
+        self.execute(sql, [conversation.0, entry.0])
     }
 
     pub fn delete_alerts(&self, terminal: &str) -> Result<()> {
         self.execute("DELETE FROM bulletins WHERE terminal = ?", [terminal])
-            .map(drop)
-    }
-
-    pub fn has_alerts(&self, terminal: &str) -> Result<bool> {
-        Ok(self
-            .value::<i64>(
-                "SELECT 1 FROM bulletins WHERE terminal = ? LIMIT 1",
-                [terminal],
-            )?
-            .is_some())
-    }
-
-    pub fn terminals_with_alerts(&self) -> Result<Vec<String>> {
-        self.query("SELECT DISTINCT terminal FROM bulletins", [], |row| {
-            row.get(0)
-        })
     }
 }

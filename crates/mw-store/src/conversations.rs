@@ -3,11 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use mw_protocol::{ConversationId, EntryId, JobId, Mode, OsText};
+use mw_protocol::{ConversationId, EntryId, Mode};
 use mw_sys::process::ProcessId;
 
-use crate::column::Text;
-use crate::{Result, Store};
+use crate::column::{Row, Text};
+use crate::handle::{Reader, Result, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conversation {
@@ -71,7 +71,7 @@ macro_rules! select_newest {
     };
 }
 
-impl Store {
+impl Reader {
     pub fn conversation(&self, id: ConversationId) -> Result<Option<Conversation>> {
         self.one_conversation(select_newest!("id = ?"), [id.0])
     }
@@ -91,6 +91,45 @@ impl Store {
         }
     }
 
+    /// Whether nothing has ever been asked of this database.
+    pub fn is_new(&self) -> Result<bool> {
+        Ok(!self.exists("SELECT 1 FROM conversations", [])?)
+    }
+
+    /// The subagents' conversations that have not been closed.
+    pub fn open_subagents(&self) -> Result<Vec<Conversation>> {
+        let sql = "SELECT * FROM conversations WHERE parent IS NOT NULL AND NOT closed";
+        self.query(sql, [], read_conversation)
+    }
+
+    /// Closed ones too, whose jobs may still be stopping.
+    pub fn subagents_of(&self, parent: ConversationId) -> Result<Vec<ConversationId>> {
+        let sql = "SELECT id FROM conversations WHERE parent = ?";
+        self.values(sql, [parent.0])
+    }
+
+    pub fn mode(&self, owner: &ConversationOwner) -> Result<Option<Mode>> {
+        Ok(self
+            .value::<Text<Mode>>("SELECT mode FROM modes WHERE seat = ?", [owner.name()])?
+            .map(|mode| mode.0))
+    }
+
+    pub fn leases(&self) -> Result<Vec<(ConversationId, ProcessId)>> {
+        self.query("SELECT conversation, process FROM holders", [], |row| {
+            Ok((row.get("conversation")?, row.text("process")?))
+        })
+    }
+
+    fn one_conversation(
+        &self,
+        sql: &str,
+        params: impl rusqlite::Params,
+    ) -> Result<Option<Conversation>> {
+        Ok(self.query(sql, params, read_conversation)?.pop())
+    }
+}
+
+impl Writer<'_> {
     pub fn create_conversation(
         &self,
         owner: &ConversationOwner,
@@ -102,7 +141,7 @@ impl Store {
              VALUES (?1, ?2, ?3, (SELECT coalesce(max(seated), 0) FROM conversations WHERE terminal = ?2))",
             (key, terminal, project.map(bytes)),
         )?;
-        let id = ConversationId(self.db.last_insert_rowid());
+        let id = ConversationId(self.last_row());
         Ok(Conversation {
             id,
             owner: owner.clone(),
@@ -113,52 +152,20 @@ impl Store {
         })
     }
 
-    /// Whether nothing has ever been asked of this database.
-    pub fn is_new(&self) -> Result<bool> {
-        Ok(self
-            .value::<i64>("SELECT 1 FROM conversations LIMIT 1", [])?
-            .is_none())
-    }
-
     /// Stands in for one that went with an earlier database. It is closed, and no terminal's.
     pub fn add_lost_conversation(&self, id: ConversationId) -> Result<()> {
         self.execute(
             "INSERT INTO conversations (id, terminal, closed) VALUES (?, 'lost', 1)",
             [id.0],
         )
-        .map(drop)
     }
 
-    pub fn make_subagent(
-        &self,
-        child: ConversationId,
-        parent: ConversationId,
-        job: JobId,
-    ) -> Result<()> {
+    /// Makes one conversation the subagent of another.
+    pub fn make_subagent(&self, child: ConversationId, parent: ConversationId) -> Result<()> {
         self.execute(
-            "UPDATE conversations SET parent = ?, job = ? WHERE id = ?",
-            [parent.0, job.0, child.0],
+            "UPDATE conversations SET parent = ? WHERE id = ?",
+            [parent.0, child.0],
         )
-        .map(drop)
-    }
-
-    /// Each with its parent and its job.
-    pub fn open_subagents(&self) -> Result<Vec<(ConversationId, ConversationId, JobId)>> {
-        let sql =
-            "SELECT id, parent, job FROM conversations WHERE parent IS NOT NULL AND NOT closed";
-        self.query(sql, [], |row| {
-            Ok((
-                ConversationId(row.get(0)?),
-                ConversationId(row.get(1)?),
-                JobId(row.get(2)?),
-            ))
-        })
-    }
-
-    /// Closed ones too, whose jobs may still be stopping.
-    pub fn subagents_of(&self, parent: ConversationId) -> Result<Vec<ConversationId>> {
-        let sql = "SELECT id FROM conversations WHERE parent = ?";
-        self.query(sql, [parent.0], |row| row.get(0).map(ConversationId))
     }
 
     pub fn set_project(&self, conversation: ConversationId, project: Option<&Path>) -> Result<()> {
@@ -166,7 +173,6 @@ impl Store {
             "UPDATE conversations SET project = ? WHERE id = ?",
             (project.map(bytes), conversation.0),
         )
-        .map(drop)
     }
 
     pub fn close_conversation(&self, conversation: ConversationId) -> Result<()> {
@@ -174,7 +180,6 @@ impl Store {
             "UPDATE conversations SET closed = 1 WHERE id = ?",
             [conversation.0],
         )
-        .map(drop)
     }
 
     pub fn mark_seen(&self, conversation: ConversationId, entry: EntryId) -> Result<()> {
@@ -183,13 +188,6 @@ impl Store {
             "UPDATE conversations SET seen = ?1 WHERE id = ?2 AND seen < ?1",
             [entry.0, conversation.0],
         )
-        .map(drop)
-    }
-
-    pub fn mode(&self, owner: &ConversationOwner) -> Result<Option<Mode>> {
-        Ok(self
-            .value::<Text<Mode>>("SELECT mode FROM modes WHERE seat = ?", [owner.name()])?
-            .map(|mode| mode.0))
     }
 
     pub fn set_mode(&self, owner: &ConversationOwner, mode: Mode) -> Result<()> {
@@ -197,7 +195,6 @@ impl Store {
             "INSERT OR REPLACE INTO modes VALUES (?, ?)",
             (owner.name(), Text(mode)),
         )
-        .map(drop)
     }
 
     pub fn add_lease(&self, conversation: ConversationId, process: ProcessId) -> Result<()> {
@@ -205,44 +202,28 @@ impl Store {
             "INSERT OR IGNORE INTO holders VALUES (?, ?)",
             (conversation.0, Text(process)),
         )
-        .map(drop)
     }
 
     pub fn remove_lease(&self, conversation: ConversationId, process: ProcessId) -> Result<()> {
         let sql = "DELETE FROM holders WHERE conversation = ? AND process = ?";
-        self.execute(sql, (conversation.0, Text(process))).map(drop)
-    }
-
-    pub fn leases(&self) -> Result<Vec<(ConversationId, ProcessId)>> {
-        self.query("SELECT conversation, process FROM holders", [], |row| {
-            Ok((ConversationId(row.get(0)?), row.get::<_, Text<_>>(1)?.0))
-        })
-    }
-
-    fn one_conversation(
-        &self,
-        sql: &str,
-        params: impl rusqlite::Params,
-    ) -> Result<Option<Conversation>> {
-        let mut found = self.query(sql, params, |row| {
-            Ok(Conversation {
-                id: ConversationId(row.get(0)?),
-                owner: row.get::<_, Option<String>>(1)?.map_or_else(
-                    || row.get(2).map(ConversationOwner::Terminal),
-                    |key| Ok(ConversationOwner::Key(key)),
-                )?,
-                project: row
-                    .get::<_, Option<Vec<u8>>>(3)?
-                    .map(|path| OsText::from_bytes(path).0.into()),
-                is_closed: row.get(4)?,
-                seen: EntryId(row.get(5)?),
-                parent: row.get::<_, Option<i64>>(6)?.map(ConversationId),
-            })
-        })?;
-        Ok(found.pop())
+        self.execute(sql, (conversation.0, Text(process)))
     }
 }
 
 fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
+}
+
+fn read_conversation(row: &Row) -> Result<Conversation> {
+    Ok(Conversation {
+        id: row.get("id")?,
+        owner: match row.get("key")? {
+            Some(key) => ConversationOwner::Key(key),
+            None => ConversationOwner::Terminal(row.get("terminal")?),
+        },
+        project: row.get("project")?,
+        is_closed: row.get("closed")?,
+        seen: row.get("seen")?,
+        parent: row.get("parent")?,
+    })
 }

@@ -1,58 +1,25 @@
-//! Job records.
+//! The rows of jobs, calls and runs.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use jiff::Timestamp;
 use mw_keeper::journal::Prompt;
 use mw_protocol::request::EndedJob;
-use mw_protocol::{ConversationId, Job, JobId, OsText, Port, RequestId};
-use mw_sys::process::ProcessId;
-use rusqlite::{Params, Row, params};
+use mw_protocol::{CallId, ConversationId, JobId, Kind, Port, RequestId, RunId, State, WorkId};
+use rusqlite::{Params, named_params};
 
-use crate::column::{Json, Micros, Text};
-use crate::{Conversation, Result, Store};
+use crate::column::{Json, Micros, Row, Text};
+use crate::conversations::Conversation;
+use crate::handle::{Reader, Result, Writer};
+use crate::record::{
+    Call, End, EndCause, Job, LocalRun, Place, Record, Role, Run, RunState, Starter, Work,
+};
 
-/// A job, with what only the daemon needs to know about it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Record {
-    pub job: Job,
-    pub conversation: ConversationId,
-    /// The id that its keeper was started under. It differs for a call that has become a job.
-    pub born_as: JobId,
-    pub keeper: ProcessId,
-    pub keepers_dir: PathBuf,
-    /// It is on its conversation's network, and not on the machine's.
-    pub own_network: bool,
-    /// The command's own process.
-    pub process: Option<ProcessId>,
-    /// What it last waited for. Only its journal has that.
-    pub prompt: Option<Prompt>,
-    /// How much of the journal this record reflects.
-    pub journal_offset: u64,
-    /// The size of the log, once the job has ended.
-    pub disk_bytes: u64,
-}
-
-impl Record {
-    /// The process above all that the command has started. In a sandbox that is the warden, whose own socket is its proxy.
-    pub fn root_process(&self) -> ProcessId {
-        self.process
-            .filter(|_| self.job.sandboxed)
-            .unwrap_or(self.keeper)
-    }
-
-    /// It waits for input and can do nothing until it has it.
-    pub fn is_blocked(&self) -> bool {
-        self.job.waiting_for_input && self.prompt.as_ref().is_some_and(|prompt| prompt.blocks)
-    }
-}
-
-/// What retention needs to know about an ended job.
+/// What retention needs to know about an ended job or call.
 #[derive(Clone, Copy, Debug)]
 pub struct Ended {
-    pub job: JobId,
-    pub born_as: JobId,
+    pub id: WorkId,
+    pub began_as: WorkId,
     pub conversation: ConversationId,
     pub at: Timestamp,
     pub disk_bytes: u64,
@@ -61,135 +28,59 @@ pub struct Ended {
 macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
-            "SELECT jobs.id, conversation, key, name, command, cwd, kind, lifetime, started_by, keeper,
-                    keepers_dir, started_at, journal_offset, state, pid, process, deadline, ended_at,
-                    output_bytes, lost_bytes, disk_bytes, leftovers, tty, waiting_for_input,
-                    coalesce(born_as, jobs.id), stop_reason, sandboxed, own_network, notes
-             FROM jobs JOIN conversations ON conversations.id = conversation ",
+            "SELECT runs.*, conversation, key, command, cwd, sandboxed,
+                    name, kind, subagent, lifetime, started_by, tty
+             FROM jobs JOIN runs ON runs.job = jobs.id
+             JOIN conversations ON conversations.id = conversation ",
             $rest
         )
     };
 }
 
-impl Store {
-    /// Stores a new job, and fills in its log and, if that is 0, its id.
-    pub fn insert_job(&self, request: &RequestId, record: &mut Record) -> Result<()> {
-        let job = &record.job;
-        self.execute(
-            "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, lifetime, started_by,
-                               keeper, keepers_dir, started_at, state, tty, sandboxed, own_network)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                Some(job.id.0).filter(|&id| id != 0),
-                record.conversation.0,
-                request.0,
-                job.name,
-                job.command,
-                job.cwd,
-                Text(job.kind),
-                Text(job.lifetime),
-                job.started_by,
-                Text(record.keeper),
-                record.keepers_dir.as_os_str().as_bytes(),
-                Micros(job.started_at),
-                Json(job.state),
-                job.tty, job.sandboxed, record.own_network ],
-        )?;
-        record.job.id = JobId(self.db.last_insert_rowid());
-        record.born_as = record.job.id;
-        record.job.log = self.log_of(record.conversation, record.job.id);
-        Ok(())
-    }
-
-    /// An id for a call that is about to become a job.
-    pub fn reserve_job_id(&self) -> Result<JobId> {
-        let sql =
-            "UPDATE sqlite_sequence SET seq = max(seq, 0) + 1 WHERE name = 'jobs' RETURNING seq";
-        Ok(JobId(self.db.query_row(sql, [], |row| row.get(0))?))
-    }
-
-    /// Stores everything that a journal can change. Call it inside a transaction.
-    pub fn update_job(&self, record: &Record) -> Result<()> {
-        let job = &record.job;
-        if record.born_as != job.id {
-            let ids = [job.id.0, record.born_as.0];
-            self.db.pragma_update(None, "defer_foreign_keys", true)?;
-            self.execute("UPDATE jobs SET id = ?1, born_as = ?2 WHERE id = ?2", ids)?;
-            self.execute("UPDATE cursors SET job = ?1 WHERE job = ?2", ids)?;
-        }
-        self.execute(
-            "UPDATE jobs SET journal_offset = ?, state = ?, pid = ?, process = ?, started_at = ?, deadline = ?,
-                             ended_at = ?, output_bytes = ?, lost_bytes = ?, disk_bytes = ?, leftovers = ?,
-                             waiting_for_input = ?, lifetime = ?, stop_reason = ?, notes = ?
-             WHERE id = ?",
-            params![
-                record.journal_offset as i64,
-                Json(job.state),
-                job.pid,
-                record.process.map(Text),
-                Micros(job.started_at),
-                job.deadline.map(Micros),
-                job.ended_at.map(Micros),
-                job.output_bytes as i64,
-                job.lost_bytes as i64,
-                record.disk_bytes as i64,
-                Json(&job.leftovers),
-                job.waiting_for_input, Text(job.lifetime), job.stop_reason, Json(&job.notes),
-                job.id.0,
-            ],
+/// A call that was moved counts as its job.
+macro_rules! select_calls {
+    ($rest:literal) => {
+        concat!(
+            "SELECT runs.*, conversation, key, command, cwd, sandboxed
+             FROM calls JOIN runs ON runs.call = calls.id AND runs.job IS NULL
+             JOIN conversations ON conversations.id = conversation ",
+            $rest
         )
-        .map(drop)
+    };
+}
+
+impl Reader {
+    /// The job or call that has this id.
+    pub fn record(&self, id: WorkId) -> Result<Option<Record>> {
+        let mut found = match id {
+            WorkId::Job(id) => self.records(select_jobs!("WHERE jobs.id = ?"), [id.0])?,
+            WorkId::Call(id) => self.records(select_calls!("WHERE calls.id = ?"), [id.0])?,
+        };
+        Ok(found.pop())
     }
 
-    /// An agent's pending notices stay: it may be waiting to hear of this job.
-    pub fn delete_job(&self, job: JobId) -> Result<()> {
-        self.execute(
-            "DELETE FROM notices WHERE job = ? AND NOT by_agent",
-            [job.0],
-        )?;
-        self.execute("DELETE FROM jobs WHERE id = ?", [job.0])
-            .map(drop)
+    /// Whether the job is still on record.
+    pub fn has_job(&self, id: JobId) -> Result<bool> {
+        self.exists("SELECT 1 FROM jobs WHERE id = ?", [id.0])
     }
 
-    pub fn job(&self, id: JobId) -> Result<Option<Record>> {
-        Ok(self
-            .records(select_jobs!("WHERE jobs.id = ?"), [id.0])?
-            .pop())
+    /// What has been said of a run's ports.
+    pub fn ports(&self, run: RunId) -> Result<Vec<Port>> {
+        let ports = self.value::<Json<_>>("SELECT ports FROM runs WHERE id = ?", [run.0])?;
+        Ok(ports.map(|ports| ports.0).unwrap_or_default())
     }
 
-    pub fn ports(&self, job: JobId) -> Result<Vec<Port>> {
-        Ok(self
-            .value::<Json<_>>("SELECT ports FROM jobs WHERE id = ?", [job.0])?
-            .map(|ports| ports.0)
-            .unwrap_or_default())
-    }
-
-    pub fn set_ports(&self, job: JobId, ports: &[Port]) -> Result<()> {
-        self.execute(
-            "UPDATE jobs SET ports = ? WHERE id = ?",
-            (Json(ports), job.0),
-        )
-        .map(drop)
-    }
-
+    /// The job that this request started.
     pub fn job_started_by(&self, request: &RequestId) -> Result<Option<JobId>> {
-        Ok(self
-            .value("SELECT id FROM jobs WHERE request_id = ?", [&request.0])?
-            .map(JobId))
+        self.value("SELECT id FROM jobs WHERE request_id = ?", [&request.0])
     }
 
-    /// Notes that a start was answered with a job that ran already.
-    pub fn join_start(&self, request: &RequestId, job: JobId) -> Result<()> {
-        self.execute(
-            "INSERT OR IGNORE INTO joined_starts VALUES (?, ?)",
-            (&request.0, job.0),
-        )
-        .map(drop)
-    }
-
+    /// The running job with which this start was answered. See [`Writer::join_start`].
     pub fn job_joined_by(&self, request: &RequestId) -> Result<Option<JobId>> {
-        let sql = "SELECT job FROM joined_starts WHERE request_id = ?";
-        Ok(self.value(sql, [&request.0])?.map(JobId))
+        self.value(
+            "SELECT job FROM joined_starts WHERE request_id = ?",
+            [&request.0],
+        )
     }
 
     /// The newest job of this name in each conversation that has one.
@@ -200,29 +91,31 @@ impl Store {
         self.records(sql, [name])
     }
 
-    /// It may have become a job since.
-    pub fn latest_call(&self, conversation: ConversationId) -> Result<Option<JobId>> {
-        let sql = "SELECT id FROM jobs WHERE conversation = ? AND coalesce(born_as, id) < 0
-                   ORDER BY coalesce(born_as, id) LIMIT 1";
-        Ok(self.value(sql, [conversation.0])?.map(JobId))
+    /// The conversation's latest call, or the job that it has become.
+    pub fn latest_call(&self, conversation: ConversationId) -> Result<Option<WorkId>> {
+        let sql = "SELECT job, call FROM calls JOIN runs ON call = calls.id
+                   WHERE conversation = ? ORDER BY calls.id DESC LIMIT 1";
+        Ok(self.query(sql, [conversation.0], work_id)?.pop())
     }
 
+    /// One conversation's jobs.
     pub fn jobs_in(&self, conversation: ConversationId) -> Result<Vec<Record>> {
-        self.records(
-            select_jobs!("WHERE conversation = ? AND jobs.id > 0"),
-            [conversation.0],
-        )
+        self.records(select_jobs!("WHERE conversation = ?"), [conversation.0])
     }
 
+    /// Every conversation's jobs.
     pub fn all_jobs(&self) -> Result<Vec<Record>> {
-        self.records(select_jobs!("WHERE jobs.id > 0"), [])
+        self.records(select_jobs!(""), [])
     }
 
-    pub fn unfinished_jobs(&self) -> Result<Vec<Record>> {
-        self.records(select_jobs!("WHERE ended_at IS NULL"), [])
+    /// The jobs and calls whose end is not on record.
+    pub fn unfinished(&self) -> Result<Vec<Record>> {
+        let mut all = self.records(select_calls!("WHERE ended_at IS NULL"), [])?;
+        all.extend(self.records(select_jobs!("WHERE ended_at IS NULL"), [])?);
+        Ok(all)
     }
 
-    /// Of one conversation or of all, newest first.
+    /// What a table shows of the ended jobs of one conversation, or of all. The newest comes first.
     pub fn ended_jobs(&self, conversation: Option<ConversationId>) -> Result<Vec<EndedJob>> {
         let scope = if conversation.is_some() {
             "conversation = ?"
@@ -230,106 +123,312 @@ impl Store {
             "? IS NULL"
         };
         let sql = format!(
-        "SELECT id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) FROM jobs
-         WHERE {scope} AND id > 0 AND ended_at IS NOT NULL ORDER BY id DESC"
-    );
+            "SELECT jobs.id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) AS command
+             FROM jobs CROSS JOIN runs ON runs.job = jobs.id
+             WHERE {scope} AND ended_at IS NOT NULL ORDER BY jobs.id DESC"
+        );
         self.query(&sql, [conversation.map(|id| id.0)], |row| {
-            let (state, at) = (row.get::<_, Json<_>>(2)?.0, row.get::<_, Micros>(3)?.0);
             Ok((
-                JobId(row.get(0)?),
-                row.get(1)?,
-                state,
-                at,
-                row.get::<_, i64>(4)? as u64,
-                row.get(5)?,
-                row.get(6)?,
+                row.get("id")?,
+                row.get("name")?,
+                row.json("state")?,
+                row.get("ended_at")?,
+                row.get("output_bytes")?,
+                row.get("started_by")?,
+                row.get("command")?,
             ))
         })
     }
 
-    /// Keeps the ids up to this one from being given out.
-    pub fn skip_job_ids(&self, highest: JobId) -> Result<()> {
-        self.execute("DELETE FROM sqlite_sequence WHERE name = 'jobs'", [])?;
-        self.execute(
-            "INSERT INTO sqlite_sequence VALUES ('jobs', ?)",
-            [highest.0],
-        )
-        .map(drop)
-    }
-
-    /// The jobs that ended first, in that order, leaving out the first `skipped`.
+    /// The jobs and calls that ended first, in that order, leaving out the first `skipped`.
     pub fn oldest_ended(&self, skipped: u32, most: u32) -> Result<Vec<Ended>> {
-        let sql = "SELECT id, conversation, ended_at, disk_bytes, coalesce(born_as, id) FROM jobs
+        let sql = "SELECT job, call, ended_at, disk_bytes,
+                          coalesce(jobs.conversation, calls.conversation) AS conversation
+                   FROM runs LEFT JOIN jobs ON jobs.id = job LEFT JOIN calls ON calls.id = call
                    WHERE ended_at IS NOT NULL ORDER BY ended_at LIMIT ? OFFSET ?";
         self.query(sql, [most, skipped], |row| {
             Ok(Ended {
-                job: JobId(row.get(0)?),
-                born_as: JobId(row.get(4)?),
-                conversation: ConversationId(row.get(1)?),
-                at: row.get::<_, Micros>(2)?.0,
-                disk_bytes: row.get::<_, i64>(3)? as u64,
+                id: work_id(row)?,
+                began_as: began_as(row)?,
+                conversation: row.get("conversation")?,
+                at: row.get("ended_at")?,
+                disk_bytes: row.get("disk_bytes")?,
             })
         })
     }
 
-    /// The size of all ended jobs' logs.
+    /// The size of all ended runs' logs.
     pub fn disk_bytes(&self) -> Result<u64> {
         Ok(self
-            .value::<i64>("SELECT sum(disk_bytes) FROM jobs", [])?
-            .unwrap_or(0) as u64)
+            .value("SELECT sum(disk_bytes) FROM runs", [])?
+            .unwrap_or(0))
+    }
+
+    /// The run that began the log of this job or call.
+    pub(crate) fn first_run(&self, id: WorkId) -> Result<Option<RunId>> {
+        match id {
+            WorkId::Job(id) => {
+                self.value("SELECT id FROM runs WHERE job = ? AND attempt = 1", [id.0])
+            }
+            WorkId::Call(id) => self.value("SELECT id FROM runs WHERE call = ?", [id.0]),
+        }
     }
 
     fn records(&self, sql: &str, params: impl Params) -> Result<Vec<Record>> {
-        self.query(sql, params, |row| self.read_record(row))
+        self.query(sql, params, |row| {
+            let (work, conversation) = (read_work(row)?, row.get("conversation")?);
+            Ok(Record {
+                log: self.roots.job_log(conversation, work.id()),
+                work,
+                run: read_run(row)?,
+                conversation,
+                conversation_key: Conversation::key_of(conversation, row.get("key")?),
+            })
+        })
+    }
+}
+
+impl Writer<'_> {
+    /// Takes the next id for a job. It is never given out again.
+    pub fn take_job_id(&self) -> Result<JobId> {
+        let sql = "UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'jobs' RETURNING seq";
+        Ok(self
+            .value(sql, [])?
+            .ok_or(rusqlite::Error::QueryReturnedNoRows)?)
     }
 
-    fn read_record(&self, row: &Row) -> rusqlite::Result<Record> {
-        let id = JobId(row.get(0)?);
-        let conversation = ConversationId(row.get(1)?);
-        let instant = |column| {
-            Ok::<_, rusqlite::Error>(row.get::<_, Option<Micros>>(column)?.map(|micros| micros.0))
-        };
-        let size = |column| row.get::<_, i64>(column).map(|size| size as u64);
-        Ok(Record {
-            job: Job {
-                id,
-                name: row.get(3)?,
-                command: row.get(4)?,
-                cwd: row.get(5)?,
-                kind: row.get::<_, Text<_>>(6)?.0,
-                lifetime: row.get::<_, Text<_>>(7)?.0,
-                started_by: row.get(8)?,
-                started_at: row.get::<_, Micros>(11)?.0,
-                state: row.get::<_, Json<_>>(13)?.0,
-                stop_reason: row.get(25)?,
-                pid: row.get(14)?,
-                deadline: instant(16)?,
-                ended_at: instant(17)?,
-                output_bytes: size(18)?,
-                lost_bytes: size(19)?,
-                leftovers: row.get::<_, Json<_>>(21)?.0,
-                log: self.log_of(conversation, id),
-                conversation: Conversation::key_of(conversation, row.get(2)?),
-                tty: row.get(22)?,
-                waiting_for_input: row.get(23)?,
-                sandboxed: row.get(26)?,
-                notes: row.get::<_, Json<_>>(28)?.0,
-                ports: Vec::new(),
+    /// Keeps the ids up to this one from being given out.
+    pub fn skip_job_ids(&self, highest: JobId) -> Result<()> {
+        let sql = "UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'jobs'";
+        self.execute(sql, [highest.0])
+    }
+
+    /// Stores a new job or call with its first run, which is starting. A job remembers its `request`.
+    pub fn insert(
+        &self,
+        conversation: &Conversation,
+        request: &RequestId,
+        work: Work,
+        place: Place,
+    ) -> Result<Record> {
+        match &work {
+            Work::Job(job) => self.insert_job(conversation.id, request, job)?,
+            Work::Call(call) => self.execute(
+                "INSERT INTO calls (id, conversation, command, cwd, sandboxed) VALUES (?, ?, ?, ?, ?)",
+                (call.id.0, conversation.id.0, &call.command, &call.cwd, call.sandboxed),
+            )?,
+        }
+        let (id, started_at) = (work.id(), self.clock.now());
+        let Place::Local(local) = &place;
+        self.execute(
+            "INSERT INTO runs (job, call, attempt, keeper, keepers_dir, own_network, started_at)
+             VALUES (:job, :call, 1, :keeper, :keepers_dir, :own_network, :started_at)",
+            named_params! {
+                ":job": id.job().map(|job| job.0),
+                ":call": id.call().map(|call| call.0),
+                ":keeper": local.keeper.map(Text),
+                ":keepers_dir": local.keepers_dir.as_os_str().as_bytes(),
+                ":own_network": local.own_network,
+                ":started_at": Micros(started_at),
             },
-            conversation,
-            born_as: JobId(row.get(24)?),
-            keeper: row.get::<_, Text<_>>(9)?.0,
-            keepers_dir: OsText::from_bytes(row.get(10)?).0.into(),
-            own_network: row.get(27)?,
-            prompt: None,
-            journal_offset: size(12)?,
-            process: row.get::<_, Option<Text<_>>>(15)?.map(|process| process.0),
-            disk_bytes: size(20)?,
+        )?;
+        Ok(Record {
+            work,
+            run: Run {
+                id: RunId(self.last_row()),
+                attempt: 1,
+                began_as: id,
+                place,
+                state: RunState::Starting,
+                started_at,
+                deadline: None,
+                pid: None,
+                lost_bytes: 0,
+                journal_offset: 0,
+            },
+            conversation: conversation.id,
+            conversation_key: conversation.key(),
+            log: self.roots.job_log(conversation.id, id),
         })
     }
 
-    /// Not stored, so that the data root can be moved.
-    fn log_of(&self, conversation: ConversationId, job: JobId) -> String {
-        self.roots.job_log(conversation, job).display().to_string()
+    /// Stores everything that a journal can change. The run of a call that was moved gets its job here.
+    pub fn update(&self, record: &Record) -> Result<()> {
+        let (run, end) = (&record.run, record.end());
+        if let (WorkId::Call(call), Some(job)) = (run.began_as, record.job())
+            && !self.has_job(job.id)?
+        {
+            self.insert_job(record.conversation, &RequestId(call.to_string()), job)?;
+            self.execute("UPDATE runs SET job = ? WHERE id = ?", [job.id.0, run.id.0])?;
+        }
+        let Place::Local(local) = &run.place;
+        self.execute(
+            "UPDATE runs SET journal_offset = :journal_offset, pid = :pid, process = :process,
+                 started_at = :started_at, deadline = :deadline, waiting_for_input = :waiting_for_input,
+                 lost_bytes = :lost_bytes, ended_at = :ended_at, state = :state, stop_reason = :stop_reason,
+                 output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes
+             WHERE id = :id",
+            named_params! {
+                ":journal_offset": run.journal_offset as i64,
+                ":pid": run.pid,
+                ":process": local.process.map(Text),
+                ":started_at": Micros(run.started_at),
+                ":deadline": run.deadline.map(Micros),
+                ":waiting_for_input": record.prompt().is_some(),
+                ":lost_bytes": run.lost_bytes as i64,
+                ":ended_at": end.map(|end| Micros(end.at)),
+                ":state": end.map(|end| Json(State::from(end.cause))),
+                ":stop_reason": end.and_then(|end| end.stop_reason.as_ref()),
+                ":output_bytes": end.map(|end| end.output_bytes as i64),
+                ":disk_bytes": end.map(|end| end.disk_bytes as i64),
+                ":leftovers": end.map(|end| Json(&end.leftovers)),
+                ":notes": end.map(|end| Json(&end.notes)),
+                ":id": run.id.0,
+            },
+        )
     }
+
+    /// Deletes a job or a call, with its runs. An agent's pending notices stay: it may be waiting to hear of this job.
+    pub fn delete(&self, id: WorkId) -> Result<()> {
+        match id {
+            WorkId::Call(call) => self.execute("DELETE FROM calls WHERE id = ?", [call.0]),
+            WorkId::Job(job) => {
+                self.execute(
+                    "DELETE FROM notices WHERE job = ? AND NOT by_agent",
+                    [job.0],
+                )?;
+                let sql = "DELETE FROM calls WHERE id IN (SELECT call FROM runs WHERE job = ?)";
+                self.execute(sql, [job.0])?;
+                self.execute("DELETE FROM jobs WHERE id = ?", [job.0])
+            }
+        }
+    }
+
+    /// Stores what has been said of a run's ports, so that the next daemon forwards them and says it no more.
+    pub fn set_ports(&self, run: RunId, ports: &[Port]) -> Result<()> {
+        self.execute(
+            "UPDATE runs SET ports = ? WHERE id = ?",
+            (Json(ports), run.0),
+        )
+    }
+
+    /// Notes that a start was answered with a job that ran already.
+    pub fn join_start(&self, request: &RequestId, job: JobId) -> Result<()> {
+        self.execute(
+            "INSERT OR IGNORE INTO joined_starts VALUES (?, ?)",
+            (&request.0, job.0),
+        )
+    }
+
+    fn insert_job(
+        &self,
+        conversation: ConversationId,
+        request: &RequestId,
+        job: &Job,
+    ) -> Result<()> {
+        let subagent = match job.role {
+            Role::Subagent(child) => Some(child.0),
+            Role::Command | Role::Service => None,
+        };
+        self.execute(
+            "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, subagent,
+                               lifetime, started_by, tty, sandboxed)
+             VALUES (:id, :conversation, :request_id, :name, :command, :cwd, :kind, :subagent,
+                     :lifetime, :started_by, :tty, :sandboxed)",
+            named_params! {
+                ":id": job.id.0,
+                ":conversation": conversation.0,
+                ":request_id": request.0,
+                ":name": job.name,
+                ":command": job.command,
+                ":cwd": job.cwd,
+                ":kind": Text(job.role.kind()),
+                ":subagent": subagent,
+                ":lifetime": Text(job.lifetime),
+                ":started_by": job.started_by.name(),
+                ":tty": job.tty,
+                ":sandboxed": job.sandboxed,
+            },
+        )
+    }
+}
+
+/// Whose a run is now.
+fn work_id(row: &Row) -> Result<WorkId> {
+    Ok(match row.get("job")? {
+        Some(job) => WorkId::Job(job),
+        None => WorkId::Call(row.get("call")?),
+    })
+}
+
+/// Whose a run was at its start.
+fn began_as(row: &Row) -> Result<WorkId> {
+    Ok(match row.get::<Option<CallId>>("call")? {
+        Some(call) => WorkId::Call(call),
+        None => WorkId::Job(row.get("job")?),
+    })
+}
+
+fn read_work(row: &Row) -> Result<Work> {
+    let (command, cwd, sandboxed) = (row.get("command")?, row.get("cwd")?, row.get("sandboxed")?);
+    Ok(match work_id(row)? {
+        WorkId::Call(id) => Work::Call(Call {
+            id,
+            command,
+            cwd,
+            sandboxed,
+        }),
+        WorkId::Job(id) => Work::Job(Job {
+            id,
+            name: row.get("name")?,
+            command,
+            cwd,
+            role: match row.get("subagent")? {
+                Some(child) => Role::Subagent(child),
+                None => row.text::<Kind>("kind")?.into(),
+            },
+            lifetime: row.text("lifetime")?,
+            started_by: Starter::named(row.get("started_by")?),
+            tty: row.get("tty")?,
+            sandboxed,
+        }),
+    })
+}
+
+fn read_run(row: &Row) -> Result<Run> {
+    let pid = row.get("pid")?;
+    let state = match (row.get("ended_at")?, pid) {
+        (Some(at), _) => RunState::Ended(End {
+            at,
+            cause: EndCause::of(row.json("state")?),
+            stop_reason: row.get("stop_reason")?,
+            output_bytes: row.get("output_bytes")?,
+            disk_bytes: row.get("disk_bytes")?,
+            leftovers: row.json("leftovers")?,
+            notes: row.json("notes")?,
+        }),
+        (None, None) => RunState::Starting,
+        // Only its journal says what kind of input it waits for.
+        (None, Some(_)) if row.get("waiting_for_input")? => {
+            RunState::WaitingForInput(Prompt::default())
+        }
+        (None, Some(_)) => RunState::Running,
+    };
+    Ok(Run {
+        id: row.get("id")?,
+        attempt: row.get("attempt")?,
+        began_as: began_as(row)?,
+        place: Place::Local(LocalRun {
+            keeper: row.get("keeper")?,
+            keepers_dir: row.get("keepers_dir")?,
+            own_network: row.get("own_network")?,
+            process: row.get("process")?,
+        }),
+        state,
+        started_at: row.get("started_at")?,
+        deadline: row.get("deadline")?,
+        pid,
+        lost_bytes: row.get("lost_bytes")?,
+        journal_offset: row.get("journal_offset")?,
+    })
 }

@@ -7,7 +7,7 @@ use mw_text::lines::Matches;
 use serde::{Deserialize, Serialize};
 
 use crate::column::{Json, Micros, Text};
-use crate::{Result, Store};
+use crate::handle::{Reader, Result, Writer};
 
 const BUDGET_PERIOD: HumanDuration = HumanDuration::seconds(3600);
 
@@ -40,7 +40,7 @@ impl Report {
             Event::Port(_) => String::new(),
         };
         (!lines.is_empty()).then_some(Shown {
-            job: self.job,
+            job: self.job.into(),
             position: self.position,
             lines,
         })
@@ -90,7 +90,71 @@ pub enum Budget {
     Wakes,
 }
 
-impl Store {
+impl Reader {
+    /// The job's newest notice of this kind, if nobody can have seen it yet.
+    pub fn undelivered_notice(&self, job: JobId, kind: NoticeKind) -> Result<Option<NoticeId>> {
+        let sql = "SELECT max(id) FROM notices WHERE job = ? AND kind = ? AND NOT delivered";
+        self.value(sql, (job.0, Text(kind)))
+    }
+
+    pub fn report(&self, notice: NoticeId) -> Result<Option<Report>> {
+        Ok(self
+            .value::<Json<Report>>("SELECT report FROM notices WHERE id = ?", [notice.0])?
+            .map(|report| report.0))
+    }
+
+    /// Oldest first.
+    pub fn pending_notices(&self, conversation: ConversationId) -> Result<Vec<Pending>> {
+        self.query(
+            "SELECT id, job, kind, by_agent FROM notices WHERE conversation = ? ORDER BY id",
+            [conversation.0],
+            |row| {
+                Ok(Pending {
+                    id: row.get("id")?,
+                    job: row.get("job")?,
+                    kind: row.text("kind")?,
+                    by_agent: row.get("by_agent")?,
+                })
+            },
+        )
+    }
+
+    /// The jobs whose end an agent has yet to hear of, in conversations that are still open.
+    pub fn unread_ends(&self) -> Result<Vec<JobId>> {
+        let sql =
+            "SELECT notices.job FROM notices JOIN conversations ON conversations.id = conversation
+                   WHERE by_agent AND kind = ? AND NOT closed";
+        self.values(sql, [Text(NoticeKind::Ended)])
+    }
+
+    /// How long it takes until one conversation, or all together, has drawn on a budget fewer than `most` times in an hour.
+    pub fn budget_returns(
+        &self,
+        budget: Budget,
+        by: Option<ConversationId>,
+        most: u32,
+    ) -> Result<Deadline> {
+        let now = self.clock.now();
+        // What lies ahead is from before the clock was set back, and must not count until it has caught up.
+        let sql = "SELECT at FROM spending WHERE budget = ?1 AND (?2 IS NULL OR conversation = ?2)
+                   AND at > ?3 AND at <= ?4 ORDER BY at";
+        let params = (
+            Text(budget),
+            by.map(|id| id.0),
+            Micros(BUDGET_PERIOD.before(now)),
+            Micros(now),
+        );
+        let spent = self.values::<Timestamp>(sql, params)?;
+        Ok(match spent.len().checked_sub(most as usize) {
+            None => Deadline::Now,
+            Some(excess) => spent
+                .get(excess)
+                .map_or(Deadline::Never, |&at| Deadline::At(BUDGET_PERIOD.after(at))),
+        })
+    }
+}
+
+impl Writer<'_> {
     pub fn add_notice(&self, conversation: ConversationId, report: &Report) -> Result<()> {
         let sql = "INSERT INTO notices (conversation, job, kind, at, report, by_agent) VALUES (?, ?, ?, ?, ?, ?)";
         self.execute(
@@ -104,19 +168,6 @@ impl Store {
                 report.by_agent,
             ),
         )
-        .map(drop)
-    }
-
-    /// The job's newest notice of this kind, if nobody can have seen it yet.
-    pub fn undelivered_notice(&self, job: JobId, kind: NoticeKind) -> Result<Option<NoticeId>> {
-        let sql = "SELECT max(id) FROM notices WHERE job = ? AND kind = ? AND NOT delivered";
-        Ok(self.value(sql, (job.0, Text(kind)))?.map(NoticeId))
-    }
-
-    pub fn report(&self, notice: NoticeId) -> Result<Option<Report>> {
-        Ok(self
-            .value::<Json<Report>>("SELECT report FROM notices WHERE id = ?", [notice.0])?
-            .map(|report| report.0))
     }
 
     pub fn replace_report(&self, notice: NoticeId, report: &Report) -> Result<()> {
@@ -124,31 +175,6 @@ impl Store {
             "UPDATE notices SET report = ? WHERE id = ?",
             (Json(report), notice.0),
         )
-        .map(drop)
-    }
-
-    /// Oldest first.
-    pub fn pending_notices(&self, conversation: ConversationId) -> Result<Vec<Pending>> {
-        self.query(
-            "SELECT id, job, kind, by_agent FROM notices WHERE conversation = ? ORDER BY id",
-            [conversation.0],
-            |row| {
-                Ok(Pending {
-                    id: NoticeId(row.get(0)?),
-                    job: JobId(row.get(1)?),
-                    kind: row.get::<_, Text<_>>(2)?.0,
-                    by_agent: row.get(3)?,
-                })
-            },
-        )
-    }
-
-    /// The jobs whose end an agent has yet to hear of, in conversations that are still open.
-    pub fn unread_ends(&self) -> Result<Vec<JobId>> {
-        let sql =
-            "SELECT notices.job FROM notices JOIN conversations ON conversations.id = conversation
-                   WHERE by_agent AND kind = ? AND NOT closed";
-        self.query(sql, [Text(NoticeKind::Ended)], |row| row.get(0).map(JobId))
     }
 
     pub fn mark_delivered(&self, notice: NoticeId) -> Result<()> {
@@ -156,7 +182,6 @@ impl Store {
             "UPDATE notices SET delivered = 1 WHERE id = ? AND NOT delivered",
             [notice.0],
         )
-        .map(drop)
     }
 
     pub fn delete_notice(&self, conversation: ConversationId, notice: NoticeId) -> Result<()> {
@@ -164,7 +189,6 @@ impl Store {
             "DELETE FROM notices WHERE id = ? AND conversation = ?",
             [notice.0, conversation.0],
         )
-        .map(drop)
     }
 
     pub fn delete_notices_of_kind(
@@ -175,47 +199,17 @@ impl Store {
     ) -> Result<()> {
         let sql = "DELETE FROM notices WHERE job = ? AND kind = ? AND conversation = ?";
         self.execute(sql, (job.0, Text(kind), conversation.0))
-            .map(drop)
     }
 
     /// Deletes the notices from before `cutoff` whose jobs are gone.
     pub fn delete_abandoned_notices(&self, cutoff: Timestamp) -> Result<()> {
         let sql = "DELETE FROM notices WHERE at < ? AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job)";
-        self.execute(sql, [Micros(cutoff)]).map(drop)
+        self.execute(sql, [Micros(cutoff)])
     }
 
-    /// How long it takes until one conversation, or all together, has drawn on a budget fewer than `most` times in an hour.
-    pub fn budget_returns(
-        &self,
-        budget: Budget,
-        by: Option<ConversationId>,
-        most: u32,
-    ) -> Result<Deadline> {
-        let now = Timestamp::now();
-        // What lies ahead is from before the clock was set back, and must not count until it has caught up.
-        let sql = "SELECT at FROM spending WHERE budget = ?1 AND (?2 IS NULL OR conversation = ?2)
-                   AND at > ?3 AND at <= ?4 ORDER BY at";
-        let params = (
-            Text(budget),
-            by.map(|id| id.0),
-            Micros(BUDGET_PERIOD.before(now)),
-            Micros(now),
-        );
-        let spent = self.query(sql, params, |row| Ok(row.get::<_, Micros>(0)?.0))?;
-        Ok(match spent.len().checked_sub(most as usize) {
-            None => Deadline::Now,
-            Some(excess) => spent
-                .get(excess)
-                .map_or(Deadline::Never, |&at| Deadline::At(BUDGET_PERIOD.after(at))),
-        })
-    }
-
-    pub fn spend(
-        &self,
-        budget: Budget,
-        conversation: ConversationId,
-        now: Timestamp,
-    ) -> Result<()> {
+    /// Draws on a budget once.
+    pub fn spend(&self, budget: Budget, conversation: ConversationId) -> Result<()> {
+        let now = self.clock.now();
         self.execute(
             "DELETE FROM spending WHERE at <= ?",
             [Micros(BUDGET_PERIOD.before(now))],
@@ -224,6 +218,5 @@ impl Store {
             "INSERT INTO spending VALUES (?, ?, ?)",
             (Text(budget), conversation.0, Micros(now)),
         )
-        .map(drop)
     }
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use mw_protocol::agent::{Event, Provider, TranscriptEntry};
 use mw_protocol::{ConversationId, EntryId, RequestId, TurnId};
 
-use crate::column::{Json, Micros, Text};
-use crate::{Result, Store};
+use crate::column::{Json, Micros, Row, Text};
+use crate::handle::{Reader, Result, Writer};
 
 pub struct Turn {
     pub id: TurnId,
@@ -25,38 +25,19 @@ pub struct Reliance {
     pub given_server: bool,
 }
 
-impl Store {
-    pub fn insert_turn(
-        &self,
-        conversation: ConversationId,
-        prompt: Option<(&RequestId, &str)>,
-        once: bool,
-        Reliance {
-            provider,
-            any_key,
-            given_key,
-            given_server,
-        }: Reliance,
-    ) -> Result<TurnId> {
-        let (request, prompt) = prompt.map(|(request, prompt)| (&request.0, prompt)).unzip();
-        self.execute(
-            "INSERT INTO turns (conversation, request_id, prompt, once, keyed, given_key, given_server, provider)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (conversation.0, request, prompt, once, any_key, given_key, given_server, provider.map(Text)),
-        )?;
-        Ok(TurnId(self.db.last_insert_rowid()))
-    }
-
+impl Reader {
     /// What the conversation's last turn relied on.
     pub fn reliance(&self, conversation: ConversationId) -> Result<Reliance> {
         let sql = "SELECT keyed, given_key, given_server, provider FROM turns
                    WHERE conversation = ? ORDER BY id DESC LIMIT 1";
-        let read = |row: &rusqlite::Row| {
+        let read = |row: &Row| {
             Ok(Reliance {
-                provider: row.get::<_, Option<Text<_>>>(3)?.map(|provider| provider.0),
-                any_key: row.get(0)?,
-                given_key: row.get(1)?,
-                given_server: row.get(2)?,
+                provider: row
+                    .get::<Option<Text<_>>>("provider")?
+                    .map(|provider| provider.0),
+                any_key: row.get("keyed")?,
+                given_key: row.get("given_key")?,
+                given_server: row.get("given_server")?,
             })
         };
         Ok(self
@@ -67,17 +48,10 @@ impl Store {
 
     /// Whether our own agent has been spoken to in this conversation.
     pub fn has_turns(&self, conversation: ConversationId) -> Result<bool> {
-        Ok(self
-            .value::<i64>(
-                "SELECT 1 FROM turns WHERE conversation = ? LIMIT 1",
-                [conversation.0],
-            )?
-            .is_some())
-    }
-
-    pub fn end_turn(&self, turn: TurnId) -> Result<()> {
-        self.execute("UPDATE turns SET ended = 1 WHERE id = ?", [turn.0])
-            .map(drop)
+        self.exists(
+            "SELECT 1 FROM turns WHERE conversation = ? LIMIT 1",
+            [conversation.0],
+        )
     }
 
     pub fn turn_started_by(&self, request: &RequestId) -> Result<Option<Turn>> {
@@ -103,7 +77,7 @@ impl Store {
     pub fn unsettled_conversations(&self) -> Result<Vec<ConversationId>> {
         let sql = "SELECT id FROM conversations WHERE NOT closed
                    AND EXISTS (SELECT 1 FROM turns WHERE conversation = conversations.id AND once)";
-        self.query(sql, [], |row| row.get(0).map(ConversationId))
+        self.values(sql, [])
     }
 
     /// Our agent's open conversations that have a notice which may start a turn.
@@ -116,7 +90,80 @@ impl Store {
                    )
                    SELECT id FROM conversations WHERE id IN waiting AND NOT closed
                    AND EXISTS (SELECT 1 FROM turns WHERE conversation = conversations.id)";
-        self.query(sql, [], |row| row.get(0).map(ConversationId))
+        self.values(sql, [])
+    }
+
+    /// When the conversation's first entry was made.
+    pub fn began_at(&self, conversation: ConversationId) -> Result<Option<Timestamp>> {
+        let sql = "SELECT at FROM entries WHERE conversation = ? ORDER BY id LIMIT 1";
+        self.value(sql, [conversation.0])
+    }
+
+    /// From the last summary on.
+    pub fn entries_for_the_model(
+        &self,
+        conversation: ConversationId,
+    ) -> Result<Vec<TranscriptEntry>> {
+        let summary: Option<EntryId> = self.value(
+            "SELECT summary FROM conversations WHERE id = ?",
+            [conversation.0],
+        )?;
+        self.entries_after(
+            conversation,
+            EntryId(summary.map_or(0, |summary| summary.0 - 1)),
+        )
+    }
+
+    pub fn entries_after(
+        &self,
+        conversation: ConversationId,
+        after: EntryId,
+    ) -> Result<Vec<TranscriptEntry>> {
+        let sql =
+            "SELECT id, turn, at, event FROM entries WHERE conversation = ? AND id > ? ORDER BY id";
+        self.query(sql, [conversation.0, after.0], |row| {
+            Ok(TranscriptEntry {
+                id: row.get("id")?,
+                turn: row.get("turn")?,
+                at: row.get("at")?,
+                event: row.json("event")?,
+            })
+        })
+    }
+
+    /// The last entry before a turn began, or the last of all if it has not.
+    pub fn entry_before(&self, conversation: ConversationId, turn: TurnId) -> Result<EntryId> {
+        let sql = "SELECT coalesce((SELECT min(id) - 1 FROM entries WHERE turn = ?), (SELECT max(id) FROM entries WHERE conversation = ?))";
+        Ok(self
+            .value(sql, [turn.0, conversation.0])?
+            .unwrap_or(EntryId(0)))
+    }
+}
+
+impl Writer<'_> {
+    pub fn insert_turn(
+        &self,
+        conversation: ConversationId,
+        prompt: Option<(&RequestId, &str)>,
+        once: bool,
+        Reliance {
+            provider,
+            any_key,
+            given_key,
+            given_server,
+        }: Reliance,
+    ) -> Result<TurnId> {
+        let (request, prompt) = prompt.map(|(request, prompt)| (&request.0, prompt)).unzip();
+        self.execute(
+            "INSERT INTO turns (conversation, request_id, prompt, once, keyed, given_key, given_server, provider)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (conversation.0, request, prompt, once, any_key, given_key, given_server, provider.map(Text)),
+        )?;
+        Ok(TurnId(self.last_row()))
+    }
+
+    pub fn end_turn(&self, turn: TurnId) -> Result<()> {
+        self.execute("UPDATE turns SET ended = 1 WHERE id = ?", [turn.0])
     }
 
     pub fn add_entry(
@@ -125,7 +172,7 @@ impl Store {
         turn: Option<TurnId>,
         event: Event,
     ) -> Result<TranscriptEntry> {
-        let at = Timestamp::now();
+        let at = self.clock.now();
         let sql = "INSERT INTO entries (conversation, turn, at, event) VALUES (?, ?, ?, ?)";
         self.execute(
             sql,
@@ -136,7 +183,7 @@ impl Store {
                 Json(&event),
             ),
         )?;
-        let id = EntryId(self.db.last_insert_rowid());
+        let id = EntryId(self.last_row());
         if let Event::Summary { .. } = event {
             self.execute(
                 "UPDATE conversations SET summary = ? WHERE id = ?",
@@ -150,55 +197,12 @@ impl Store {
             event,
         })
     }
-
-    /// When the conversation's first entry was made.
-    pub fn began_at(&self, conversation: ConversationId) -> Result<Option<Timestamp>> {
-        let sql = "SELECT at FROM entries WHERE conversation = ? ORDER BY id LIMIT 1";
-        Ok(self.value::<Micros>(sql, [conversation.0])?.map(|at| at.0))
-    }
-
-    /// From the last summary on.
-    pub fn entries_for_the_model(
-        &self,
-        conversation: ConversationId,
-    ) -> Result<Vec<TranscriptEntry>> {
-        let summary: Option<i64> = self.value(
-            "SELECT summary FROM conversations WHERE id = ?",
-            [conversation.0],
-        )?;
-        self.entries_after(conversation, EntryId(summary.unwrap_or(0) - 1))
-    }
-
-    pub fn entries_after(
-        &self,
-        conversation: ConversationId,
-        after: EntryId,
-    ) -> Result<Vec<TranscriptEntry>> {
-        let sql =
-            "SELECT id, turn, at, event FROM entries WHERE conversation = ? AND id > ? ORDER BY id";
-        self.query(sql, [conversation.0, after.0], |row| {
-            Ok(TranscriptEntry {
-                id: EntryId(row.get(0)?),
-                turn: row.get::<_, Option<i64>>(1)?.map(TurnId),
-                at: row.get::<_, Micros>(2)?.0,
-                event: row.get::<_, Json<_>>(3)?.0,
-            })
-        })
-    }
-
-    /// The last entry before a turn began, or the last of all if it has not.
-    pub fn entry_before(&self, conversation: ConversationId, turn: TurnId) -> Result<EntryId> {
-        let sql = "SELECT coalesce((SELECT min(id) - 1 FROM entries WHERE turn = ?), (SELECT max(id) FROM entries WHERE conversation = ?))";
-        Ok(EntryId(
-            self.value(sql, [turn.0, conversation.0])?.unwrap_or(0),
-        ))
-    }
 }
 
-fn read_turn(row: &rusqlite::Row) -> rusqlite::Result<Turn> {
+fn read_turn(row: &Row) -> Result<Turn> {
     Ok(Turn {
-        id: TurnId(row.get(0)?),
-        conversation: ConversationId(row.get(1)?),
-        prompt: row.get(2)?,
+        id: row.get("id")?,
+        conversation: row.get("conversation")?,
+        prompt: row.get("prompt")?,
     })
 }

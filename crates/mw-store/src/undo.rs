@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use mw_protocol::{ConversationId, OsText, RequestId, TurnId};
 use serde::{Deserialize, Serialize};
 
-use crate::column::{Json, Micros, Text};
-use crate::{Result, Store};
+use crate::column::{Json, Micros, Row, Text};
+use crate::handle::{Reader, Result, Writer};
 
 #[derive(Clone, Debug)]
 pub struct Undoable {
@@ -53,7 +53,7 @@ pub enum Content {
     Uncovered(String),
 }
 
-impl Store {
+impl Reader {
     /// Its newest turn first.
     pub fn undoable(&self, conversation: Option<ConversationId>) -> Result<Vec<Undoable>> {
         let sql = "SELECT * FROM undoable WHERE ?1 IS NULL OR conversation = ?1 ORDER BY turn DESC";
@@ -68,9 +68,15 @@ impl Store {
 
     pub fn last_undone(&self, conversation: ConversationId) -> Result<Option<TurnId>> {
         let sql = "SELECT turn FROM undoable WHERE conversation = ? AND state = 'undone' ORDER BY at DESC LIMIT 1";
-        Ok(self.value(sql, [conversation.0])?.map(TurnId))
+        self.value(sql, [conversation.0])
     }
 
+    pub fn prompt_of(&self, turn: TurnId) -> Result<Option<String>> {
+        self.value("SELECT prompt FROM turns WHERE id = ?", [turn.0])
+    }
+}
+
+impl Writer<'_> {
     pub fn put_undoable(&self, undoable: &Undoable) -> Result<()> {
         let Undoable {
             turn,
@@ -89,7 +95,7 @@ impl Store {
             sql,
             (
                 turn.0,
-                Micros(Timestamp::now()),
+                Micros(self.clock.now()),
                 Json(project),
                 Micros(*began_at),
                 force_reason,
@@ -98,7 +104,6 @@ impl Store {
                 Json(changes),
             ),
         )
-        .map(drop)
     }
 
     /// One that is half taken back stays.
@@ -107,22 +112,17 @@ impl Store {
             "DELETE FROM undoable WHERE (at < ? OR turn <= ?) AND state IN ('done', 'undone')",
             (Micros(before), up_to.0),
         )
-        .map(drop)
-    }
-
-    pub fn prompt_of(&self, turn: TurnId) -> Result<Option<String>> {
-        self.value("SELECT prompt FROM turns WHERE id = ?", [turn.0])
     }
 }
 
-fn read(row: &rusqlite::Row) -> rusqlite::Result<Undoable> {
+fn read(row: &Row) -> Result<Undoable> {
     Ok(Undoable {
-        turn: TurnId(row.get("turn")?),
-        project: row.get::<_, Json<_>>("project")?.0,
-        began_at: row.get::<_, Micros>("began_at")?.0,
+        turn: row.get("turn")?,
+        project: row.json("project")?,
+        began_at: row.get("began_at")?,
         force_reason: row.get("doubt")?,
-        state: row.get::<_, Text<_>>("state")?.0,
-        request: row.get::<_, Option<String>>("request_id")?.map(RequestId),
-        changes: row.get::<_, Json<_>>("changes")?.0,
+        state: row.text("state")?,
+        request: row.get::<Option<String>>("request_id")?.map(RequestId),
+        changes: row.json("changes")?,
     })
 }

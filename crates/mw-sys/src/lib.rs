@@ -1,13 +1,17 @@
 //! What meanwhile asks of Linux about processes, signals, terminals and listening sockets.
 //! All of the workspace's `unsafe` code is here.
 
+pub mod clock;
 pub mod confinement;
 #[allow(unsafe_code)]
 pub mod exec;
+pub mod fail_point;
 pub mod listeners;
 #[allow(unsafe_code)]
 pub mod network;
+pub mod paths;
 pub mod process;
+pub mod programs;
 pub mod reading;
 #[allow(unsafe_code)]
 pub mod signals;

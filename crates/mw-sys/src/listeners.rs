@@ -24,7 +24,8 @@ pub struct Listener {
     inode: u64,
 }
 
-#[derive(Debug, Default, PartialEq)]
+/// Some listening TCP sockets.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Listeners(Vec<Listener>);
 
 impl Listeners {
@@ -75,6 +76,11 @@ impl Listeners {
                 .filter(|listener| open.contains(&listener.inode))
                 .collect(),
         )
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Listener> {

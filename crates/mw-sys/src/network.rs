@@ -53,3 +53,9 @@ pub fn look_up_hosts_in_files_and_dns() {
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
 }
+
+/// Keeps the kernel from pacing a TCP socket with timers, as BBR does even on loopback.
+pub fn stop_pacing(socket: std::os::fd::BorrowedFd) {
+    // Every user may choose Reno. If that fails all the same, the socket is only slower.
+    let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
+}

@@ -36,13 +36,6 @@ pub struct ProcessId {
 }
 
 impl ProcessId {
-    /// A process that is gone.
-    pub const NOBODY: Self = Self {
-        pid: 0,
-        start_ticks: u64::MAX,
-        boot: 0,
-    };
-
     /// Whoever is at the other end of a Unix socket.
     pub fn of_peer(socket: impl AsFd) -> Option<Self> {
         Self::of(

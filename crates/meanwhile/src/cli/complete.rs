@@ -98,7 +98,7 @@ fn jobs() -> Option<Vec<CompletionCandidate>> {
         let all = daemon.call(&caller, &List { all: true }).ok()?.jobs;
         jobs.extend(
             all.into_iter()
-                .filter(mw_protocol::Job::is_running)
+                .filter(|job| !job.has_ended())
                 .take(MAX_JOBS),
         );
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use mw_protocol::agent::{Answer, Background, Backgrounded};
 use mw_protocol::request::{Deadline, Input, Look, Range, Read, ReadOptions, Resize, Screen};
 use mw_protocol::{
-    Context, Error, ErrorKind, Job, JobId, JobRef, OsText, RequestId, Result, Size, words,
+    Context, Error, ErrorKind, JobRef, JobView, OsText, RequestId, Result, Size, WorkId, words,
 };
 use mw_sys::signals::Signals;
 use rustix::event::{PollFd, PollFlags};
@@ -59,7 +59,7 @@ pub fn send(app: &mut App, job: JobRef, text: OsString, no_newline: bool) -> Out
     app.present(&job, |_| Ok(()))
 }
 
-fn type_in(client: &mut Client, job: JobRef, bytes: Vec<u8>, attached: bool) -> Result<Job> {
+fn type_in(client: &mut Client, job: JobRef, bytes: Vec<u8>, attached: bool) -> Result<JobView> {
     client.call(&Input {
         request_id: RequestId::fresh(),
         job,
@@ -156,10 +156,10 @@ fn offer_to_move(client: &mut Client, signals: &Signals) -> Result<bool> {
 /// Keys go one way on this thread, and output the other way on a second. Returns the job if it ended.
 fn relay(
     client: &mut Client,
-    id: JobId,
+    id: WorkId,
     signals: &Signals,
     on_alternate_screen: &Arc<AtomicBool>,
-) -> Outcome<(Parting, Option<Job>)> {
+) -> Outcome<(Parting, Option<JobView>)> {
     let job = JobRef::from(id);
     let cursor = catch_up(client, &job, on_alternate_screen)?;
     resize(client, &job)?;
@@ -254,7 +254,7 @@ fn unless_too_late<T>(outcome: Result<T>) -> Result<()> {
 
 fn forward_keys(
     client: &mut Client,
-    id: JobId,
+    id: WorkId,
     signals: &Signals,
     ended: &io::PipeReader,
 ) -> Result<Parting> {
@@ -297,7 +297,7 @@ fn show_output(
     job: JobRef,
     cursor: u64,
     on_alternate_screen: &AtomicBool,
-) -> Outcome<Job> {
+) -> Outcome<JobView> {
     let form = ReadOptions {
         raw: true,
         ..ReadOptions::default()
@@ -327,7 +327,7 @@ fn show_output(
                 });
         }
         print::data(shown)?;
-        if !output.job.is_running() {
+        if output.job.has_ended() {
             return Ok(output.job);
         }
         read.range = Range::Since(output.cursor);

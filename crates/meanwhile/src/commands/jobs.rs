@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mw_protocol::request::{
     BriefListing, Details, Glance, List, Listing, Process, Show, Stop, Stopped,
 };
-use mw_protocol::{HumanDuration, JobId, JobRef, Kind, Lifetime, State, words};
+use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, State, WorkId, words};
 
 use super::App;
 use crate::print::{self, Outcome, Style};
@@ -26,7 +26,7 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
         jobs.is_empty() && ended.is_empty(),
         Table::default(),
     );
-    let mut row = |id: JobId,
+    let mut row = |id: WorkId,
                    name: Option<String>,
                    state: State,
                    [standing, timing, ports, starter, command]: [String; 5],
@@ -54,7 +54,7 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
     }
     for (id, name, state, at, bytes, starter, command) in ended {
         row(
-            id,
+            id.into(),
             name,
             state,
             [

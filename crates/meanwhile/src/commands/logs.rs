@@ -1,7 +1,7 @@
 //! `mw logs`.
 
 use mw_protocol::request::{Deadline, Grep, Output, Range, Read, ReadOptions};
-use mw_protocol::{Job, JobRef, words};
+use mw_protocol::{JobRef, JobView, words};
 use serde_json::json;
 
 use super::App;
@@ -64,7 +64,7 @@ pub fn follow(
     range: Range,
     form: ReadOptions,
     deadline: Deadline,
-) -> Outcome<Job> {
+) -> Outcome<JobView> {
     let repaints = !app.json && !form.raw && print::has_colour(&std::io::stdout());
     let mut read = Read {
         job,
@@ -79,7 +79,7 @@ pub fn follow(
     loop {
         let output = app.client.call_patiently(&read, read.deadline)?;
         show(app, &output, &read.form)?;
-        if !output.job.is_running() || deadline.has_run_out() {
+        if output.job.has_ended() || deadline.has_run_out(jiff::Timestamp::now()) {
             return Ok(output.job);
         }
         (read.job, read.range) = (output.job.id.into(), Range::Since(output.cursor));

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read};
 
 use mw_protocol::request::{Deadline, Range, ReadOptions, Restart, Start, Started, Verdict, Wait};
 use mw_protocol::{
-    Command, Context, HumanDuration, Job, JobRef, JobSpec, Kind, Lifetime, OsText, RequestId,
+    Command, Context, HumanDuration, JobRef, JobSpec, JobView, Kind, Lifetime, OsText, RequestId,
     Result, Sandbox, State, Watch, words,
 };
 
@@ -183,8 +183,8 @@ fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
 }
 
 /// Shows the job's output until it ends, and returns its status.
-fn see_through(app: &mut App, job: &Job, deadline: Deadline) -> Outcome<u8> {
-    let is_all_told = !job.is_running() && (app.json || job.output_bytes == 0);
+fn see_through(app: &mut App, job: &JobView, deadline: Deadline) -> Outcome<u8> {
+    let is_all_told = job.has_ended() && (app.json || job.output_bytes == 0);
     let job = if is_all_told {
         job.clone()
     } else if app.json {
@@ -219,7 +219,7 @@ fn see_through(app: &mut App, job: &Job, deadline: Deadline) -> Outcome<u8> {
 }
 
 /// People expect Ctrl+C to end the command, so say that it has not.
-fn explain_interrupt(job: &Job) {
+fn explain_interrupt(job: &JobView) {
     let id = job.id;
     mw_sys::signals::exit_on_interrupt(format!(
         "\n{id} is still running. `mw logs -f {id}` follows it, and `mw stop {id}` stops it.\n"

@@ -1,7 +1,7 @@
 //! `mw wait`.
 
 use mw_protocol::request::{Deadline, Verdict, Wait, WaitAfter, Waited};
-use mw_protocol::{Condition, HumanDuration, Job, JobRef, words};
+use mw_protocol::{Condition, HumanDuration, JobRef, JobView, words};
 
 use super::App;
 use crate::cli;
@@ -83,7 +83,7 @@ pub fn deadline(timeout: Option<HumanDuration>) -> Deadline {
 
 /// Says on stderr why a wait failed, if it did.
 pub fn explain(waited: &Waited, until: Option<&Condition>) {
-    let ended = waited.jobs.iter().find(|job| !job.is_running());
+    let ended = waited.jobs.iter().find(|job| job.has_ended());
     match (waited.verdict, until, ended) {
         (Verdict::Met, ..) => return,
         (Verdict::EndedFirst, Some(until), Some(job)) => {
@@ -114,7 +114,7 @@ pub fn qualify_match(waited: &Waited, until: Option<&Condition>) {
     }
 }
 
-fn first_failure(jobs: &[Job]) -> Option<u8> {
+fn first_failure(jobs: &[JobView]) -> Option<u8> {
     jobs.iter()
         .filter_map(|job| job.state.exit_status())
         .find(|&status| status != 0)

@@ -1,7 +1,7 @@
 //! What the keys and the mouse do.
 
 use mw_protocol::request::{Restart, Stop};
-use mw_protocol::{JobId, RequestId, Result};
+use mw_protocol::{RequestId, Result, WorkId};
 use ratatui::layout::Position;
 use tui_input::InputRequest as Edit;
 
@@ -15,7 +15,7 @@ const WHEEL_LINES: isize = 3;
 pub enum Mode {
     Browsing,
     Searching,
-    AskingToStop(JobId),
+    AskingToStop(WorkId),
 }
 
 impl Inspector<'_> {
@@ -89,7 +89,7 @@ impl Inspector<'_> {
             }
             Key::Edit(Edit::InsertChar('s' | 'k' | 'x') | Edit::DeleteNextChar) => {
                 match self.selected() {
-                    Some(job) if job.is_running() => self.mode = Mode::AskingToStop(job.id),
+                    Some(job) if !job.has_ended() => self.mode = Mode::AskingToStop(job.id),
                     Some(job) => self.message = format!("{} has ended already.", job.id),
                     None => {}
                 }

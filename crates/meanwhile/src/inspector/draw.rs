@@ -2,7 +2,7 @@
 
 use mw_protocol::board::{self, Colour, Pen};
 use mw_protocol::request::Process;
-use mw_protocol::{Exit, Job, State, words};
+use mw_protocol::{Exit, JobView, State, words};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Modifier, Style, Stylize};
@@ -147,7 +147,7 @@ impl Inspector<'_> {
                 .len()
                 .min(self.areas.first_listed + usize::from(self.areas.list.height))];
         // Each with the narrowest terminal that has room for it.
-        type Column = (&'static str, u16, fn(&Job) -> Span<'static>);
+        type Column = (&'static str, u16, fn(&JobView) -> Span<'static>);
         let columns: [Column; 8] = [
             ("  job", 0, |job| {
                 Span::styled(format!("{} {}", job.state.mark(), job.id), tone(job.state))
@@ -201,7 +201,7 @@ impl Inspector<'_> {
                     .fold(name.len(), usize::max) as u16,
             ),
         });
-        let row = |job: &&Job| {
+        let row = |job: &&JobView| {
             let cells = columns.iter().map(|(_, _, cell)| cell(job));
             if Some(job.id) == selected {
                 Row::new(cells.map(|cell| cell.content)).reversed()
@@ -320,7 +320,7 @@ fn style(pen: Pen) -> Style {
     }
 }
 
-fn describe(job: &Job, watched: &Watched, width: usize) -> Vec<Line<'static>> {
+fn describe(job: &JobView, watched: &Watched, width: usize) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     let mut add = |name: &str, value: String| {
         let rows = crate::view::wrap(

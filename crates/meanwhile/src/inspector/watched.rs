@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use mw_protocol::board::{AwaitLines, Line, Lines, Measure, Pen, Run, Usage};
-use mw_protocol::{JobId, Result, words};
+use mw_protocol::{Result, WorkId, words};
 use ratatui::layout::Rect;
 
 use super::draw::wrapped;
@@ -15,7 +15,7 @@ const MAX_LINES: usize = 10_000;
 const MAX_SAMPLES: usize = 120;
 
 pub struct Watched {
-    pub job: JobId,
+    pub job: WorkId,
     finished: VecDeque<Line>,
     unfinished: Vec<Line>,
     is_a_search: bool,
@@ -28,7 +28,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn start(client: &Client, job: JobId, search: &str) -> Result<Self> {
+    pub fn start(client: &Client, job: WorkId, search: &str) -> Result<Self> {
         let first = AwaitLines {
             job,
             after: None,

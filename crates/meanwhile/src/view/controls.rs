@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use mw_protocol::agent::{Answer, Asks, Background, Backgrounded, GiveAnswer, Interrupt};
 use mw_protocol::request::{Call, Input, Stop};
-use mw_protocol::{Error, JobId, OsText, RequestId, Result, words};
+use mw_protocol::{CallId, Error, JobId, OsText, RequestId, Result, words};
 
 use super::{Departure, View};
 use crate::client::Client;
@@ -37,13 +37,13 @@ pub struct Confirmation {
 }
 
 enum Deed {
-    Move(JobId),
+    Move(CallId),
     Stop(JobId),
 }
 
 /// A command has the keyboard.
 pub struct Typing {
-    call: JobId,
+    call: CallId,
     pub asks: Asks,
     until: Instant,
 }
@@ -217,7 +217,7 @@ impl View<'_> {
         Ok(())
     }
 
-    fn background(&mut self, confirmed: Option<JobId>) -> Result<()> {
+    fn background(&mut self, confirmed: Option<CallId>) -> Result<()> {
         if let Backgrounded::Confirm { call, question } =
             self.client.call(&Background { confirmed })?
         {

@@ -256,7 +256,7 @@ fn every_accepted_job_runs_once_and_is_told_of_once() {
             log.text.to_string(),
             format!("first {number}\nlast {number}\n")
         );
-        assert_eq!(exited.insert(number, job.id), None);
+        assert_eq!(exited.insert(number, job.id.job().unwrap()), None);
     }
     assert!(exited.keys().eq(&ran), "a job that ran is not listed");
     assert!(

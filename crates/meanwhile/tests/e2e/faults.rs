@@ -20,7 +20,7 @@ fn a_truncated_journal_gives_the_true_end_or_none() {
     let keeper = home.keeper(&early);
     // By now both starts are in the database.
     eventually("the database", || {
-        home.sh("python3 -c 'import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(\"SELECT count(pid) FROM jobs\"))' $MW_HOME/data/meanwhile.db").stdout == "(2,)\n"
+        home.sh("python3 -c 'import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(\"SELECT count(pid) FROM runs\"))' $MW_HOME/data/meanwhile.db").stdout == "(2,)\n"
     });
     home.kill_daemon();
     home.open_gate();

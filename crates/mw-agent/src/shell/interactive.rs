@@ -1,10 +1,8 @@
 //! The hidden shell with a person in it: the same state, loaded by an interactive shell that runs
 //! on their own terminal.
 
-use std::path::Path;
-
 use mw_protocol::agent::ShellAccess;
-use mw_protocol::{OsText, ProcessEnv, Result};
+use mw_protocol::{Context, OsText, ProcessEnv, Result};
 
 use super::HiddenShell;
 
@@ -15,7 +13,11 @@ const OWN_OPTIONS: &str =
     "emacs vi history histexpand monitor interactive shinstdin zle norcs noglobalrcs nohashdirs";
 
 impl HiddenShell {
-    pub fn for_a_person(&self, terminal: &ProcessEnv, scratch: &Path) -> Result<ShellAccess> {
+    /// How a person at this terminal gets into the shell.
+    pub fn for_a_person(&self, terminal: &ProcessEnv) -> Result<ShellAccess> {
+        let scratch = self.scratch();
+        mw_config::create_private_dir(&scratch)
+            .cannot(format_args!("create {}", scratch.display()))?;
         let mut process_env = self.saved.process_env.clone();
         process_env.set_var("SCRATCH", scratch);
         process_env.set_var("TERM", terminal.var("TERM").cloned().unwrap_or_default());

@@ -1,15 +1,20 @@
 //! The `subagent` tool.
 
+use mw_jobs::tools::arguments::JobWait;
 use mw_jobs::tools::{Definition, Describe, object};
-use mw_protocol::agent::CallResult;
-use mw_protocol::{Receipt, Result, words};
+use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote};
+use mw_protocol::words;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::jobs::{job_tool, request};
-use super::{Call, Done, Tool};
-use crate::subagent;
-use crate::turn::Turn;
+use super::jobs;
+use super::tool::{Context, Output, Part, Tool};
+use crate::access;
+use crate::error::ToolError;
+use crate::session::Awaited;
+use crate::subagents::Assignment;
+
+const LONGEST_WAIT_SECONDS: f64 = 8.0 * 3600.0;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,48 +43,49 @@ impl Describe for Subagent {
 impl Tool for Subagent {
     const IS_FOR_SUBAGENTS: bool = false;
 
-    async fn run(self, turn: &mut Turn, _: Call<'_>) -> Result<Done> {
-        let (child, job, stop_guard) = subagent::start(turn, self.task).await?;
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let assignment = Assignment {
+            task: self.task,
+            mode: context.approver.mode,
+            process_env: context.shell.for_a_subagent(),
+            reliance: access::reliance(&context.approver.model),
+        };
+        let mut subagent = context
+            .subagents
+            .start(context.requester, assignment)
+            .await?;
+        let job = subagent.job;
         if self.background {
-            stop_guard.release();
+            subagent.release();
             let text = format!(
                 "Started {job}. It is a subagent. A notice will report its end, with the last lines of its answer; job_output has all of it. Do not poll.\n"
             );
-            return Ok((
-                CallResult {
-                    text,
-                    job: Some(job),
-                    ..CallResult::default()
-                },
-                Receipt::default(),
-            ));
+            let mut output = Output::of([Part::Text(text)]);
+            output.parts.extend(job.job().map(Part::Job));
+            return Ok(output);
         }
-        let mut wait = request(
-            turn,
-            "job_wait",
-            json!({"ids": [job], "timeout_seconds": 8 * 3600}),
-        );
-        wait.outlasts_notices = true;
-        let (mut result, receipt) = job_tool(turn, wait).await;
-        stop_guard.release();
-        if turn
-            .agent
+        let wait = JobWait {
+            ids: vec![job.into()],
+            timeout_seconds: Some(LONGEST_WAIT_SECONDS),
+            ..JobWait::default()
+        };
+        let mut job_context = jobs::job_context(context);
+        job_context.outlasts_notices = true;
+        let waited = jobs::wait(context, wait, job_context, Awaited::Jobs).await;
+        subagent.release();
+        let mut waited = waited?;
+        let state = context
             .jobs
-            .show(&turn.requester, &job.into())?
-            .job
-            .state
-            .exit_status()
-            == Some(0)
-        {
-            let answer = format!(
-                "{}\n",
-                words::printable(turn.agent.last_words(child)?.trim())
-            );
-            result.text = format!(
-                "The subagent is done. Its answer:\n{}",
-                mw_jobs::wording::quote(&answer, mw_jobs::wording::MAX_OUTPUT_BYTES - 64)
-            );
+            .table
+            .find(context.requester, &job.into())?
+            .view()
+            .state;
+        if state.exit_status() == Some(0) {
+            let answer =
+                words::printable(context.subagents.last_words(subagent.conversation)?.trim());
+            let answer = quote(&format!("{answer}\n"), MAX_OUTPUT_BYTES - 64);
+            waited.text = format!("The subagent is done. Its answer:\n{answer}");
         }
-        Ok((result, receipt))
+        Ok(waited.into())
     }
 }

@@ -1,30 +1,24 @@
 //! Reading, writing and editing text files.
 
-use std::fmt::Write as _;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use mw_jobs::tools::{Definition, Describe, object};
+use mw_jobs::waiting::off_thread;
 use mw_jobs::wording::MAX_OUTPUT_BYTES;
-use mw_protocol::agent::CallResult;
-use mw_protocol::{Context, Error, Receipt, Result, words};
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use mw_policy::{Policy, Verdict};
+use mw_protocol::{Context as _, Error, Mode, Result, words};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::known_files::Knowledge;
-use super::permission::{permit, policy};
-use super::route::{self, Action};
-use super::{Call, Done, Tool, known_files};
-use crate::turn::Turn;
+use super::disk::{self, MAX_FILE_BYTES, missing, too_large};
+use super::known_files::{self, Knowledge, Version};
+use super::tool::{Context, Output, Part, Tool};
+use crate::approval::{Allowed, FileUse, check_path_length};
+use crate::error::ToolError;
 use crate::undo::Reach;
 
-const MAX_FILE_BYTES: u64 = 20 << 20;
-const MAX_PATH_BYTES: usize = 4095;
 const MAX_LINE_CHARS: usize = 2000;
 const MAX_DIFF_BYTES: usize = 64 << 10;
 
@@ -96,10 +90,20 @@ impl Describe for EditFile {
 }
 
 impl Tool for ReadFile {
-    async fn run(self, turn: &mut Turn, _: Call<'_>) -> Result<Done> {
-        let path = locate(turn, &self.path)?;
-        permit_file(turn, &path, false, "Read this file?", None).await?;
-        let bytes = load(&path)?.ok_or_else(|| missing(&path))?;
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let path = locate(context, &self.path).await?;
+        let question = "Read this file?";
+        context
+            .approver
+            .permit_file(context.shell, path.clone(), FileUse::Read, question)
+            .await?;
+        Ok(off_thread(move || self.read(&path)).await?)
+    }
+}
+
+impl ReadFile {
+    fn read(&self, path: &Path) -> Result<Output> {
+        let bytes = disk::load(path)?.ok_or_else(|| missing(path))?;
         if bytes.contains(&0) {
             return Err(Error::invalid(format!(
                 "{} is a binary file of {}",
@@ -126,64 +130,91 @@ impl Tool for ReadFile {
             (text, last) = (text + &numbered, last + 1);
         }
         if text.is_empty() {
-            let _ = writeln!(
-                text,
-                "Nothing to show: the file has {}.",
+            text = format!(
+                "Nothing to show: the file has {}.\n",
                 words::count(total, "line")
             );
         } else if last < total {
-            let _ = writeln!(
-                text,
-                "That was lines {first} to {last} of {total}. Read on with offset {}.",
-                last + 1
+            let next = last + 1;
+            text += &format!(
+                "That was lines {first} to {last} of {total}. Read on with offset {next}.\n"
             );
         }
-        let file = Some(known_files::known(&path, &bytes, Some(first - 1..last)));
-        Ok((
-            CallResult {
-                text,
-                file,
-                ..CallResult::default()
-            },
-            Receipt::default(),
-        ))
+        let known = known_files::known(path, &bytes, Some(first - 1..last));
+        Ok(Output::of([Part::FileText(text), Part::Known(known)]))
     }
 }
 
 impl Tool for WriteFile {
-    async fn run(self, turn: &mut Turn, _: Call<'_>) -> Result<Done> {
-        let path = locate(turn, &self.path)?;
-        let before = load(&path)?;
-        if let Some(content) = &before
-            && known_files::knowledge(turn, &path, content)? != Knowledge::Current
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let path = locate(context, &self.path).await?;
+        let before = Version::load(path.clone()).await?;
+        if let Some(before) = &before
+            && known_files::knowledge(context, &path, before)? != Knowledge::Current
         {
-            return Err(known_files::changed(&path));
+            return Err(known_files::changed(&path).into());
         }
-        change(turn, &path, before, &self.content, Knowledge::Current).await
+        let before = before.map(|before| before.content);
+        change(
+            context,
+            Replacement {
+                path,
+                before,
+                after: self.content,
+            },
+            Knowledge::Current,
+        )
+        .await
     }
 }
 
 impl Tool for EditFile {
-    async fn run(self, turn: &mut Turn, _: Call<'_>) -> Result<Done> {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let path = locate(context, &self.path).await?;
+        // Whether an edit would fit says something about the content. In manual mode the question about the change covers that.
+        let (policy, file) = (context.approver.policy(context.shell).await?, path.clone());
+        if policy.mode != Mode::Manual
+            || matches!(
+                off_thread(move || policy.read(&file)).await,
+                Verdict::Deny { .. }
+            )
+        {
+            let question = "Read this file, to edit it?";
+            context
+                .approver
+                .permit_file(context.shell, path.clone(), FileUse::Read, question)
+                .await?;
+        }
+        let before = Version::load(path.clone())
+            .await?
+            .ok_or_else(|| missing(&path))?;
+        let knowledge = known_files::knowledge(context, &path, &before)?;
+        let replacement = off_thread(move || {
+            let text = str::from_utf8(&before.content)
+                .map_err(|_| Error::invalid(format!("{} is not UTF-8 text", path.display())))?;
+            if knowledge == Knowledge::Outdated {
+                return Err(known_files::changed(&path));
+            }
+            let after = self.apply(&path, text)?;
+            Ok(Replacement {
+                path,
+                before: Some(before.content),
+                after,
+            })
+        });
+        change(context, replacement.await?, knowledge).await
+    }
+}
+
+impl EditFile {
+    /// The file's text with the edit made.
+    fn apply(self, path: &Path, before: &str) -> Result<String> {
         let Self {
-            path,
             mut old_string,
             mut new_string,
             replace_all,
+            ..
         } = self;
-        let path = locate(turn, &path)?;
-        // Whether an edit would fit says something about the content.
-        let read = policy(turn)?.read(&path);
-        if turn.mode != mw_protocol::Mode::Manual || matches!(read, mw_policy::Verdict::Deny { .. })
-        {
-            permit_file(turn, &path, false, "Read this file, to edit it?", None).await?;
-        }
-        let before = String::from_utf8(load(&path)?.ok_or_else(|| missing(&path))?)
-            .map_err(|_| Error::invalid(format!("{} is not UTF-8 text", path.display())))?;
-        let knowledge = known_files::knowledge(turn, &path, before.as_bytes())?;
-        if knowledge == Knowledge::Outdated {
-            return Err(known_files::changed(&path));
-        }
         // A model sees no carriage returns, so it writes none.
         if before.contains("\r\n")
             && !old_string.contains('\r')
@@ -207,232 +238,111 @@ impl Tool for EditFile {
                 Err(Error::invalid(format!("`old_string` occurs {count} times"))
                     .hint("add context to make it unique, or set `replace_all`"))
             }
-            count if (count * new_string.len()) as u64 > MAX_FILE_BYTES => Err(too_large(&path)),
-            _ => {
-                let after = before.replace(&old_string, &new_string);
-                change(turn, &path, Some(before.into_bytes()), &after, knowledge).await
-            }
+            count if (count * new_string.len()) as u64 > MAX_FILE_BYTES => Err(too_large(path)),
+            _ => Ok(before.replace(&old_string, &new_string)),
         }
+    }
+}
+
+/// A change to a file that has yet to be made.
+struct Replacement {
+    path: PathBuf,
+    /// None for a new file.
+    before: Option<Vec<u8>>,
+    after: String,
+}
+
+impl Replacement {
+    /// The change as the user is shown it. None if the old text may not be read unasked.
+    fn diff(&self, policy: Policy) -> Option<String> {
+        let cautious = Policy {
+            mode: Mode::Cautious,
+            ..policy
+        };
+        if self.before.is_some() && cautious.read(&self.path) != Verdict::Allow {
+            return None;
+        }
+        let before = String::from_utf8_lossy(self.before.as_deref().unwrap_or_default());
+        let mut config = similar::TextDiff::configure();
+        let diff = config
+            .timeout(Duration::from_millis(200))
+            .diff_lines(&*before, &self.after);
+        Some(mw_text::keep_both_ends(
+            &diff.unified_diff().to_string(),
+            MAX_DIFF_BYTES,
+        ))
+    }
+
+    /// Makes the change, unless the file is no longer as it was.
+    fn make(&self, umask: u32, allowed: Allowed, knowledge: Knowledge) -> Result<Output> {
+        let Self {
+            path,
+            before,
+            after,
+        } = self;
+        if disk::load(path)? != *before {
+            let when = match allowed {
+                Allowed::ByTheUser => "while the question was open",
+                Allowed::Unasked => "just now",
+            };
+            return Err(Error::conflict(format!(
+                "{} changed {when}, so it was left alone",
+                path.display()
+            )));
+        }
+        disk::store(path, after, umask).cannot(format_args!("write {}", path.display()))?;
+        let verb = if before.is_some() {
+            "Changed"
+        } else {
+            "Created"
+        };
+        let lines = words::count(after.lines().count(), "line");
+        let seen = (knowledge != Knowledge::Current).then_some(0..0);
+        Ok(Output::of([
+            Part::Text(format!("{verb} {}, which has {lines}.\n", path.display())),
+            Part::Known(known_files::known(path, after.as_bytes(), seen)),
+        ]))
     }
 }
 
 async fn change(
-    turn: &mut Turn,
-    path: &Path,
-    before: Option<Vec<u8>>,
-    after: &str,
+    context: &Context<'_>,
+    replacement: Replacement,
     knowledge: Knowledge,
-) -> Result<Done> {
-    let old = String::from_utf8_lossy(before.as_deref().unwrap_or_default()).into_owned();
-    let new = after.to_owned();
-    let diffing = tokio::task::spawn_blocking(move || {
-        let mut config = similar::TextDiff::configure();
-        let diff = config
-            .timeout(Duration::from_millis(200))
-            .diff_lines(&old, &new);
-        mw_text::keep_both_ends(&diff.unified_diff().to_string(), MAX_DIFF_BYTES)
-    });
-    let diff = diffing.await.cannot("compare the two versions")?;
-    let policy = policy(turn)?;
-    // What may not be read unasked is not stored in a diff either.
-    let is_secret = mw_policy::Policy {
-        mode: mw_protocol::Mode::Cautious,
-        rules: policy.rules.clone(),
-        setting: policy.setting.clone(),
-    }
-    .read(path)
-        != mw_policy::Verdict::Allow;
-    let diff = (!is_secret || before.is_none()).then_some(diff);
-    let was_asked = permit_file(turn, path, true, "Change this file?", diff.clone()).await?;
-    turn.begin_change(Reach {
-        named: vec![path.to_owned()],
-        is_all: true,
-    })
-    .await?;
-    if load(path)? != before {
-        let when = if was_asked {
-            "while the question was open"
-        } else {
-            "just now"
-        };
-        return Err(Error::conflict(format!(
-            "{} changed {when}, so it was left alone",
-            path.display()
-        )));
-    }
-    store(path, after, turn.shell.process_env().umask)
-        .cannot(format_args!("write {}", path.display()))?;
-    let text = format!(
-        "{} {}, which has {}.\n",
-        if before.is_some() {
-            "Changed"
-        } else {
-            "Created"
-        },
-        path.display(),
-        words::count(after.lines().count(), "line")
-    );
-    Ok((
-        CallResult {
-            text,
-            diff: diff.filter(|_| !was_asked),
-            file: Some(known_files::known(
-                path,
-                after.as_bytes(),
-                (knowledge != Knowledge::Current).then_some(0..0),
-            )),
-            ..CallResult::default()
-        },
-        Receipt::default(),
-    ))
-}
-
-/// Returns whether the user was asked.
-async fn permit_file(
-    turn: &mut Turn,
-    path: &Path,
-    writes: bool,
-    question: &str,
-    diff: Option<String>,
-) -> Result<bool> {
-    let (policy, subject) = (policy(turn)?, &path.to_string_lossy());
-    if turn.mode == mw_protocol::Mode::Auto {
-        return route::clear(
-            turn,
-            &policy.needs_of_file(path, writes),
-            Action {
-                question,
-                subject,
-                diff,
-                lasts: "for one change of that file",
-                reason: None,
-            },
-        )
+) -> Result<Output, ToolError> {
+    let (approver, path) = (context.approver, replacement.path.clone());
+    let (policy, replacement) = (approver.policy(context.shell).await?, Arc::new(replacement));
+    let compared = Arc::clone(&replacement);
+    let diff = off_thread(move || compared.diff(policy)).await;
+    let file_use = FileUse::Write(diff.clone());
+    let allowed = approver
+        .permit_file(context.shell, path.clone(), file_use, "Change this file?")
+        .await?;
+    context
+        .changes
+        .begin(Reach {
+            named: vec![path],
+            is_all: true,
+        })
         .await;
-    }
-    permit(
-        turn,
-        if writes {
-            policy.write(path)
-        } else {
-            policy.read(path)
-        },
-        question,
-        subject,
-        diff,
-    )
-    .await
-}
-
-/// Refuses a path that the kernel would refuse, before any time is spent on following it.
-pub fn check_length(path: &str) -> Result<()> {
-    if path.len() > MAX_PATH_BYTES {
-        return Err(Error::invalid(format!(
-            "a path may have at most {MAX_PATH_BYTES} bytes"
-        )));
-    }
-    Ok(())
+    let umask = context.shell.process_env().umask;
+    let mut output = context
+        .changes
+        .write(move || replacement.make(umask, allowed, knowledge))
+        .await?;
+    // A user who was asked has seen it already.
+    output
+        .parts
+        .extend(diff.filter(|_| allowed == Allowed::Unasked).map(Part::Diff));
+    Ok(output)
 }
 
 /// The file that a path leads to, which is also what the policy judges.
-fn locate(turn: &Turn, written: &str) -> Result<PathBuf> {
-    check_length(written)?;
-    let jobs = &turn.agent.jobs;
-    let path = turn
-        .shell
-        .locate(written, &jobs.roots().scratch(turn.session.id));
-    let scope = turn.shell.scope(jobs, turn.requester.conversation()?)?;
-    Ok(mw_policy::resolve(
-        &scope.map_or(path.clone(), |scope| scope.on_host(&path)),
-    ))
-}
-
-/// A sandboxed job may put a link in the way after the path has been judged.
-fn open_without_links(path: &Path, flags: OFlags) -> io::Result<File> {
-    Ok(rustix::fs::openat2(
-        rustix::fs::CWD,
-        path,
-        flags | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?
-    .into())
-}
-
-/// Makes it if it is missing.
-fn open_directory(path: &Path, umask: u32) -> io::Result<File> {
-    let open = || open_without_links(path, OFlags::RDONLY | OFlags::DIRECTORY);
-    match (open(), path.parent().zip(path.file_name())) {
-        (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
-            rustix::fs::mkdirat(open_directory(parent, umask)?, name, Mode::RWXU)?;
-            // The daemon's own umask is stricter than the user's.
-            open().and_then(|made| {
-                made.set_permissions(Permissions::from_mode(0o777 & !umask))
-                    .map(|()| made)
-            })
-        }
-        (opened, _) => opened,
+async fn locate(context: &Context<'_>, written: &str) -> Result<PathBuf> {
+    check_path_length(written)?;
+    let mut path = context.shell.locate(written);
+    if let Some(scope) = context.shell.scope().await? {
+        path = scope.on_host(&path);
     }
-}
-
-/// None if there is no such file.
-fn load(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        // Opening a FIFO or a device may never return, and /proc/self would be the daemon.
-        Ok(file)
-            if !file.is_file() || path.starts_with("/proc/self") || path.starts_with("/dev/fd") =>
-        {
-            return Err(
-                Error::invalid(format!("{} is not a regular file", path.display()))
-                    .hint("for a directory, run ls"),
-            );
-        }
-        _ => {}
-    }
-    let mut bytes = Vec::new();
-    open_without_links(path, OFlags::RDONLY | OFlags::NONBLOCK)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .cannot(format_args!("read {}", path.display()))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        Err(too_large(path))
-    } else {
-        Ok(Some(bytes))
-    }
-}
-
-/// Replaces the file whole, so that a full disk or a crash leaves the old one. It keeps its mode.
-fn store(path: &Path, content: &str, umask: u32) -> io::Result<()> {
-    let directory = open_directory(path.parent().unwrap_or(path), umask)?;
-    let path = &Path::new("/proc/self/fd")
-        .join(directory.as_raw_fd().to_string())
-        .join(path.file_name().unwrap_or_default());
-    let old = fs::metadata(path).ok();
-    if old.is_some() {
-        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
-    }
-    let next = path.with_file_name(format!(".mw-{}", mw_protocol::RequestId::fresh().0));
-    let write = || {
-        let mut file = File::create_new(&next)?;
-        file.write_all(content.as_bytes())?;
-        if let Some(old) = &old {
-            use std::os::unix::fs::MetadataExt;
-            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
-        }
-        file.set_permissions(old.as_ref().map_or(
-            Permissions::from_mode(0o666 & !umask),
-            fs::Metadata::permissions,
-        ))?;
-        fs::rename(&next, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&next)))
-}
-
-fn missing(path: &Path) -> Error {
-    Error::invalid(format!("there is no file {}", path.display()))
-}
-
-fn too_large(path: &Path) -> Error {
-    Error::invalid(format!("{} is over the limit of 20 MiB", path.display()))
-        .hint("use the shell, with grep, head or sed")
+    Ok(off_thread(move || mw_policy::resolve(&path)).await)
 }

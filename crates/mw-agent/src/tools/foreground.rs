@@ -1,22 +1,21 @@
 //! A shell line that the turn waits for, until it ends, asks for input, times out or is moved.
 
-use std::fmt::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
 use mw_jobs::Tracked;
 use mw_jobs::best_effort::OrWarn;
 use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote};
-use mw_protocol::agent::{CallResult, Viewer};
+use mw_protocol::agent::Viewer;
 use mw_protocol::{
-    Command, Error, Exit, Fate, HumanDuration, Job, JobId, JobSpec, Lifetime, NoticeKind, Receipt,
-    Result, State, words,
+    Command, Error, Exit, Fate, HumanDuration, JobSpec, JobView, NoticeKind, Receipt, Result,
+    State, words,
 };
 
-use super::Done;
-use super::route::{Declared, Route, route};
+use super::tool::{Context, Output, Part};
+use crate::approval::{Allowed, Declared, Route};
+use crate::background;
+use crate::error::ToolError;
 use crate::session::Awaited;
-use crate::turn::Turn;
 
 /// A repository that the agent has written could otherwise make a plain `git status` run a command.
 const CAREFUL_GIT: (&str, &str) = (
@@ -35,85 +34,86 @@ enum Reason {
     NobodyTypes,
 }
 
+/// Runs a line in the hidden shell, and waits for it.
 pub async fn run(
-    turn: &mut Turn,
-    id: JobId,
+    context: &mut Context<'_>,
     line: String,
     needs: &Declared,
     timeout: HumanDuration,
-) -> Result<Done> {
-    let jobs = Arc::clone(&turn.agent.jobs);
+) -> Result<Output, ToolError> {
+    let (jobs, conversation) = (context.jobs, context.session.id());
     if is_bare_sleep(&line)
         && let Some(job) = jobs
-            .running(|record| record.conversation == turn.session.id)
+            .table
+            .unfinished_jobs(|record| record.conversation == conversation)
             .first()
     {
-        return Err(Error::denied(format!(
-            "do not sleep while {} runs",
-            job.record().job.label()
-        ))
-        .hint("call job_wait, or end your turn: a notice will wake you"));
+        let error = Error::denied(format!("do not sleep while {} runs", job.record().label()));
+        return Err(error
+            .hint("call job_wait, or end your turn: a notice will wake you")
+            .into());
     }
     let Route {
         sandbox,
-        was_asked,
+        allowed,
         may_be_a_job,
         reach,
-    } = route(turn, &line, needs, None).await?;
-    turn.begin_change(reach).await?;
-    let env = match &sandbox {
-        Some(sandbox) => turn.shell.unmasked(&sandbox.grants),
-        None => Vec::from_iter((!was_asked).then(|| (CAREFUL_GIT.0.into(), CAREFUL_GIT.1.into()))),
+    } = context
+        .approver
+        .route(context.shell, &line, needs, None)
+        .await?;
+    context.changes.begin(reach).await;
+    let env = match (&sandbox, allowed) {
+        (Some(sandbox), _) => context.shell.unmasked(&sandbox.grants),
+        (None, Allowed::Unasked) => vec![(CAREFUL_GIT.0.into(), CAREFUL_GIT.1.into())],
+        (None, Allowed::ByTheUser) => Vec::new(),
     };
     let spec = JobSpec {
         tty: true,
         nice: Some(0),
-        lifetime: Some(Lifetime::Conversation),
-        shell: Some(turn.shell.for_call(id)?),
+        shell: Some(context.shell.for_call(context.call)?),
         env,
         sandbox,
-        ..JobSpec::new(Command::Line(line.into()), turn.shell.process_env())
+        ..JobSpec::new(Command::Line(line.into()), context.shell.process_env())
     };
-    turn.session.state.lock().awaited = Some(Awaited::Call);
-    let call = jobs.start_call(&turn.requester, id, spec).await?;
-    turn.session.announce();
-    let reason = wait(turn, &call, timeout.duration()).await;
-
+    context.session.begin_wait(Awaited::Call);
+    let call = jobs
+        .scheduler
+        .start_call(context.requester, context.call, spec)
+        .await?;
+    context.session.announce();
+    let reason = wait(context, &call, timeout.duration()).await;
     match reason {
-        Reason::NobodyTypes => jobs.stop_call(&call).await?,
+        Reason::NobodyTypes => jobs.calls.stop(&call).await?,
         Reason::TimedOut if may_be_a_job => {
             // A call that cannot be moved is left running.
-            if let Ok(limit) = turn
-                .agent
-                .may_move(turn.requester.conversation()?, &turn.shell, &call)
-                .await
-            {
-                turn.agent
-                    .move_call(&turn.shell, &call, limit)
+            if let Ok(limit) = background::may_move(jobs, context.shell, &call).await {
+                background::move_call(jobs, context.shell, &call, limit)
                     .await
                     .or_warn("make a call a job");
             }
         }
         Reason::TimedOut | Reason::Settled => {}
     }
-    report(turn, &call, reason).await
+    Ok(report(context, &call, reason).await?)
 }
 
-async fn wait(turn: &Turn, call: &Tracked, mut timeout: Duration) -> Reason {
-    let is_settled = || !call.is_running() || !call.id().is_call();
+async fn wait(context: &Context<'_>, call: &Tracked, mut timeout: Duration) -> Reason {
+    let is_settled = || call.has_ended() || !call.id().is_call();
     loop {
-        let stops = call.until_record(|record| record.is_blocked() || !record.job.id.is_call());
+        let stops = call.until(|record| record.is_blocked() || record.job().is_some());
         let timed_out = tokio::time::timeout(timeout, stops).await.is_err();
-        let has_typist = turn.session.has(Viewer::Typist);
-        let asks =
-            has_typist && !is_settled() && turn.agent.jobs.terminal_tail(call).await.asks.is_some();
+        let has_typist = context.session.has(Viewer::Typist);
+        let asks = has_typist
+            && !is_settled()
+            && context.jobs.output.terminal_tail(call).await.asks.is_some();
         match (asks, timed_out) {
             _ if is_settled() => return Reason::Settled,
             (false, true) => return Reason::TimedOut,
             (false, false) if !has_typist => return Reason::NobodyTypes,
             (true, false) => tokio::select! {
-                () = call.until_record(|record| !record.is_blocked()) => {}
-                () = turn.session.deserted(Viewer::Typist, Duration::ZERO) => {}
+                () = call.until(|record| !record.is_blocked()) => {}
+                () = context.session.deserted(Viewer::Typist, Duration::ZERO) => {}
             },
             (true, true) | (false, false) => {}
         }
@@ -121,14 +121,14 @@ async fn wait(turn: &Turn, call: &Tracked, mut timeout: Duration) -> Reason {
     }
 }
 
-async fn report(turn: &mut Turn, call: &Tracked, reason: Reason) -> Result<Done> {
-    let (jobs, directory_before) = (&turn.agent.jobs, turn.shell.cwd().to_owned());
-    let job = jobs.present(call);
-    let (output, cursor) = jobs.transcript(call).await?;
-    turn.shell.catch_up(jobs, turn.session.id)?;
+async fn report(context: &mut Context<'_>, call: &Tracked, reason: Reason) -> Result<Output> {
+    let (jobs, directory_before) = (context.jobs, context.shell.cwd().to_owned());
+    let job = call.view();
+    let (output, cursor) = jobs.output.transcript(call).await?;
+    context.shell.catch_up(jobs)?;
     let mut text = standing(&job, reason);
     for caveat in words::caveats(&job) {
-        let _ = writeln!(text, "Note: {caveat}.");
+        text += &format!("Note: {caveat}.\n");
     }
     if job
         .leftovers
@@ -140,16 +140,13 @@ async fn report(turn: &mut Turn, call: &Tracked, reason: Reason) -> Result<Done>
     }
     if matches!(job.state, State::Stopped(_)) {
         text += "The shell's directory and variables are as they were before this call.\n";
-    } else if turn.shell.cwd() != directory_before {
-        let _ = writeln!(
-            text,
-            "The shell is now in {}.",
-            words::one_line(&turn.shell.cwd().to_string_lossy())
-        );
+    } else if context.shell.cwd() != directory_before {
+        let cwd = words::one_line(&context.shell.cwd().to_string_lossy());
+        text += &format!("The shell is now in {cwd}.\n");
     }
     if job.id.is_call()
         && matches!(job.state, State::Exited(_))
-        && jobs.has_asked_for_a_secret(call)
+        && jobs.calls.has_asked_for_a_secret(call)
     {
         text += "It asked for a secret, so the variables and functions that it set do not carry over.\n";
     }
@@ -157,32 +154,27 @@ async fn report(turn: &mut Turn, call: &Tracked, reason: Reason) -> Result<Done>
     let is_cut = output.len() + 2 * output.lines().count() >= room;
     text += &quote(&output, room);
     if is_cut {
-        let _ = writeln!(
-            text,
-            "That was cut. job_output reaches all of it under the id `{}`, with `grep` or `tail`.",
+        text += &format!(
+            "That was cut. job_output reaches all of it under the id `{}`, with `grep` or `tail`.\n",
             job.label()
         );
-    } else if job.id.is_call() && !job.is_running() {
-        jobs.forget_call(call)?;
+    } else if job.id.is_call() && job.has_ended() {
+        jobs.calls.forget(call)?;
     }
-    let known = Vec::from_iter((!job.is_running()).then_some((job.id, NoticeKind::Ended)));
-    let result = CallResult {
-        text,
+    let mut parts = vec![Part::Text(text)];
+    parts.extend(job.id.job().map(Part::Job));
+    Ok(Output {
+        parts,
         is_error: job.state.exit_status().is_some_and(|status| status != 0),
-        job: Some(job.id).filter(|id| !id.is_call()),
-        ..CallResult::default()
-    };
-    Ok((
-        result,
-        Receipt {
+        receipt: Receipt {
             cursors: vec![(job.id, cursor)],
-            known,
+            known: Vec::from_iter(job.has_ended().then_some((job.id, NoticeKind::Ended))),
             ..Receipt::default()
         },
-    ))
+    })
 }
 
-fn standing(job: &Job, reason: Reason) -> String {
+fn standing(job: &JobView, reason: Reason) -> String {
     match job.state {
         _ if reason == Reason::NobodyTypes => "Interrupted: the command waited for input, and nobody was there to type. Give it its answers by \
             options or a pipe, or start it with `background` and `tty` and use job_input.\n".to_owned(),

@@ -1,95 +1,179 @@
 //! The job tools, as our agent has them: behind the permission mode, and with waits that the user can release.
 
-use jiff::Timestamp;
-use mw_jobs::tools::arguments::{JobInput, JobList, JobOutput, JobStop, JobWait, Monitor};
-use mw_policy::{Case, Purpose};
-use mw_protocol::agent::CallResult;
-use mw_protocol::request::{self, ToolResult};
-use mw_protocol::{Error, JobId, JobRef, Mode, RequestId, Result, words};
-use serde_json::Value;
-use tokio::sync::oneshot;
+use mw_jobs::tools::arguments::{self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor};
+use mw_jobs::tools::{self, About, Describe, JobTool, ToolOutput};
+use mw_policy::Purpose;
+use mw_protocol::{CallId, Error, JobRef, Kind, Mode, Result, Sandbox, words};
 
-use super::permission::{permit, policy};
-use super::route::Declared;
-use super::{Call, Done, Tool, shell};
+use super::tool::{Context, Output, Part, Tool};
+use crate::approval::Declared;
+use crate::error::ToolError;
 use crate::session::Awaited;
-use crate::turn::Turn;
 
 const RELEASED: &str =
     "The user released this wait. Do not wait again: a notice will report the end.\n";
 
 impl Tool for JobList {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
-        Ok(pass_on(turn, call).await)
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        Ok(JobTool::run(self, &job_context(context)).await?.into())
     }
 }
 
 impl Tool for JobOutput {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
-        Ok(pass_on(turn, call).await)
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let awaited = awaited(std::slice::from_ref(&self.id));
+        Ok(wait(context, self, job_context(context), awaited)
+            .await?
+            .into())
     }
 }
 
 impl Tool for JobWait {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
-        Ok(pass_on(turn, call).await)
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let awaited = awaited(&self.ids);
+        Ok(wait(context, self, job_context(context), awaited)
+            .await?
+            .into())
     }
 }
 
 impl Tool for JobStop {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
-        permit_control(turn, call.tool, &self.id, None).await?;
-        Ok(pass_on(turn, call).await)
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        permit_control(context, Self::definition().name, &self.id, None).await?;
+        Ok(JobTool::run(self, &job_context(context)).await?.into())
     }
 }
 
 impl Tool for JobInput {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
-        permit_control(turn, call.tool, &self.id, Some(&self.text)).await?;
-        Ok(pass_on(turn, call).await)
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        permit_control(context, Self::definition().name, &self.id, Some(&self.text)).await?;
+        Ok(JobTool::run(self, &job_context(context)).await?.into())
     }
 }
 
 impl Tool for Monitor {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
         if self.cwd.is_some() {
-            return Err(
-                Error::invalid("unknown argument \"cwd\"").hint("begin the command with `cd`")
-            );
+            return Err(Error::invalid("unknown argument \"cwd\"")
+                .hint("begin the command with `cd`")
+                .into());
         }
-        let mut request = request(turn, call.tool, call.arguments.clone());
-        if let Some(line) = self.command {
-            request.sandbox =
-                shell::route_job(turn, &line, &Declared::default(), false, self.max_minutes)
-                    .await?;
-        }
-        Ok(job_tool(turn, request).await)
+        let Some(line) = &self.command else {
+            return Ok(JobTool::run(self, &job_context(context)).await?.into());
+        };
+        let sandbox = route_job(
+            context,
+            line,
+            &Declared::default(),
+            Kind::Job,
+            self.max_minutes,
+        )
+        .await?;
+        Ok(of_a_start(
+            JobTool::run(self, &start_context(context, sandbox)).await?,
+        ))
     }
 }
 
-async fn pass_on(turn: &Turn, call: Call<'_>) -> Done {
-    job_tool(turn, request(turn, call.tool, call.arguments.clone())).await
+impl From<ToolOutput> for Output {
+    fn from(ToolOutput { text, receipt, .. }: ToolOutput) -> Self {
+        Self {
+            receipt,
+            ..Self::of([Part::Text(text)])
+        }
+    }
+}
+
+/// The output of a job tool that has started a job.
+pub fn of_a_start(started: ToolOutput) -> Output {
+    let job = match &started.about {
+        About::Job(job) => job.id.job(),
+        About::Jobs(_) => None,
+    };
+    let mut output = Output::from(started);
+    output.parts.extend(job.map(Part::Job));
+    output
+}
+
+/// The context for a job tool that starts nothing.
+pub fn job_context<'a>(context: &Context<'a>) -> tools::Context<'a> {
+    context
+        .jobs
+        .tools
+        .context(context.requester, context.shell.process_env())
+}
+
+/// The context for a job tool that starts a job, from the hidden shell's state.
+pub fn start_context<'a>(context: &Context<'a>, sandbox: Option<Sandbox>) -> tools::Context<'a> {
+    let mut job_context = job_context(context);
+    (job_context.shell, job_context.sandbox) = (Some(context.shell.for_job()), sandbox);
+    job_context
+}
+
+/// Runs a job tool that waits, and lets the user end that wait.
+pub async fn wait(
+    context: &Context<'_>,
+    tool: impl JobTool,
+    mut job_context: tools::Context<'_>,
+    awaited: Awaited,
+) -> Result<ToolOutput> {
+    job_context.release = context.session.begin_wait(awaited);
+    let mut output = tool.run(&job_context).await?;
+    if job_context.release.is_cancelled() {
+        output.text.insert_str(0, RELEASED);
+    }
+    Ok(output)
+}
+
+/// Fails unless a line may start as a job. Returns its sandbox.
+pub async fn route_job(
+    context: &mut Context<'_>,
+    line: &str,
+    needs: &Declared,
+    kind: Kind,
+    max_minutes: Option<f64>,
+) -> Result<Option<Sandbox>, ToolError> {
+    let asked = arguments::minutes(max_minutes)?;
+    let limit = mw_jobs::agent_time_limit(kind, asked, &context.settings.config()?.jobs)?;
+    Ok(context
+        .approver
+        .route(context.shell, line, needs, Some(limit))
+        .await?
+        .sandbox)
+}
+
+fn awaited(jobs: &[JobRef]) -> Awaited {
+    if jobs
+        .iter()
+        .any(|job| matches!(job, JobRef::Name(name) if name == CallId::NAME))
+    {
+        Awaited::JobsAndCall
+    } else {
+        Awaited::Jobs
+    }
 }
 
 /// Fails unless the agent may type this into the job, or stop the job if nothing is typed.
 async fn permit_control(
-    turn: &mut Turn,
+    context: &Context<'_>,
     tool: &str,
     job: &JobRef,
     typed: Option<&str>,
-) -> Result<()> {
-    let shown = turn.agent.jobs.show(&turn.requester, job)?.job;
-    let job = format!(
-        "{}, which runs {}",
-        shown.label(),
-        words::quoted(&shown.command)
+) -> Result<(), ToolError> {
+    let (approver, job) = (
+        context.approver,
+        context.jobs.table.find(context.requester, job)?.view(),
     );
-    let (text, subject) = match typed {
-        None => ("Stop this job?".to_owned(), job),
-        Some(typed) => (format!("Type this into {job}?"), typed.to_owned()),
+    let described = format!(
+        "{}, which runs {}",
+        job.label(),
+        words::quoted(&job.command)
+    );
+    let (question, subject) = match typed {
+        None => ("Stop this job?".to_owned(), described),
+        Some(typed) => (format!("Type this into {described}?"), typed.to_owned()),
     };
-    let stays_inside = turn.mode == Mode::Auto && shown.sandboxed;
-    let (line, purpose) = if stays_inside {
+    let (line, purpose) = if approver.mode == Mode::Auto && job.sandboxed {
         (tool, Purpose::Sandboxed(Vec::new()))
     } else {
         (
@@ -99,85 +183,9 @@ async fn permit_control(
             },
         )
     };
-    let case = Case {
-        policy: policy(turn)?,
-        line: line.to_owned(),
-        purpose,
-    };
-    let verdict = turn
-        .agent
-        .jobs
-        .judges
-        .judge(turn.session.id, &case)
-        .await?
-        .needs
-        .verdict;
-    permit(turn, verdict, &text, &subject, None).await.map(drop)
-}
-
-/// A call of one of the job tools, from the hidden shell's state.
-pub fn request(turn: &Turn, name: &str, arguments: Value) -> request::Tool {
-    request::Tool {
-        request_id: RequestId::fresh(),
-        called_at: Timestamp::now(),
-        name: name.to_owned(),
-        arguments,
-        process_env: turn.shell.process_env(),
-        sandbox: None,
-        outlasts_notices: false,
-    }
-}
-
-/// Runs a job tool. If it waits, the user can end the wait.
-pub async fn job_tool(turn: &Turn, mut call: request::Tool) -> Done {
-    let arguments = &call.arguments;
-    let starts = arguments["command"]
-        .as_str()
-        .is_some_and(|command| !command.is_empty());
-    let is_the_call = |id: &Value| id == JobId::CALL_NAME;
-    let with_call = is_the_call(&arguments["id"])
-        || arguments["ids"]
-            .as_array()
-            .is_some_and(|ids| ids.iter().any(is_the_call));
-    let run = |call| {
-        turn.agent
-            .jobs
-            .call_tool(&turn.requester, call, Some(turn.shell.for_job()))
-    };
-    let (release, released) = oneshot::channel();
-    if matches!(call.name.as_str(), "job_wait" | "job_output") || !call.arguments["ready"].is_null()
-    {
-        turn.session.state.lock().awaited = Some(Awaited::Jobs { release, with_call });
-        turn.session.announce();
-    }
-    let finished = tokio::select! {
-        result = run(call.clone()) => Some(result),
-        Ok(()) = released => None,
-    };
-
-    let result = match finished {
-        Some(result) => result,
-        None => {
-            // A request is safe to repeat, and its timeouts count from when it was made.
-            call.called_at = Timestamp::UNIX_EPOCH;
-            let result = run(call).await;
-            ToolResult {
-                text: format!("{RELEASED}{}", result.text),
-                ..result
-            }
-        }
-    };
-    let job = result
-        .structured
-        .filter(|_| starts)
-        .and_then(|about| about["job"]["id"].as_str()?.parse::<JobId>().ok());
-    (
-        CallResult {
-            text: result.text,
-            is_error: result.is_error,
-            job,
-            ..CallResult::default()
-        },
-        result.receipt,
-    )
+    let (judgement, _) = approver.judge(context.shell, line, purpose).await?;
+    approver
+        .permit(judgement.needs.verdict, &question, &subject, None)
+        .await?;
+    Ok(())
 }

@@ -1,12 +1,15 @@
 //! Whether a file is still as the model last saw it, so that a file tool overwrites nobody's save.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+use mw_jobs::waiting::off_thread;
 use mw_protocol::agent::{Event, KnownFile};
 use mw_protocol::{Error, Result};
 
-use crate::turn::Turn;
+use super::disk;
+use super::tool::Context;
 use crate::undo::changed_at;
 
 /// What the model knows of a file as it is now.
@@ -20,6 +23,30 @@ pub enum Knowledge {
     Outdated,
 }
 
+/// A file as it is now.
+pub struct Version {
+    pub content: Vec<u8>,
+    hash: String,
+    lines: usize,
+    changed_at: Option<Timestamp>,
+}
+
+impl Version {
+    /// Loads a file. None if there is none.
+    pub async fn load(path: PathBuf) -> Result<Option<Self>> {
+        off_thread(move || {
+            Ok(disk::load(&path)?.map(|content| Self {
+                hash: known(&path, &content, None).hash,
+                lines: String::from_utf8_lossy(&content).lines().count(),
+                changed_at: changed_at(&path),
+                content,
+            }))
+        })
+        .await
+    }
+}
+
+/// The record that the model has seen these lines of this content, or all of it.
 pub fn known(path: &Path, content: &[u8], lines: Option<Range<usize>>) -> KnownFile {
     KnownFile {
         path: path.into(),
@@ -28,8 +55,9 @@ pub fn known(path: &Path, content: &[u8], lines: Option<Range<usize>>) -> KnownF
     }
 }
 
-pub fn knowledge(turn: &Turn, path: &Path, content: &[u8]) -> Result<Knowledge> {
-    let seen: Vec<&KnownFile> = turn
+/// What the model knows of this version of a file.
+pub fn knowledge(context: &Context, path: &Path, version: &Version) -> Result<Knowledge> {
+    let seen: Vec<&KnownFile> = context
         .history
         .iter()
         .filter_map(|entry| match &entry.event {
@@ -40,19 +68,24 @@ pub fn knowledge(turn: &Turn, path: &Path, content: &[u8]) -> Result<Knowledge> 
             _ => None,
         })
         .collect();
-    let hash = known(path, content, None).hash;
-    if seen.last().is_some_and(|last| last.hash != hash) {
+    let Version {
+        hash,
+        lines: total,
+        changed_at,
+        ..
+    } = version;
+    let is_its_own_change = changed_at.is_some_and(|at| context.changes.explain(path, at));
+    if seen.last().is_some_and(|last| last.hash != *hash) {
         // The model's own command may have built on a save that the model never saw.
-        return Ok(if turn.has_changed(path)? {
+        return Ok(if is_its_own_change {
             Knowledge::Partial
         } else {
             Knowledge::Outdated
         });
     }
-    let total = String::from_utf8_lossy(content).lines().count();
-    let of_this_version = seen.iter().filter(|file| file.hash == hash);
+    let of_this_version = seen.iter().filter(|file| file.hash == *hash);
     let mut parts: Vec<_> = of_this_version
-        .map(|file| file.lines.clone().unwrap_or(0..total))
+        .map(|file| file.lines.clone().unwrap_or(0..*total))
         .collect();
     parts.sort_by_key(|part| part.start);
     let seen_to = parts.iter().fold(0, |to, part| {
@@ -63,10 +96,9 @@ pub fn knowledge(turn: &Turn, path: &Path, content: &[u8]) -> Result<Knowledge> 
         }
     });
     // The model may have seen the file through the shell, or before a summary.
-    let began_at = turn.agent.jobs.store().began_at(turn.session.id)?;
-    let is_current = seen_to >= total
-        || changed_at(path) < began_at
-        || (seen.is_empty() && turn.has_changed(path)?);
+    let began_at = context.session.began_at()?;
+    let is_current =
+        seen_to >= *total || *changed_at < began_at || (seen.is_empty() && is_its_own_change);
     Ok(if is_current {
         Knowledge::Current
     } else {

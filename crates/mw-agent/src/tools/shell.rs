@@ -1,14 +1,15 @@
 //! The `shell` tool: a line in the foreground, or as a job.
 
-use mw_jobs::tools::{Definition, Describe, arguments};
-use mw_protocol::{Error, JobId, Kind, Result, Sandbox};
+use mw_jobs::tools::{Definition, Describe, JobTool, arguments};
+use mw_protocol::{Error, Kind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::jobs::{job_tool, request};
-use super::route::{Declared, route};
-use super::{Call, Done, Tool, foreground};
-use crate::turn::Turn;
+use super::tool::{Context, Output, Part, Tool};
+use super::{foreground, jobs};
+use crate::approval::Declared;
+use crate::error::ToolError;
+use crate::session::Awaited;
 
 const USUAL_TIMEOUT_SECONDS: u32 = 30;
 const MAX_TIMEOUT_SECONDS: u32 = 600;
@@ -64,7 +65,7 @@ impl Describe for Shell {
 }
 
 impl Tool for Shell {
-    async fn run(self, turn: &mut Turn, call: Call<'_>) -> Result<Done> {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
         let timeout = arguments::seconds(
             "timeout_seconds",
             self.timeout_seconds,
@@ -87,22 +88,21 @@ impl Tool for Shell {
         if needs_a_job && self.background == Some(false) {
             return Err(
                 Error::invalid("`service`, `watch` and `ready` are for jobs")
-                    .hint("set `background` to true"),
+                    .hint("set `background` to true")
+                    .into(),
             );
         }
-        let is_busy = turn.shell.catch_up(&turn.agent.jobs, turn.session.id)?;
-        let scope = turn
-            .shell
-            .scope(&turn.agent.jobs, turn.requester.conversation()?)?;
-        turn.shell.check_directory(scope.as_ref())?;
+        let is_busy = context.shell.catch_up(context.jobs)?;
+        context.shell.check_directory().await?;
         if !self.background.unwrap_or(needs_a_job || tty) {
             if is_busy {
-                return Err(Error::conflict("your last shell call still runs").hint(
-                    "job_wait, job_output, job_input and job_stop reach it under the id `shell`",
-                ));
+                let hint =
+                    "job_wait, job_output, job_input and job_stop reach it under the id `shell`";
+                return Err(Error::conflict("your last shell call still runs")
+                    .hint(hint)
+                    .into());
             }
-            return foreground::run(turn, JobId::of_call(call.entry), command, &needs, timeout)
-                .await;
+            return foreground::run(context, command, &needs, timeout).await;
         }
         let wait_seconds = self.timeout_seconds.filter(|_| ready.is_some());
         let start = json!({
@@ -110,35 +110,18 @@ impl Tool for Shell {
             "watch": watch, "ready": ready, "tty": tty, "wait_seconds": wait_seconds,
         });
         // Nobody should be asked about a start that is sure to fail.
-        arguments::parse::<arguments::JobStart>(&start)?;
-        let sandbox = route_job(turn, &command, &needs, service, max_minutes).await?;
-        let (mut result, receipt) = job_tool(
-            turn,
-            mw_protocol::request::Tool {
-                sandbox,
-                ..request(turn, "job_start", start)
-            },
-        )
-        .await;
-        if !result.is_error && receipt.known.is_empty() {
-            result.text += "A notice will report its end, and wake you if you have ended your turn. Do not poll.\n";
+        let start = arguments::parse::<arguments::JobStart>(&start)?;
+        let kind = if service { Kind::Service } else { Kind::Job };
+        let sandbox = jobs::route_job(context, &command, &needs, kind, max_minutes).await?;
+        let job_context = jobs::start_context(context, sandbox);
+        let mut output = jobs::of_a_start(match ready {
+            Some(_) => jobs::wait(context, start, job_context, Awaited::Jobs).await?,
+            None => start.run(&job_context).await?,
+        });
+        if output.receipt.known.is_empty() {
+            let advice = "A notice will report its end, and wake you if you have ended your turn. Do not poll.\n";
+            output.parts.push(Part::Text(advice.to_owned()));
         }
-        Ok((result, receipt))
+        Ok(output)
     }
-}
-
-pub async fn route_job(
-    turn: &mut Turn,
-    line: &str,
-    needs: &Declared,
-    is_service: bool,
-    max_minutes: Option<f64>,
-) -> Result<Option<Sandbox>> {
-    let kind = if is_service { Kind::Service } else { Kind::Job };
-    let limit = mw_jobs::agent_time_limit(
-        kind,
-        arguments::minutes(max_minutes)?,
-        &turn.agent.jobs.config()?.jobs,
-    )?;
-    Ok(route(turn, line, needs, Some(limit)).await?.sandbox)
 }

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mw_jobs::Requester;
-use mw_protocol::agent::{ChangedFile, Event, TurnChanges, Undo};
+use mw_jobs::waiting::off_thread;
+use mw_jobs::{Requester, Tracked};
+use mw_protocol::agent::{self, ChangedFile, Event, TurnChanges};
 use mw_protocol::{Context, Error, Result, words};
 use mw_store::{Change, Content, Conversation, UndoState, Undoable};
 
 use super::blobs::Blobs;
 use super::checks::{self, is_covered};
-use super::{off_thread, restore, scan};
-use crate::Agent;
+use super::{Undo, restore, scan};
 
 const MAX_DIFF_BYTES: usize = 4 << 20;
 
-impl Agent {
+impl Undo {
+    /// What the last turn that changed files has changed.
     pub async fn diff(&self, requester: &Requester) -> Result<TurnChanges> {
         self.close_if_settled(&mut self.snapshots.lock(requester.conversation()?.id).await)
             .await?;
@@ -26,10 +27,15 @@ impl Agent {
         .await
     }
 
-    pub async fn undo(self: &Arc<Self>, requester: &Requester, undo: Undo) -> Result<TurnChanges> {
-        let (conversation, agent) = (requester.conversation()?.clone(), Arc::clone(self));
+    /// Takes that turn's changes back, or the last undo.
+    pub async fn undo(
+        self: &Arc<Self>,
+        requester: &Requester,
+        request: agent::Undo,
+    ) -> Result<TurnChanges> {
+        let (conversation, undo) = (requester.conversation()?.clone(), Arc::clone(self));
         // In a task of its own, so that it is carried through even if the client leaves.
-        let turn = tokio::spawn(async move { agent.take_back(&conversation, undo).await })
+        let turn = tokio::spawn(async move { undo.take_back(&conversation, request).await })
             .await
             .cannot("undo")??;
         self.describe(turn, 0).await
@@ -38,30 +44,30 @@ impl Agent {
     async fn take_back(
         &self,
         own: &Conversation,
-        Undo {
+        agent::Undo {
             request_id,
             redo,
             force,
-        }: Undo,
+        }: agent::Undo,
     ) -> Result<Undoable> {
         let conversation = own.id;
         let (mut open, session) = (
             self.snapshots.lock(conversation).await,
-            self.session(conversation),
+            self.sessions.get(conversation),
         );
         let (verb, under_way, finished) = if redo {
             ("redo", UndoState::Redoing, UndoState::Done)
         } else {
             ("undo", UndoState::Undoing, UndoState::Undone)
         };
-        let turns = self.jobs.store().undoable(Some(conversation))?;
+        let turns = self.store.read(|db| db.undoable(Some(conversation)))?;
         if let Some(done) = turns
             .into_iter()
             .find(|turn| turn.state == finished && turn.request.as_ref() == Some(&request_id))
         {
             return Ok(done);
         }
-        if let Some(job) = self.running_in(conversation).first() {
+        if let Some(job) = self.unfinished_in(conversation).first().map(Tracked::view) {
             let id = if job.id.is_call() {
                 job.label()
             } else {
@@ -74,7 +80,7 @@ impl Agent {
             ))
             .hint(format!("`mw stop {id}` stops it")));
         }
-        if session.state.lock().running.is_some() {
+        if session.running_turn().is_some() {
             return Err(Error::conflict(format!("cannot {verb} while a turn runs"))
                 .hint("`mw ask --interrupt` ends it"));
         }
@@ -105,7 +111,8 @@ impl Agent {
             },
             self.snapshots.blobs.clone(),
         );
-        self.jobs.store().put_undoable(&turn)?;
+        self.store.write(|db| db.put_undoable(&turn))?;
+        mw_sys::fail_point::reach("undo-recorded");
         turn = off_thread(move || {
             let covered: Vec<_> = turn
                 .changes
@@ -125,7 +132,7 @@ impl Agent {
             restore::restore(&targets, &blobs).map_err(|error| {
                 error.hint(format!("mend that, and `mw {verb}` finishes the rest"))
             })?;
-            Ok(Undoable {
+            Result::<_>::Ok(Undoable {
                 state: finished,
                 ..turn
             })
@@ -146,18 +153,16 @@ impl Agent {
             "[meanwhile: automatic, no person wrote this. {summary}, so read these again before you rely on them: {}]\n",
             files.join(", ")
         );
-        let store = self.jobs.store();
-        store.atomically(|| {
-            store.put_undoable(&turn).and_then(|()| {
-                store.add_entry(
-                    conversation,
-                    None,
-                    Event::Notices {
-                        text,
-                        summaries: vec![summary],
-                    },
-                )
-            })
+        self.store.write(|db| {
+            db.put_undoable(&turn)?;
+            db.add_entry(
+                conversation,
+                None,
+                Event::Notices {
+                    text,
+                    summaries: vec![summary],
+                },
+            )
         })?;
         session.announce();
         Ok(turn)
@@ -165,10 +170,9 @@ impl Agent {
 
     /// One that was cut short comes first.
     fn choose(&self, conversation: &Conversation, redo: bool) -> Result<Undoable> {
-        let store = self.jobs.store();
-        let mut turns = store.undoable(Some(conversation.id))?;
+        let mut turns = self.store.read(|db| db.undoable(Some(conversation.id)))?;
         turns.retain(|turn| !turn.changes.is_empty() || turn.force_reason.is_some());
-        let last_undone = store.last_undone(conversation.id)?;
+        let last_undone = self.store.read(|db| db.last_undone(conversation.id))?;
         let undone = turns
             .iter()
             .take_while(|turn| turn.state == UndoState::Undone)
@@ -201,7 +205,7 @@ impl Agent {
         mut room: usize,
     ) -> Result<TurnChanges> {
         let (prompt, blobs) = (
-            self.jobs.store().prompt_of(turn)?,
+            self.store.read(|db| db.prompt_of(turn))?,
             self.snapshots.blobs.clone(),
         );
         off_thread(move || {

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use mw_jobs::waiting::off_thread;
 use mw_protocol::{HumanDuration, Result, TurnId};
 use mw_store::UndoState;
 
-use super::off_thread;
+use super::Undo;
 use super::scan::{self, Tree};
-use crate::Agent;
 
 const CLEAN_EVERY: Duration = Duration::from_secs(600);
 /// Of what only undo needs, beside the projects' current files.
 const MAX_HISTORY_BYTES: u64 = 1 << 30;
 
-impl Agent {
+impl Undo {
     /// Forgets turns that are old or over the cap, and then the blobs that nothing needs.
     pub(super) async fn clean_up(&self, cleaned_at: &mut Option<Instant>) -> Result<()> {
         if cleaned_at.is_some_and(|at| at.elapsed() < CLEAN_EVERY)
@@ -29,11 +29,13 @@ impl Agent {
             return Ok(());
         };
         *cleaned_at = Some(Instant::now());
-        let cutoff = HumanDuration::seconds(self.jobs.config()?.jobs.keep_days.max(1) * 24 * 3600)
-            .before(Timestamp::now());
-        self.jobs.store().forget_undoable(cutoff, TurnId(0))?;
+        let cutoff =
+            HumanDuration::seconds(self.settings.config()?.jobs.keep_days.max(1) * 24 * 3600)
+                .before(Timestamp::now());
+        self.store
+            .write(|db| db.forget_undoable(cutoff, TurnId(0)))?;
         let (turns, blobs) = (
-            self.jobs.store().undoable(None)?,
+            self.store.read(|db| db.undoable(None))?,
             self.snapshots.blobs.clone(),
         );
         let mut trees: Vec<Arc<Tree>> = self
@@ -69,12 +71,10 @@ impl Agent {
                     .sum::<u64>();
             }
             blobs.keep_only(&needed);
-            Ok(newest_dropped)
+            newest_dropped
         })
-        .await?;
-        Ok(self
-            .jobs
-            .store()
-            .forget_undoable(cutoff, newest_dropped.unwrap_or(TurnId(0)))?)
+        .await;
+        self.store
+            .write(|db| db.forget_undoable(cutoff, newest_dropped.unwrap_or(TurnId(0))))
     }
 }

@@ -2,13 +2,15 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use mw_protocol::{ConversationId, Result, words};
+use mw_jobs::waiting::off_thread;
+use mw_protocol::{ConversationId, words};
+use mw_store::Conversation;
 
-use super::{Interval, scan};
-use crate::Agent;
-use crate::turn::Turn;
+use super::snapshots::Interval;
+use super::{TurnActivity, Undo, scan};
 
 /// The kernel stamps files with a clock that lags.
 const STAMP_LAG: SignedDuration = SignedDuration::from_millis(100);
@@ -75,81 +77,116 @@ pub fn force_reason_about<'a>(
     ))
 }
 
-impl Turn {
-    /// For just before a call changes files.
-    pub async fn begin_change(&self, reach: Reach) -> Result<()> {
-        let session = self.with_the_user()?;
-        let earlier = session.state.lock().calls.clone();
-        self.agent
-            .look_for_saves(session.id, &reach, &earlier)
-            .await;
+/// Where one conversation's calls say which files they may change, and when.
+#[derive(Clone)]
+pub struct Changes {
+    undo: Arc<Undo>,
+    conversation: ConversationId,
+    /// Whose turn the changes count for: its own, or for a subagent its parent's.
+    counts_for: ConversationId,
+}
+
+impl Changes {
+    /// For the calls of this conversation.
+    pub fn new(undo: &Arc<Undo>, conversation: &Conversation) -> Self {
+        Self {
+            undo: Arc::clone(undo),
+            conversation: conversation.id,
+            counts_for: conversation.parent.unwrap_or(conversation.id),
+        }
+    }
+
+    /// Call it just before a call changes files.
+    pub async fn begin(&self, reach: Reach) {
+        self.look_for_saves(reach.clone()).await;
         let window = Window {
             start: Timestamp::now(),
             end: None,
             reach,
-            of: self.session.id,
+            of: self.conversation,
         };
-        session.state.lock().calls.push(window);
-        Ok(())
+        self.activity(|activity| activity.calls.push(window));
     }
 
-    /// Whether one of this turn's own calls made the last change to a file.
-    pub fn has_changed(&self, path: &Path) -> Result<bool> {
-        let (Some(at), session) = (changed_at(path), self.with_the_user()?) else {
-            return Ok(false);
-        };
-        let calls = &session.state.lock().calls;
-        Ok(calls.iter().any(|call| call.explains(path, at, false)))
+    /// Changes a file on another thread. If the turn is interrupted meanwhile, [`Self::end`] waits for that.
+    pub async fn write<T: Send + 'static>(&self, change: impl FnOnce() -> T + Send + 'static) -> T {
+        let writing = self.activity(|activity| Arc::clone(&activity.writing));
+        let writing = writing.lock_owned().await;
+        off_thread(move || {
+            let _writing = writing;
+            change()
+        })
+        .await
     }
-}
 
-impl Agent {
-    /// For when a conversation's call has returned, or has been stopped.
-    pub(crate) fn end_change(&self, conversation: ConversationId) -> Result<()> {
-        let parent = self
-            .jobs
-            .store()
-            .conversation(conversation)?
-            .and_then(|own| own.parent);
-        let session = self.session(parent.unwrap_or(conversation));
-        for call in session
-            .state
+    /// Call it when a call has returned, or has been stopped.
+    pub async fn end(&self) {
+        let writing = self
+            .undo
+            .turns
             .lock()
-            .calls
-            .iter_mut()
-            .filter(|call| call.of == conversation)
-        {
-            call.end.get_or_insert_with(Timestamp::now);
-        }
-        Ok(())
+            .get(&self.counts_for)
+            .map(|activity| Arc::clone(&activity.writing));
+        let Some(writing) = writing else { return };
+        drop(writing.lock().await);
+        self.activity(|activity| {
+            for call in activity
+                .calls
+                .iter_mut()
+                .filter(|call| call.of == self.conversation)
+            {
+                call.end.get_or_insert_with(Timestamp::now);
+            }
+        });
+    }
+
+    /// Whether one of this turn's own calls explains that a file was changed at this time.
+    pub fn explain(&self, path: &Path, at: Timestamp) -> bool {
+        self.activity(|activity| {
+            activity
+                .calls
+                .iter()
+                .any(|call| call.explains(path, at, false))
+        })
+    }
+
+    fn activity<T>(&self, use_it: impl FnOnce(&mut TurnActivity) -> T) -> T {
+        use_it(self.undo.turns.lock().entry(self.counts_for).or_default())
     }
 
     /// A file has one change time only, so a save must be found before a call changes that file again.
-    async fn look_for_saves(&self, conversation: ConversationId, reach: &Reach, calls: &[Window]) {
-        let mut open = self.snapshots.lock(conversation).await;
+    async fn look_for_saves(&self, reach: Reach) {
+        let calls = self.activity(|activity| activity.calls.clone());
+        let mut open = self.undo.snapshots.lock(self.counts_for).await;
         let is_clear =
             |interval: &&mut Interval| !interval.is_mixed && interval.force_reason.is_none();
         let Some(interval) = open.interval.as_mut().filter(is_clear) else {
             return;
         };
-        let project = interval.project.as_path();
+        let copy = interval.clone();
         interval.force_reason = if reach.is_all {
-            let named = reach
-                .named
-                .iter()
-                .filter_map(|path| path.strip_prefix(project).ok());
-            force_reason_about(interval, named, calls)
+            off_thread(move || {
+                let named = reach
+                    .named
+                    .iter()
+                    .filter_map(|path| path.strip_prefix(copy.project.as_path()).ok());
+                force_reason_about(&copy, named, &calls)
+            })
+            .await
         } else {
             // If this scan fails, the one at the turn's end reports that.
-            let Ok(now) = self.snapshots.scan(project).await else {
+            let Ok(now) = self.undo.snapshots.scan(copy.project.as_path()).await else {
                 return;
             };
-            let changes = scan::changes(&interval.tree, &now);
-            force_reason_about(
-                interval,
-                changes.iter().map(|change| change.path.as_path()),
-                calls,
-            )
+            off_thread(move || {
+                let changes = scan::changes(&copy.tree, &now);
+                force_reason_about(
+                    &copy,
+                    changes.iter().map(|change| change.path.as_path()),
+                    &calls,
+                )
+            })
+            .await
         };
     }
 }

@@ -1,31 +1,29 @@
 //! The API's routes. One table makes both the router and the OpenAPI document.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use axum::routing::MethodRouter;
 use axum::{Json, Router};
 use futures_util::{Stream, StreamExt, stream};
-use mw_jobs::{Jobs, Requester};
+use mw_jobs::{Requester, Services};
 use mw_protocol::board::{AwaitChanges, AwaitLines, Changes, Lines, Measure, Place, Usage};
 use mw_protocol::request::{Caller, Deadline, Details, Range, Read, ReadOptions, Restart, Stop};
-use mw_protocol::{Error, ErrorKind, Job, JobId, RequestId, words};
+use mw_protocol::{Error, ErrorKind, JobId, JobView, RequestId, WorkId, words};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::openapi::{self, Operation};
+use super::failure::{Failure, Problem};
+use super::openapi::{self, Handler, Operation};
 
 const USUAL_TAIL: usize = 100;
 
 type Reply<T> = Result<Json<T>, Failure>;
-pub type Handler = MethodRouter<Arc<Jobs>>;
 
 pub fn operations() -> Vec<(Operation, Handler)> {
     use openapi::{events, json};
@@ -48,13 +46,13 @@ pub fn operations() -> Vec<(Operation, Handler)> {
             "A job's output as text; by default its last 100 lines",
             output,
         ),
-        json::<Nothing, Job, _>(
+        json::<Nothing, JobView, _>(
             Method::POST,
             "/api/jobs/{id}/stop",
             "Stops a job, and answers once it has ended",
             stop,
         ),
-        json::<Nothing, Job, _>(
+        json::<Nothing, JobView, _>(
             Method::POST,
             "/api/jobs/{id}/restart",
             "Runs a job's command again, and answers with the new job",
@@ -75,12 +73,12 @@ pub fn operations() -> Vec<(Operation, Handler)> {
             Method::GET,
             "/api/openapi.json",
             "This document",
-            async || Json(openapi::document()),
+            async || Json(openapi::document(operations())),
         ),
     ]
 }
 
-pub fn router() -> Router<Arc<Jobs>> {
+pub fn router() -> Router<Services> {
     operations()
         .into_iter()
         .fold(Router::new(), |router, (operation, handler)| {
@@ -94,7 +92,7 @@ struct Nothing {}
 
 #[derive(Serialize, JsonSchema)]
 struct Listing {
-    jobs: Vec<Job>,
+    jobs: Vec<JobView>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -112,7 +110,7 @@ struct Output {
     cursor: u64,
     dropped_bytes: u64,
     skipped_bytes: u64,
-    job: Job,
+    job: JobView,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -124,12 +122,12 @@ struct LinesQuery {
 
 async fn list(User(jobs, requester): User, _: Checked<Nothing>) -> Reply<Listing> {
     Ok(Json(Listing {
-        jobs: jobs.list(&requester, true)?.jobs,
+        jobs: jobs.views.list(&requester, true).await?.jobs,
     }))
 }
 
 async fn show(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -> Reply<Details> {
-    Ok(Json(jobs.show(&requester, &id.into())?))
+    Ok(Json(jobs.views.show(&requester, &id.into()).await?))
 }
 
 async fn output(
@@ -143,6 +141,7 @@ async fn output(
         (Some(_), Some(_)) => return Err(Error::invalid("give `tail` or `since`, not both").into()),
     };
     let read = jobs
+        .output
         .read(
             &requester,
             Read {
@@ -162,32 +161,34 @@ async fn output(
     }))
 }
 
-async fn stop(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -> Reply<Job> {
+async fn stop(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -> Reply<JobView> {
     Ok(Json(
-        jobs.stop(
-            &requester,
-            Stop {
-                jobs: vec![id.into()],
-                now: false,
-            },
-        )
-        .await?
-        .swap_remove(0)
-        .job,
+        jobs.control
+            .stop(
+                &requester,
+                Stop {
+                    jobs: vec![id.into()],
+                    now: false,
+                },
+            )
+            .await?
+            .swap_remove(0)
+            .job,
     ))
 }
 
-async fn restart(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -> Reply<Job> {
+async fn restart(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -> Reply<JobView> {
     Ok(Json(
-        jobs.restart(
-            &requester,
-            Restart {
-                request_id: RequestId::fresh(),
-                job: id.into(),
-            },
-        )
-        .await?
-        .job,
+        jobs.scheduler
+            .restart(
+                &requester,
+                Restart {
+                    request_id: RequestId::fresh(),
+                    job: id.into(),
+                },
+            )
+            .await?
+            .job,
     ))
 }
 
@@ -196,7 +197,8 @@ async fn changes(user: User, headers: HeaderMap, _: Checked<Nothing>) -> Respons
         let User(jobs, requester) = user.clone();
         async move {
             let changes = jobs
-                .await_changes(&requester, AwaitChanges { after })
+                .change_feed
+                .next(&requester, AwaitChanges { after })
                 .await?;
             Ok((
                 event("jobs", &changes).id(&changes.cursor),
@@ -223,13 +225,14 @@ async fn lines(
     };
     let after = last_event_id(&headers).map(place).transpose()?;
     // What would fail in the stream fails here, with a status.
-    user.0.show(&user.1, &job.into())?;
+    user.0.table.find(&user.1, &job.into())?;
     mw_jobs::search_for(query.search.as_deref())?;
     Ok(push(Some(after), move |after| {
         let (User(jobs, requester), search) = (user.clone(), query.search.clone());
         async move {
             let lines = jobs
-                .await_lines(&requester, AwaitLines { job, after, search })
+                .output
+                .next_lines(&requester, AwaitLines { job, after, search })
                 .await?;
             Ok((
                 event("lines", &lines).id(format!("{}-{}", lines.next.line, lines.next.end)),
@@ -240,11 +243,14 @@ async fn lines(
 }
 
 async fn usage(user: User, Id(job): Id, _: Checked<Nothing>) -> Result<Response, Failure> {
-    user.0.show(&user.1, &job.into())?;
+    user.0.table.find(&user.1, &job.into())?;
     Ok(push(Some(true), move |quickly| {
         let User(jobs, requester) = user.clone();
         async move {
-            let usage = jobs.measure(&requester, Measure { job, quickly }).await?;
+            let usage = jobs
+                .views
+                .measure(&requester, Measure { job, quickly })
+                .await?;
             Ok((event("usage", &usage), (!usage.is_last).then_some(false)))
         }
     }))
@@ -283,26 +289,26 @@ fn last_event_id(headers: &HeaderMap) -> Option<String> {
 
 /// The person at the page, who has no terminal.
 #[derive(Clone)]
-struct User(Arc<Jobs>, Requester);
+struct User(Services, Requester);
 
-impl FromRequestParts<Arc<Jobs>> for User {
+impl FromRequestParts<Services> for User {
     type Rejection = Failure;
 
-    async fn from_request_parts(_: &mut Parts, jobs: &Arc<Jobs>) -> Result<Self, Failure> {
+    async fn from_request_parts(_: &mut Parts, jobs: &Services) -> Result<Self, Failure> {
         Ok(Self(
-            Arc::clone(jobs),
-            jobs.requester(
+            jobs.clone(),
+            jobs.conversations.requester(
                 &Caller::User {
                     terminal: None,
                     cwd: "/".into(),
                 },
-                jobs.presence(),
+                jobs.notices.presence(),
             )?,
         ))
     }
 }
 
-struct Id(JobId);
+struct Id(WorkId);
 
 impl<S: Send + Sync> FromRequestParts<S> for Id {
     type Rejection = Failure;
@@ -312,7 +318,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
             .await
             .map(|path| path.0)
             .unwrap_or_default();
-        let id = text.parse::<JobId>().ok().filter(|id| !id.is_call());
+        let id = text.parse::<JobId>().ok().map(WorkId::Job);
         Ok(Self(id.ok_or_else(|| {
             Error::invalid(format!("{} is not an id like j1", words::quoted(&text)))
         })?))
@@ -332,42 +338,6 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Checked<T> {
         let query = Query::try_from_uri(uri.as_ref().unwrap_or(&parts.uri))
             .map_err(|rejection| Error::invalid(words::shorten(&rejection.body_text(), 300)))?;
         Ok(Self(query.0))
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Problem {
-    error: String,
-    hint: Option<String>,
-}
-
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        Self {
-            error: error.message,
-            hint: error.hint,
-        }
-    }
-}
-
-pub struct Failure(pub StatusCode, pub Error);
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let status = match error.kind {
-            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-            ErrorKind::Denied | ErrorKind::Refused => StatusCode::FORBIDDEN,
-            ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::Conflict => StatusCode::CONFLICT,
-            ErrorKind::NoDaemon | ErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, error)
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        (self.0, Json(Problem::from(self.1))).into_response()
     }
 }
 

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use mw_protocol::Error;
 
 use super::Site;
-use super::api::Failure;
+use super::failure::Failure;
 
 const SCHEME: &[u8] = b"Bearer ";
 

@@ -1,15 +1,15 @@
 //! The OpenAPI document, made from the routes and the types that they take and give.
 
-use std::sync::Arc;
-
 use axum::http::Method;
-use axum::routing::{get, post};
-use mw_jobs::Jobs;
+use axum::routing::{MethodRouter, get, post};
+use mw_jobs::Services;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::api::{self, Handler, Problem};
+use super::failure::Problem;
+
+pub type Handler = MethodRouter<Services>;
 
 const EVENTS: &str = "text/event-stream";
 
@@ -26,7 +26,7 @@ pub fn json<Query: JsonSchema, Reply: JsonSchema, T: 'static>(
     method: Method,
     path: &'static str,
     summary: &'static str,
-    handler: impl axum::handler::Handler<T, Arc<Jobs>>,
+    handler: impl axum::handler::Handler<T, Services>,
 ) -> (Operation, Handler) {
     let handler = if method == Method::POST {
         post(handler)
@@ -49,7 +49,7 @@ pub fn json<Query: JsonSchema, Reply: JsonSchema, T: 'static>(
 pub fn events<Query: JsonSchema, Data: JsonSchema, T: 'static>(
     path: &'static str,
     summary: &'static str,
-    handler: impl axum::handler::Handler<T, Arc<Jobs>>,
+    handler: impl axum::handler::Handler<T, Services>,
 ) -> (Operation, Handler) {
     let (operation, handler) = json::<Query, Data, T>(Method::GET, path, summary, handler);
     (
@@ -61,7 +61,7 @@ pub fn events<Query: JsonSchema, Data: JsonSchema, T: 'static>(
     )
 }
 
-pub fn document() -> Value {
+pub fn document(operations: Vec<(Operation, Handler)>) -> Value {
     let mut schemas = SchemaSettings::draft2020_12()
         .for_serialize()
         .with(|settings| settings.definitions_path = "/components/schemas".into())
@@ -77,7 +77,7 @@ pub fn document() -> Value {
             reply,
         },
         _,
-    ) in api::operations()
+    ) in operations
     {
         let query = query(&mut schemas).to_value();
         let in_query = query["properties"]

@@ -5,14 +5,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use mw_sandbox::holder::SocketKind;
 use mw_store::Record;
+use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use tokio::io::Interest;
-use tokio::net::{TcpSocket, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::Jobs;
+use crate::best_effort::OrWarn;
+use crate::runner::Runner;
 
 /// More than this wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 256;
@@ -20,31 +22,36 @@ const FIRST_PIPE_BYTES: usize = 64 << 10;
 const LARGE_PIPE_BYTES: usize = 1 << 20;
 
 /// Dropping it closes the port and its connections.
-pub struct Relay(AbortHandle);
+pub struct Relay {
+    listener: Arc<TcpListener>,
+    _task: AbortOnDropHandle<()>,
+}
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.0.abort();
+        // The task goes only at the runtime's next step, and by then a waiter may have heard of the job's end.
+        rustix::net::shutdown(&*self.listener, Shutdown::Read).or_warn("close a forwarded port");
     }
 }
 
 impl Relay {
-    pub fn open(jobs: Arc<Jobs>, record: Record, port: u16) -> io::Result<Self> {
+    pub fn open(runner: Arc<dyn Runner>, record: Record, port: u16) -> io::Result<Self> {
         let (socket, local) = (
             TcpSocket::new_v4()?,
             SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
         );
         socket.set_reuseaddr(true)?;
-        unpaced(&socket);
+        mw_sys::network::stop_pacing(socket.as_fd());
         socket.bind(local)?;
-        let (listener, record, mut connections) =
-            (socket.listen(1024)?, Arc::new(record), JoinSet::new());
+        let listener = Arc::new(socket.listen(1024)?);
+        let (accepting, record, mut connections) =
+            (Arc::clone(&listener), Arc::new(record), JoinSet::new());
         let task = tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    accepted = accepting.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                         Ok((outer, peer)) if mw_sys::listeners::peer_uid(peer, local) == Some(rustix::process::geteuid().as_raw()) => {
-                            connections.spawn(join(Arc::clone(&jobs), Arc::clone(&record), outer, port));
+                            connections.spawn(join(Arc::clone(&runner), Arc::clone(&record), outer, port));
                         }
                         Ok((stranger, _)) => drop(stranger.set_zero_linger()),
                         Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
@@ -53,47 +60,26 @@ impl Relay {
                 }
             }
         });
-        Ok(Self(task.abort_handle()))
+        Ok(Self {
+            listener,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 }
 
-impl Jobs {
-    /// In the network that this job is on.
-    pub(crate) async fn connect(
-        &self,
-        record: &Record,
-        address: SocketAddr,
-    ) -> io::Result<TcpStream> {
-        if !record.own_network {
-            return TcpStream::connect(address).await;
-        }
-        let kind = if address.is_ipv4() {
-            SocketKind::Tcp4
-        } else {
-            SocketKind::Tcp6
-        };
-        let socket = std::net::TcpStream::from(self.socket_in(record.conversation, kind)?);
-        socket.set_nonblocking(true)?;
-        unpaced(&socket);
-        TcpSocket::from_std_stream(socket).connect(address).await
-    }
-}
-
-/// Where BBR is the default, it paces even loopback with timers. Every user may choose Reno.
-fn unpaced(socket: &impl AsFd) {
-    let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
-}
-
-async fn join(jobs: Arc<Jobs>, record: Arc<Record>, outer: TcpStream, port: u16) -> io::Result<()> {
+async fn join(
+    runner: Arc<dyn Runner>,
+    record: Arc<Record>,
+    outer: TcpStream,
+    port: u16,
+) -> io::Result<()> {
     let relay = async {
-        let address = jobs
-            .listeners_around(&record)?
-            .on(port)
+        let listeners = runner.listeners_around(&record).await?.on(port);
+        let listener = listeners
             .iter()
             .next()
-            .ok_or(io::ErrorKind::ConnectionRefused)?
-            .reachable_at();
-        let inner = jobs.connect(&record, address).await?;
+            .ok_or(io::ErrorKind::ConnectionRefused)?;
+        let inner = runner.connect(&record, listener.reachable_at()).await?;
         inner.set_nodelay(true).and(outer.set_nodelay(true))?;
         tokio::try_join!(pump(&outer, &inner), pump(&inner, &outer)).map(drop)
     };
@@ -119,11 +105,13 @@ async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
             })
             .await?;
         if left == 0 {
-            let _ = rustix::net::shutdown(to, rustix::net::Shutdown::Write);
+            // The other side may have closed already.
+            let _ = rustix::net::shutdown(to, Shutdown::Write);
             return Ok(());
         }
         // Large pipes count against a per-user limit, so only a connection that fills one gets one.
         if left >= FIRST_PIPE_BYTES && !std::mem::replace(&mut is_large, true) {
+            // Past that limit it stays small, which is only slower.
             let _ = rustix::pipe::fcntl_setpipe_size(&into, LARGE_PIPE_BYTES);
         }
         while left > 0 {

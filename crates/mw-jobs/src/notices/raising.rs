@@ -1,37 +1,30 @@
 //! Which events become notices, and how they join those that are already pending.
 
-use std::path::Path;
-
 use jiff::Timestamp;
 use mw_keeper::journal::JournalEntry;
 use mw_protocol::request::{Range, ReadOptions};
-use mw_protocol::{ConversationId, Exit, Job, JobId, NoticeKind, State, StoppedBy, words};
-use mw_store::{Event, Report, Store};
+use mw_protocol::{
+    ConversationId, Exit, HumanDuration, JobId, NoticeKind, State, StoppedBy, words,
+};
+use mw_store::{Event, Record, Report, Writer};
 use mw_text::log;
 
 use crate::wording::LAST_LINES_BYTES;
 
 const PROMPT_LINES: usize = 10;
 
-/// What a journal entry does to the queue.
+/// What a journal entry does to the pending notices.
 pub enum Change {
     Raise(Box<Report>),
     /// The job no longer waits for input, so a notice that says so would mislead.
-    WithdrawPrompt,
+    WithdrawPrompt(JobId),
 }
 
 impl Change {
-    /// `job` has the entry applied already.
-    pub fn all_for(entry: &JournalEntry, job: &Job, log: &Path) -> Vec<Self> {
-        if job.id.is_call() {
+    /// The changes that an entry makes. `record` has the entry applied already.
+    pub fn all_for(entry: &JournalEntry, record: &Record, now: Timestamp) -> Vec<Self> {
+        let Some(job) = record.job() else {
             return Vec::new();
-        }
-        let raise = |event| {
-            let position = log::Reader::open(log).map_or(job.output_bytes, |log| log.end());
-            Self::Raise(Box::new(Report {
-                position,
-                ..report(job, event)
-            }))
         };
         let mut changes = Vec::new();
         if job.tty
@@ -40,57 +33,93 @@ impl Change {
                 JournalEntry::WaitsForInput(_) | JournalEntry::Resumed | JournalEntry::Ended(_)
             )
         {
-            changes.push(Self::WithdrawPrompt);
+            changes.push(Self::WithdrawPrompt(job.id));
         }
-        changes.extend(match entry {
+        let event = match entry {
             JournalEntry::Version(_)
             | JournalEntry::Started { .. }
             | JournalEntry::OutputLost { .. }
             | JournalEntry::Moved { .. }
             | JournalEntry::Resumed => None,
-            JournalEntry::Lines(matches) => Some(raise(Event::Lines(matches.clone()))),
+            JournalEntry::Lines(matches) => Some(Event::Lines(matches.clone())),
             JournalEntry::WaitsForInput(prompt) if prompt.attended => None,
-            JournalEntry::WaitsForInput(prompt) => Some(raise(Event::Input {
+            JournalEntry::WaitsForInput(prompt) => Some(Event::Input {
                 secret: prompt.secret,
-                last_lines: last_lines(job, log, PROMPT_LINES),
-            })),
+                last_lines: last_lines(record, PROMPT_LINES),
+            }),
             // An agent can stop only its own conversation's jobs, so it knows.
             JournalEntry::Ended(ending) if ending.state == State::Stopped(StoppedBy::Agent) => None,
-            JournalEntry::Ended(_) => Some(raise(Event::Ended {
-                state: job.state,
-                caveats: words::caveats(job),
-                last_lines: last_lines(job, log, lines_to_show(job.state)),
-            })),
-        });
+            JournalEntry::Ended(ending) => Some(end_of(
+                record,
+                last_lines(record, lines_to_show(ending.state)),
+            )),
+        };
+        changes.extend(event.and_then(|event| Self::raise(record, event, now)));
         changes
     }
 
     /// The notice of a job's end, without any of its output.
-    pub fn bare_end(job: &Job) -> Option<Self> {
+    pub fn bare_end(record: &Record, now: Timestamp) -> Option<Self> {
         let last_lines = "[meanwhile: the last lines are left out; the log has them]\n".to_owned();
-        let event = Event::Ended {
-            state: job.state,
-            caveats: words::caveats(job),
-            last_lines,
-        };
-        (!job.id.is_call()).then(|| Self::Raise(Box::new(report(job, event))))
+        Self::raise(record, end_of(record, last_lines), now)
+    }
+
+    /// A new notice of an event. A call raises none.
+    pub fn raise(record: &Record, event: Event, now: Timestamp) -> Option<Self> {
+        let (job, end) = (record.job()?, record.end());
+        let at = end.map_or(now, |end| end.at);
+        Some(Self::Raise(Box::new(Report {
+            job: job.id,
+            label: record.label(),
+            command: words::shorten(&job.command, 200),
+            log: record.log.display().to_string(),
+            by_agent: record.work.is_an_agents(),
+            at,
+            run_time: HumanDuration::between(record.run.started_at, at).rough(),
+            event,
+            position: end.map_or_else(
+                || crate::files::output_bytes(&record.log),
+                |end| end.output_bytes,
+            ),
+        })))
+    }
+
+    /// Makes the change. Do that in the transaction that stores the run's journal offset.
+    pub fn store(&self, db: &Writer, conversation: ConversationId) -> mw_store::Result<()> {
+        match self {
+            Self::WithdrawPrompt(job) => match db.undelivered_notice(*job, NoticeKind::Input)? {
+                Some(notice) => db.delete_notice(conversation, notice),
+                None => Ok(()),
+            },
+            Self::Raise(report) => {
+                if let Event::Lines(later) = &report.event
+                    && let Some(notice) = db.undelivered_notice(report.job, NoticeKind::Lines)?
+                    && let Some(Event::Lines(mut matches)) =
+                        db.report(notice)?.map(|earlier| earlier.event)
+                {
+                    matches.merge(later.clone());
+                    let merged = Report {
+                        event: Event::Lines(matches),
+                        ..(**report).clone()
+                    };
+                    return db.replace_report(notice, &merged);
+                }
+                db.add_notice(conversation, report)
+            }
+        }
     }
 }
 
-pub fn report(job: &Job, event: Event) -> Report {
-    Report {
-        job: job.id,
-        label: job.label(),
-        command: words::shorten(&job.command, 200),
-        log: job.log.clone(),
-        by_agent: job.is_an_agents(),
-        at: job.ended_at.unwrap_or_else(Timestamp::now),
-        run_time: job.run_time(),
-        event,
-        position: job.output_bytes,
+fn end_of(record: &Record, last_lines: String) -> Event {
+    let view = record.view();
+    Event::Ended {
+        state: view.state,
+        caveats: words::caveats(&view),
+        last_lines,
     }
 }
 
+/// How many last lines a model is shown of a job in this state.
 pub fn lines_to_show(state: State) -> usize {
     match state {
         State::Running => 5,
@@ -99,20 +128,14 @@ pub fn lines_to_show(state: State) -> usize {
     }
 }
 
-pub fn last_lines(job: &Job, log: &Path, lines: usize) -> String {
-    if job.output_bytes == 0 && !job.is_running() {
+/// The last lines of a log as text, or nothing if it cannot be read.
+pub fn last_lines(record: &Record, lines: usize) -> String {
+    if record.end().is_some_and(|end| end.output_bytes == 0) {
         return String::new();
     }
-    let read = |log| {
-        log::excerpt(
-            &log,
-            Range::Tail(lines),
-            &ReadOptions::default(),
-            !job.is_running(),
-        )
-        .ok()
-    };
-    let excerpt = log::Reader::open(log)
+    let (range, options) = (Range::Tail(lines), ReadOptions::default());
+    let read = |log| log::excerpt(&log, range, &options, record.has_ended()).ok();
+    let excerpt = log::Reader::open(&record.log)
         .ok()
         .and_then(read)
         .unwrap_or_default();
@@ -120,38 +143,4 @@ pub fn last_lines(job: &Job, log: &Path, lines: usize) -> String {
         &String::from_utf8_lossy(&excerpt.text),
         LAST_LINES_BYTES - 3 * lines,
     )
-}
-
-/// Call it inside the transaction that stores the job's journal offset.
-pub fn store_changes(
-    store: &Store,
-    conversation: ConversationId,
-    job: JobId,
-    changes: &[Change],
-) -> mw_store::Result<()> {
-    changes.iter().try_for_each(|change| match change {
-        Change::WithdrawPrompt => {
-            let pending = store.undelivered_notice(job, NoticeKind::Input)?;
-            pending.map_or(Ok(()), |notice| store.delete_notice(conversation, notice))
-        }
-        Change::Raise(report) => {
-            if let Event::Lines(later) = &report.event
-                && let Some(notice) = store.undelivered_notice(job, NoticeKind::Lines)?
-                && let Some(Report {
-                    event: Event::Lines(mut matches),
-                    ..
-                }) = store.report(notice)?
-            {
-                matches.merge(later.clone());
-                return store.replace_report(
-                    notice,
-                    &Report {
-                        event: Event::Lines(matches),
-                        ..(**report).clone()
-                    },
-                );
-            }
-            store.add_notice(conversation, report)
-        }
-    })
 }

@@ -133,7 +133,7 @@ pub struct JobOutput {
     pub wait_seconds: Option<f64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobWait {
     #[serde(default)]

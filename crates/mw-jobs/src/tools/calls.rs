@@ -1,27 +1,22 @@
 //! What each tool does, but for waiting.
 
-use std::fmt::Write;
 use std::future::pending;
-use std::sync::Arc;
 use std::time::Duration;
 
 use mw_protocol::request::{
-    AddWatch, Deadline, Grep, Input, Range, ReadOptions, Start, Started, Stop, Tool, ToolResult,
-    Wait,
+    AddWatch, Deadline, Grep, Input, Range, ReadOptions, Start, Started, Stop, Wait,
 };
 use mw_protocol::{
-    Command, Error, HumanDuration, JobRef, JobSpec, Kind, NoticeKind, Receipt, Result, Shell,
-    Watch, words,
+    Command, Error, HumanDuration, JobRef, JobSpec, Kind, Receipt, Result, Watch, words,
 };
 
 use super::arguments::{
     JobInput, JobList, JobOutput, JobStart, JobStop, Monitor, Ready, minutes, seconds,
 };
-use super::registry::JobTool;
-use super::results;
+use super::context::{Context, JobTool};
+use super::results::{self, About, ToolOutput};
+use crate::observe::Skip;
 use crate::table::Tracked;
-use crate::wait::within;
-use crate::{Jobs, Requester, Skip};
 
 /// Hosts cut a call at 60 seconds.
 pub const USUAL_WAIT_SECONDS: u32 = 45;
@@ -37,16 +32,8 @@ pub const MAX_WAITED: usize = 64;
 /// Output comes in bursts, and a job often ends right after one. A model should get it all at once.
 const BURST: Duration = Duration::from_millis(50);
 
-pub struct Context<'a> {
-    pub jobs: &'a Arc<Jobs>,
-    pub requester: &'a Requester,
-    pub call: &'a Tool,
-    /// What runs a line, if not plain bash.
-    pub shell: Option<Shell>,
-}
-
 impl JobTool for JobStart {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let ready = self.ready.map(Ready::condition).transpose()?.flatten();
         let usual_wait = if ready.is_some() {
             USUAL_WAIT_SECONDS
@@ -80,7 +67,7 @@ impl JobTool for JobStart {
         let started = context.launch(spec).await?;
         let intro = results::started(&started);
         if wait == HumanDuration::ZERO {
-            return Ok(results::about_job(intro, &started.job));
+            return Ok(ToolOutput::about_job(intro, &started.job));
         }
         let job = JobRef::Id(started.job.id);
         let mut result = if started.ready.is_some() {
@@ -95,14 +82,16 @@ impl JobTool for JobStart {
             } else {
                 Skip::NewJob
             };
-            results::about_its_one_job(context.wait_and_report(wait, &skip, pending()).await?)
+            let mut waited = context.wait_and_report(wait, &skip, pending()).await?;
+            if let About::Jobs(jobs) = &mut waited.about
+                && let Some(job) = jobs.pop()
+            {
+                waited.about = About::Job(Box::new(job));
+            }
+            waited
         } else {
             let job = context.attend(&job)?;
-            within(
-                context.deadline(wait),
-                job.until(|job| job.waiting_for_input),
-            )
-            .await;
+            context.within(context.deadline(wait), job.prompted()).await;
             context.read(&job, None, None).await?
         };
         result.text.insert_str(0, &intro);
@@ -111,7 +100,7 @@ impl JobTool for JobStart {
 }
 
 impl JobTool for Monitor {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let (pattern, limit) = (self.pattern, minutes(self.max_minutes)?);
         match (self.command, self.id) {
             (Some(command), None) => {
@@ -125,19 +114,24 @@ impl JobTool for Monitor {
                     ..context.spec(command, self.cwd)
                 };
                 let started = context.launch(spec).await?;
-                Ok(results::about_job(
+                Ok(ToolOutput::about_job(
                     results::started(&started) + "Its lines will come as notices.\n",
                     &started.job,
                 ))
             }
             (None, Some(job)) => {
                 let add = AddWatch {
-                    request_id: context.call.request_id.clone(),
+                    request_id: context.request_id.clone(),
                     job,
                     watch: Watch::Monitor { pattern, limit },
                 };
-                let job = context.jobs.add_watch(context.requester, add).await?.job;
-                Ok(results::about_job(
+                let job = context
+                    .tools
+                    .control
+                    .add_watch(context.requester, add)
+                    .await?
+                    .job;
+                Ok(ToolOutput::about_job(
                     format!(
                         "From now on, the lines of {} will come as notices.\n",
                         job.label()
@@ -151,32 +145,31 @@ impl JobTool for Monitor {
 }
 
 impl JobTool for JobList {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
-        let mut jobs = context.jobs.list(context.requester, self.all)?.jobs;
-        let total = jobs.len();
-        jobs.truncate(
-            jobs.iter()
-                .filter(|job| job.is_running())
-                .count()
-                .min(MAX_WAITED)
-                + MAX_ENDED_LISTED,
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
+        let mut jobs = context
+            .tools
+            .views
+            .list(context.requester, self.all)
+            .await?
+            .jobs;
+        let (total, running) = (
+            jobs.len(),
+            jobs.iter().filter(|job| !job.has_ended()).count(),
         );
-        let mut text: String = jobs.iter().map(results::listed).collect();
+        jobs.truncate(running.min(MAX_WAITED) + MAX_ENDED_LISTED);
+        let now = context.tools.clock.now();
+        let mut text: String = jobs.iter().map(|job| results::listed(job, now)).collect();
         match total - jobs.len() {
             0 if jobs.is_empty() => text += "No jobs.\n",
             0 => {}
-            older => drop(writeln!(
-                text,
-                "Not listed: {}.",
-                words::count(older, "older job")
-            )),
+            older => text += &format!("Not listed: {}.\n", words::count(older, "older job")),
         }
-        Ok(results::about_jobs(text, &jobs))
+        Ok(ToolOutput::about_jobs(text, jobs))
     }
 }
 
 impl JobTool for JobOutput {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let wait = seconds(
             "wait_seconds",
             self.wait_seconds,
@@ -198,12 +191,21 @@ impl JobTool for JobOutput {
         };
         let job = context.attend(&self.id)?;
         if range.is_none() && wait > HumanDuration::ZERO {
-            let (form, unread) = (ReadOptions::default(), context.unread(&job)?);
+            let (options, unread) = (ReadOptions::default(), context.unread(&job)?);
+            let more =
+                context
+                    .tools
+                    .output
+                    .read_until(&job, unread, &options, context.deadline(wait));
             tokio::select! {
-                read = context.jobs.read_tracked(&job, unread, &form, context.deadline(wait)) => drop(read?),
+                read = more => drop(read?),
                 () = context.needs_input(&job, true) => {}
+                () = context.release.cancelled() => {}
             }
-            let _ = tokio::time::timeout(BURST, job.until(|job| job.waiting_for_input)).await;
+            tokio::select! {
+                () = job.prompted() => {}
+                () = tokio::time::sleep(BURST) => {}
+            }
         }
         context
             .read(
@@ -219,31 +221,37 @@ impl JobTool for JobOutput {
 }
 
 impl JobTool for JobInput {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let job = context.attend(&self.id)?;
         let bytes = self.keys().into();
         let input = Input {
-            request_id: context.call.request_id.clone(),
+            request_id: context.request_id.clone(),
             job: job.id().into(),
             bytes,
             attached: false,
             secret: false,
         };
-        context.jobs.input(context.requester, input).await?;
-        within(
-            Deadline::At(REPLY_TIMEOUT.from_now()),
-            job.until(|job| job.waiting_for_input),
-        )
-        .await;
+        context
+            .tools
+            .control
+            .input(context.requester, input)
+            .await?;
+        context
+            .within(
+                Deadline::At(REPLY_TIMEOUT.after(context.tools.clock.now())),
+                job.prompted(),
+            )
+            .await;
         context.read(&job, None, None).await
     }
 }
 
 impl JobTool for JobStop {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let job = context.attend(&self.id)?.id().into();
         let stopped = context
-            .jobs
+            .tools
+            .control
             .stop(
                 context.requester,
                 Stop {
@@ -256,32 +264,33 @@ impl JobTool for JobStop {
             .first()
             .ok_or_else(|| Error::failed("no job was stopped"))?;
         let text = results::state(&stopped.job) + &results::last_lines(&stopped.last_lines);
-        Ok(ToolResult {
+        Ok(ToolOutput {
             receipt: Receipt::for_states([&stopped.job]),
-            ..results::about_job(text, &stopped.job)
+            ..ToolOutput::about_job(text, &stopped.job)
         })
     }
 }
 
 impl Context<'_> {
     fn spec(&self, line: String, cwd: Option<String>) -> JobSpec {
-        let mut process_env = self.call.process_env.clone();
+        let mut process_env = self.process_env.clone();
         if let Some(cwd) = cwd {
             process_env.cwd = process_env.cwd.as_path().join(cwd).into();
         }
         JobSpec {
             shell: self.shell.clone(),
-            sandbox: self.call.sandbox.clone(),
+            sandbox: self.sandbox.clone(),
             ..JobSpec::new(Command::Line(line.into()), process_env)
         }
     }
 
     async fn launch(&self, spec: JobSpec) -> Result<Started> {
-        self.jobs
+        self.tools
+            .scheduler
             .start(
                 self.requester,
                 Start {
-                    request_id: self.call.request_id.clone(),
+                    request_id: self.request_id.clone(),
                     spec,
                     lingers: false,
                 },
@@ -289,21 +298,13 @@ impl Context<'_> {
             .await
     }
 
-    /// Finds a job whose state the result will tell, so that no notice tells it too.
-    pub(super) fn attend(&self, job: &JobRef) -> Result<Tracked> {
-        let job = self.jobs.find(self.requester, job)?;
-        for kind in [NoticeKind::Ended, NoticeKind::Input] {
-            self.requester.attend(&job.record(), kind);
-        }
-        Ok(job)
-    }
-
     fn unread(&self, job: &Tracked) -> Result<Range> {
-        Ok(Range::Since(
-            self.jobs
-                .store()
-                .cursor(job.id(), self.requester.conversation()?.id)?,
-        ))
+        let conversation = self.requester.conversation()?.id;
+        let cursor = self
+            .tools
+            .store
+            .read(|db| db.cursor(job.id(), conversation))?;
+        Ok(Range::Since(cursor))
     }
 
     /// Reads a range, or else what is new to this conversation.
@@ -312,24 +313,21 @@ impl Context<'_> {
         job: &Tracked,
         range: Option<Range>,
         grep: Option<Grep>,
-    ) -> Result<ToolResult> {
+    ) -> Result<ToolOutput> {
         let heading = match range {
             _ if grep.is_some() => "matching lines, and those around them",
             None => "new output",
             Some(_) => "output",
         };
-        let form = ReadOptions {
+        let options = ReadOptions {
             screen: grep.is_none() && range != Some(Range::Since(0)),
             grep,
             ..ReadOptions::default()
         };
         let range = range.map_or_else(|| self.unread(job), Ok)?;
-        let output = self
-            .jobs
-            .read_tracked(job, range, &form, Deadline::Now)
-            .await?;
+        let output = self.tools.output.read_now(job, range, &options).await?;
         let mut receipt = Receipt::for_states([&output.job]);
-        let leaves_a_gap = form.grep.is_some()
+        let leaves_a_gap = options.grep.is_some()
             || matches!(self.unread(job)?, Range::Since(read) if read < output.skipped_bytes);
         let text = results::output(&output, if output.is_screen { "screen" } else { heading });
         receipt
@@ -338,17 +336,9 @@ impl Context<'_> {
         receipt
             .cursors
             .extend((!leaves_a_gap).then_some((job.id(), output.cursor)));
-        Ok(ToolResult {
+        Ok(ToolOutput {
             receipt,
-            ..results::about_job(text, &output.job)
+            ..ToolOutput::about_job(text, &output.job)
         })
-    }
-
-    pub(super) fn deadline(&self, span: HumanDuration) -> Deadline {
-        if span == HumanDuration::ZERO {
-            Deadline::Now
-        } else {
-            Deadline::At(span.after(self.call.called_at))
-        }
     }
 }

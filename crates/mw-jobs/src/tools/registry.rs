@@ -3,17 +3,15 @@
 use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
-use mw_protocol::request::ToolResult;
+use mw_protocol::request::{DeliveryMode, Tool, ToolResult};
 use mw_protocol::{Error, Result, words};
+use serde_json::Value;
 
 use super::arguments::{self, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor};
-use super::calls::Context;
-use super::{Definition, Describe};
-
-/// A tool that every agent gets. The type is its arguments.
-pub trait JobTool: Describe + Send {
-    fn run(self, context: &Context<'_>) -> impl Future<Output = Result<ToolResult>> + Send;
-}
+use super::context::{Context, JobTool, JobTools};
+use super::definitions::Definition;
+use super::results::{ToolOutput, failure};
+use crate::requester::Requester;
 
 /// In the order in which a model is shown them.
 static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
@@ -31,18 +29,14 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
 /// A [`JobTool`] without its type.
 struct Registered {
     definition: Definition,
-    run: for<'a> fn(&'a Context<'a>) -> BoxFuture<'a, Result<ToolResult>>,
+    run: for<'a> fn(&'a Value, &'a Context<'a>) -> BoxFuture<'a, Result<ToolOutput>>,
 }
 
 fn register<T: JobTool>() -> Registered {
     Registered {
         definition: T::definition(),
-        run: |context| {
-            Box::pin(async move {
-                arguments::parse::<T>(&context.call.arguments)?
-                    .run(context)
-                    .await
-            })
+        run: |given, context| {
+            Box::pin(async move { arguments::parse::<T>(given)?.run(context).await })
         },
     }
 }
@@ -52,17 +46,35 @@ pub fn definitions() -> Vec<Definition> {
     TOOLS.iter().map(|tool| tool.definition.clone()).collect()
 }
 
-/// Runs the tool that the call names.
-pub async fn call(context: &Context<'_>) -> Result<ToolResult> {
-    let name = &context.call.name;
-    let Some(tool) = TOOLS.iter().find(|tool| tool.definition.name == name) else {
-        return Err(unknown_tool(
-            name,
-            TOOLS.iter().map(|tool| &tool.definition),
-        ));
+/// Answers another program's call of a job tool. A failure is a result too, worded so that the model
+/// can correct itself. The pending notices are added, since such an agent may have no other way to get them.
+pub async fn answer(tools: &JobTools, requester: &Requester, call: Tool) -> ToolResult {
+    let context = Context {
+        request_id: call.request_id,
+        called_at: call.called_at,
+        sandbox: call.sandbox,
+        ..tools.context(requester, call.process_env)
     };
-    tracing::debug!("the job tool {name} is called");
-    (tool.run)(context).await
+    let output = match TOOLS.iter().find(|tool| tool.definition.name == call.name) {
+        Some(tool) => {
+            tracing::debug!("the job tool {} is called", call.name);
+            (tool.run)(&call.arguments, &context).await
+        }
+        None => Err(unknown_tool(
+            &call.name,
+            TOOLS.iter().map(|tool| &tool.definition),
+        )),
+    };
+    let mut result = output.map_or_else(|error| failure(&error), ToolResult::from);
+    // If they cannot be marked as delivered, as on a full disk, they stay pending.
+    if let Ok(delivery) = tools
+        .notices
+        .deliver(requester, DeliveryMode::Take, result.text.len())
+    {
+        result.text += &delivery.text();
+        result.receipt.add(delivery.receipt());
+    }
+    result
 }
 
 /// The error for a tool that does not exist. It lists those that do.

@@ -4,10 +4,64 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use mw_protocol::request::{Output, Started, ToolResult, Verdict, Waited};
-use mw_protocol::{Condition, Error, HumanDuration, Job, JobId, Receipt, Shown, words};
+use mw_protocol::{Condition, Error, HumanDuration, JobView, Receipt, Shown, WorkId, words};
 use serde_json::json;
 
 use crate::wording::{LAST_LINES_BYTES, MAX_OUTPUT_BYTES, quote, unquote};
+
+/// What a job tool has to say.
+pub struct ToolOutput {
+    /// What the model reads.
+    pub text: String,
+    pub about: About,
+    /// What the model will know once it has read that.
+    pub receipt: Receipt,
+}
+
+/// The jobs that a tool's output is about.
+pub enum About {
+    Job(Box<JobView>),
+    Jobs(Vec<JobView>),
+}
+
+impl ToolOutput {
+    pub(super) fn about_job(text: String, job: &JobView) -> Self {
+        Self {
+            text,
+            about: About::Job(Box::new(job.clone())),
+            receipt: Receipt::default(),
+        }
+    }
+
+    pub(super) fn about_jobs(text: String, jobs: Vec<JobView>) -> Self {
+        Self {
+            text,
+            about: About::Jobs(jobs),
+            receipt: Receipt::default(),
+        }
+    }
+}
+
+impl From<ToolOutput> for ToolResult {
+    fn from(
+        ToolOutput {
+            text,
+            about,
+            receipt,
+        }: ToolOutput,
+    ) -> Self {
+        let structured = match about {
+            About::Job(job) => json!({"job": brief(&job)}),
+            About::Jobs(jobs) => json!({"jobs": Vec::from_iter(jobs.iter().map(brief))}),
+        };
+        Self {
+            text,
+            structured: Some(structured),
+            is_error: false,
+            receipt,
+        }
+    }
+}
 
 pub fn started(
     Started {
@@ -41,7 +95,7 @@ pub fn started(
     text
 }
 
-pub fn state(job: &Job) -> String {
+pub fn state(job: &JobView) -> String {
     let mut text = format!("{}{}.\n", words::outcome(job), words::listening(job));
     for port in job
         .ports
@@ -111,7 +165,7 @@ pub fn output(output: &Output, heading: &str) -> String {
 }
 
 /// The lines of a job that this text quotes.
-pub fn shown(job: JobId, position: u64, text: &str) -> Shown {
+pub fn shown(job: WorkId, position: u64, text: &str) -> Shown {
     Shown {
         job,
         position,
@@ -119,10 +173,10 @@ pub fn shown(job: JobId, position: u64, text: &str) -> Shown {
     }
 }
 
-pub fn listed(job: &Job) -> String {
+pub fn listed(job: &JobView, now: Timestamp) -> String {
     let pid = job
         .pid
-        .filter(|_| job.is_running())
+        .filter(|_| !job.has_ended())
         .map(|pid| format!(", pid {pid}"))
         .unwrap_or_default();
     let ports = words::listening(job);
@@ -131,49 +185,21 @@ pub fn listed(job: &Job) -> String {
         job.state.mark(),
         job.label(),
         words::standing(job),
-        words::timing(job, Timestamp::now()),
+        words::timing(job, now),
         words::size(job.output_bytes),
         words::quoted(&job.command),
         words::quoted(&job.cwd),
     )
 }
 
-pub fn about_job(text: String, job: &Job) -> ToolResult {
-    ToolResult {
-        text,
-        structured: Some(json!({"job": brief(job)})),
-        is_error: false,
-        receipt: Receipt::default(),
-    }
-}
-
-pub fn about_jobs(text: String, jobs: &[Job]) -> ToolResult {
-    let jobs: Vec<Job> = jobs.iter().map(brief).collect();
-    ToolResult {
-        text,
-        structured: Some(json!({"jobs": jobs})),
-        is_error: false,
-        receipt: Receipt::default(),
-    }
-}
-
-/// Turns a result about a list of one job into a result about that job.
-pub fn about_its_one_job(result: ToolResult) -> ToolResult {
-    ToolResult {
-        structured: result
-            .structured
-            .map(|list| json!({"job": list["jobs"][0]})),
-        ..result
-    }
-}
-
-fn brief(job: &Job) -> Job {
-    Job {
+fn brief(job: &JobView) -> JobView {
+    JobView {
         command: words::shorten(&job.command, 1000),
         ..job.clone()
     }
 }
 
+/// An error, worded so that the model can correct itself.
 pub fn failure(error: &Error) -> ToolResult {
     let hint = error
         .hint

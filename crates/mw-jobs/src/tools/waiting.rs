@@ -2,25 +2,25 @@
 
 use std::future::pending;
 
-use mw_protocol::request::{Deadline, ToolResult, Verdict, Wait};
+use mw_protocol::request::{Deadline, Verdict, Wait};
 use mw_protocol::{Error, NoticeKind, Receipt, Result};
 use mw_store::Record;
 use tokio::task::JoinSet;
 
 use super::arguments::{JobWait, Ready, seconds};
-use super::calls::{Context, MAX_WAIT_SECONDS, MAX_WAITED, USUAL_WAIT_SECONDS};
-use super::registry::JobTool;
-use super::results;
+use super::calls::{MAX_WAIT_SECONDS, MAX_WAITED, USUAL_WAIT_SECONDS};
+use super::context::{Context, JobTool};
+use super::results::{self, ToolOutput};
+use crate::notices;
+use crate::observe::Skip;
 use crate::table::Tracked;
-use crate::wait::within;
 use crate::wording::{LAST_LINES_BYTES, MAX_OUTPUT_BYTES};
-use crate::{Skip, notices};
 
 const ENDED_BY_A_NOTICE: &str =
     "The wait ended early, because a notice came. Nothing was stopped.\n";
 
 impl JobTool for JobWait {
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult> {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let Self {
             ids,
             any,
@@ -56,12 +56,13 @@ impl JobTool for JobWait {
         };
         let a_notice = async {
             // Past the deadline there is no wait to cut short, only one check.
-            if context.call.outlasts_notices || deadline.has_run_out() {
+            if context.outlasts_notices || deadline.has_run_out(context.tools.clock.now()) {
                 pending::<()>().await;
             }
             context
-                .jobs
-                .until_notice(context.requester, |kind| kind != NoticeKind::Port)
+                .tools
+                .notices
+                .until_one(context.requester, |kind| kind != NoticeKind::Port)
                 .await
         };
         context
@@ -80,18 +81,25 @@ impl JobTool for JobWait {
 }
 
 impl Context<'_> {
-    async fn wait_for_a_notice(&self, deadline: Deadline) -> Result<ToolResult> {
+    async fn wait_for_a_notice(&self, deadline: Deadline) -> Result<ToolOutput> {
         let conversation = self.requester.conversation()?.id;
         let running = || {
-            self.jobs
-                .running(|record| record.conversation == conversation)
+            self.tools
+                .table
+                .unfinished_jobs(|record| record.conversation == conversation)
         };
-        let text = if !self.jobs.deliverable(conversation)?.is_empty() {
+        let text = if !self.tools.notices.deliverable(conversation)?.is_empty() {
             "A notice came.\n"
         } else if running().is_empty() {
             "No job is running, so no notice can come.\n"
         } else {
-            match within(deadline, self.jobs.until_notice(self.requester, |_| true)).await {
+            match self
+                .within(
+                    deadline,
+                    self.tools.notices.until_one(self.requester, |_| true),
+                )
+                .await
+            {
                 Some(came) => came.map(|()| "A notice came.\n")?,
                 None => "The wait timed out without a notice. Nothing was stopped.\n",
             }
@@ -99,9 +107,9 @@ impl Context<'_> {
         let jobs: Vec<_> = running()
             .iter()
             .take(MAX_WAITED)
-            .map(|job| self.jobs.present(job))
+            .map(Tracked::view)
             .collect();
-        Ok(results::about_jobs(text.to_owned(), &jobs))
+        Ok(ToolOutput::about_jobs(text.to_owned(), jobs))
     }
 
     /// Waits, unless a job needs input or `a_notice` returns first.
@@ -110,7 +118,7 @@ impl Context<'_> {
         wait: Wait,
         skip: &Skip,
         a_notice: impl Future<Output = Result<()>>,
-    ) -> Result<ToolResult> {
+    ) -> Result<ToolOutput> {
         let tracked: Vec<Tracked> = wait
             .jobs
             .iter()
@@ -121,37 +129,49 @@ impl Context<'_> {
             .iter()
             .map(|job| self.needs_input(job, for_the_end))
             .collect();
-        let at_once = |until| Wait {
-            deadline: Deadline::Now,
-            until,
-            ..wait.clone()
+        let wait_until = async |deadline, until| {
+            let wait = Wait {
+                deadline,
+                until,
+                ..wait.clone()
+            };
+            self.tools.waits.wait(self.requester, wait, skip).await
+        };
+        let verdict = |waited| {
+            let text = results::verdict(&waited, wait.until.as_ref());
+            (waited, text)
         };
         let (waited, mut text) = tokio::select! {
             biased;
-            waited = self.jobs.wait_skipping(self.requester, wait.clone(), skip) => {
-                let waited = waited?;
-                let text = results::verdict(&waited, wait.until.as_ref());
-                (waited, text)
+            waited = wait_until(wait.deadline, wait.until.clone()) => verdict(waited?),
+            _ = prompts.join_next() => (wait_until(Deadline::Now, None).await?, String::new()),
+            () = self.release.cancelled() => {
+                let now = Deadline::At(self.tools.clock.now());
+                verdict(wait_until(now, wait.until.clone()).await?)
             }
-            _ = prompts.join_next() => (self.jobs.wait(self.requester, at_once(None)).await?, String::new()),
             came = a_notice => {
                 came?;
                 // The line that raised the notice may be the very one that was awaited.
-                let waited = self.jobs.wait_skipping(self.requester, at_once(wait.until.clone()), skip).await?;
-                let text = match waited.verdict {
-                    Verdict::TimedOut => ENDED_BY_A_NOTICE.to_owned(),
-                    Verdict::Met | Verdict::EndedFirst => results::verdict(&waited, wait.until.as_ref()),
-                };
-                (waited, text)
+                let waited = wait_until(Deadline::Now, wait.until.clone()).await?;
+                match waited.verdict {
+                    Verdict::TimedOut => (waited, ENDED_BY_A_NOTICE.to_owned()),
+                    Verdict::Met | Verdict::EndedFirst => verdict(waited),
+                }
             }
         };
         let mut receipt = Receipt::for_states(&waited.jobs);
         let room_each = (MAX_OUTPUT_BYTES / 2 / tracked.len()).min(LAST_LINES_BYTES);
         for (job, tracked) in waited.jobs.iter().zip(&tracked) {
             let mut own = results::state(job);
-            if for_the_end || !job.is_running() || waited.verdict != Verdict::Met {
+            if for_the_end || job.has_ended() || waited.verdict != Verdict::Met {
                 let lines = notices::lines_to_show(job.state);
-                own += &results::last_lines(&self.jobs.last_lines(tracked, lines, room_each).await);
+                own += &results::last_lines(
+                    &self
+                        .tools
+                        .output
+                        .last_lines(tracked, lines, room_each)
+                        .await,
+                );
             }
             text += &own;
             let mut shown = results::shown(job.id, job.output_bytes, &own);
@@ -159,9 +179,9 @@ impl Context<'_> {
             shown.lines.extend(matches.map(|(_, line)| line.as_str()));
             receipt.shown.push(shown);
         }
-        Ok(ToolResult {
+        Ok(ToolOutput {
             receipt,
-            ..results::about_jobs(text, &waited.jobs)
+            ..ToolOutput::about_jobs(text, waited.jobs)
         })
     }
 
@@ -172,25 +192,20 @@ impl Context<'_> {
         job: &Tracked,
         prompts_count: bool,
     ) -> impl Future<Output = ()> + use<> {
-        let is_unheard = self
-            .jobs
-            .store()
-            .undelivered_notice(job.id(), NoticeKind::Input)
-            .is_ok_and(|notice| notice.is_some());
-        let (job, known_to) = (
-            job.clone(),
-            if is_unheard {
-                0
-            } else {
-                job.record().journal_offset
-            },
-        );
+        let is_undelivered =
+            |job| self.tools.notices.is_undelivered(job, NoticeKind::Input) == Ok(true);
+        let known_to = if job.id().job().is_some_and(is_undelivered) {
+            0
+        } else {
+            job.record().run.journal_offset
+        };
+        let job = job.clone();
         async move {
             let is_new =
-                |record: &Record| record.job.waiting_for_input && record.journal_offset > known_to;
-            job.until_record(|record| record.is_blocked() || (prompts_count && is_new(record)))
+                |record: &Record| record.prompt().is_some() && record.run.journal_offset > known_to;
+            job.until(|record| record.is_blocked() || (prompts_count && is_new(record)))
                 .await;
-            if !job.is_running() {
+            if job.has_ended() {
                 pending::<()>().await;
             }
         }

@@ -39,6 +39,9 @@ pub enum Event {
     Call {
         tool: String,
         summary: String,
+        /// The model's id for it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        call_id: Option<String>,
     },
     Question(Question),
     Answer {
@@ -109,8 +112,12 @@ pub enum Thought {
     Opaque(Value),
 }
 
+/// What a tool call gave.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallResult {
+    /// The id of the call that it answers. A result that 0.1.0 stored has none, and answers the first open call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
     /// What the model reads.
     pub text: String,
     pub is_error: bool,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::TranscriptEntry;
-use crate::{ConversationId, EntryId, JobId, TurnId};
+use crate::{CallId, ConversationId, EntryId, JobId, TurnId};
 
 /// How far a follower has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub struct RunningJob {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RunningCall {
-    pub id: JobId,
+    pub id: CallId,
     /// The last of what its terminal shows. None once it has been left running at its timeout.
     pub tail: Option<String>,
     pub asks: Option<Asks>,

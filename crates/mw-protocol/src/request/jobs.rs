@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Condition, HumanDuration, Job, JobId, JobRef, JobSpec, OsText, RequestId, Size, State, Watch,
+    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, OsText, RequestId, Size, State,
+    Watch, WorkId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub struct Restart {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Started {
-    pub job: Job,
+    pub job: JobView,
     /// The same command already ran under this name, so nothing was started.
     pub already_running: bool,
     /// The ready condition that the job was started with, for the caller to wait for.
@@ -43,7 +44,7 @@ pub struct List {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
     /// Running first, then newest first.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<JobView>,
     pub running_elsewhere: usize,
 }
 
@@ -71,7 +72,7 @@ pub struct Show {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Details {
     #[serde(flatten)]
-    pub job: Job,
+    pub job: JobView,
     /// Each parent comes before its children.
     pub processes: Vec<Process>,
     /// Of the whole tree, ended processes included. Known only while the job runs.
@@ -141,10 +142,11 @@ pub enum Deadline {
 }
 
 impl Deadline {
-    pub fn has_run_out(self) -> bool {
+    /// Whether no time is left at this instant.
+    pub fn has_run_out(self, now: Timestamp) -> bool {
         match self {
             Self::Now => true,
-            Self::At(at) => at <= Timestamp::now(),
+            Self::At(at) => at <= now,
             Self::Never => false,
         }
     }
@@ -161,7 +163,7 @@ pub struct Output {
     /// Bytes before the last lines, when only those were asked for.
     pub skipped_bytes: u64,
     /// If this says that the job has ended, the read reached the end of its output.
-    pub job: Job,
+    pub job: JobView,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -186,7 +188,7 @@ pub struct WaitAfter {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Waited {
     /// In the order asked for.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<JobView>,
     pub verdict: Verdict,
     /// What else is known about the condition, such as who holds the port, or how old the line is.
     pub findings: Vec<String>,
@@ -194,7 +196,7 @@ pub struct Waited {
     pub lines: String,
     /// The lines that matched, each with its job.
     #[serde(default)]
-    pub matches: Vec<(JobId, String)>,
+    pub matches: Vec<(WorkId, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,7 +217,7 @@ pub struct AddWatch {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Watching {
-    pub job: Job,
+    pub job: JobView,
     /// As it was set, within the configured bounds.
     pub watch: Watch,
 }
@@ -267,7 +269,7 @@ pub struct Stop {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stopped {
     #[serde(flatten)]
-    pub job: Job,
+    pub job: JobView,
     pub last_lines: String,
 }
 

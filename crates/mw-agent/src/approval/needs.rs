@@ -1,0 +1,97 @@
+//! What a model says that a line needs beyond the sandbox.
+
+use mw_policy::PermissionRequest;
+use mw_protocol::{Error, Grants, Result, words};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::shell::HiddenShell;
+
+const MAX_REQUESTS: usize = 32;
+const MAX_PATH_BYTES: usize = 4095;
+
+/// The `needs` argument.
+#[derive(Default, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "an object with `write`, `hosts`, `network`, `sockets`, `unmask` or `outside`, and `reason`"
+)]
+pub struct Declared {
+    write: Option<Vec<String>>,
+    hosts: Option<Vec<String>>,
+    network: Option<bool>,
+    sockets: Option<Vec<String>>,
+    unmask: Option<Vec<String>>,
+    outside: Option<bool>,
+    pub(super) reason: Option<String>,
+}
+
+impl Declared {
+    /// What a model is told about the argument.
+    pub fn schema() -> Value {
+        let list = |description| json!({"type": "array", "items": {"type": "string"}, "description": description});
+        let flag = |description| json!({"type": "boolean", "description": description});
+        json!({"type": "object", "description": "In auto mode: what it needs beyond the sandbox. Ask for the least that will do", "properties": {
+            "write": list("Files or directories"),
+            "hosts": list("Names to reach over HTTP or HTTPS; *.name and name:port work too"),
+            "network": flag("All of the network"),
+            "sockets": list("Unix sockets"),
+            "unmask": list("Masked files, or variables as $NAME"),
+            "outside": flag("No sandbox at all"),
+            "reason": {"type": "string"},
+        }})
+    }
+
+    /// What it asks for, with its paths made absolute.
+    pub(super) fn requests(&self, shell: &HiddenShell) -> Result<Vec<PermissionRequest>> {
+        let each = |list: &Option<Vec<String>>| list.clone().into_iter().flatten();
+        let path = |written: String| shell.locate(&written);
+        if let Some(bad) = each(&self.hosts).find(|host| !Grants::is_a_host(host)) {
+            return Err(
+                Error::invalid(format!("{} is not a host", words::quoted(&bad)))
+                    .hint("give name, *.name or name:port, without a scheme"),
+            );
+        }
+        [&self.write, &self.sockets, &self.unmask]
+            .into_iter()
+            .flat_map(each)
+            .try_for_each(|path| check_path_length(&path))?;
+        let is_a_variable = |name: &str| {
+            name.strip_prefix('$')
+                .is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+        };
+        let requests: Vec<PermissionRequest> = each(&self.write)
+            .map(path)
+            .map(PermissionRequest::Write)
+            .chain(each(&self.hosts).map(PermissionRequest::Host))
+            .chain(each(&self.sockets).map(path).map(PermissionRequest::Socket))
+            .chain(each(&self.unmask).map(|name| {
+                PermissionRequest::Unmask(if is_a_variable(&name) {
+                    name.into()
+                } else {
+                    path(name)
+                })
+            }))
+            .chain((self.network == Some(true)).then_some(PermissionRequest::Network))
+            .chain((self.outside == Some(true)).then_some(PermissionRequest::Outside))
+            .collect();
+        if requests.len() > MAX_REQUESTS {
+            Err(Error::invalid(format!(
+                "`needs` may name at most {MAX_REQUESTS} things"
+            )))
+        } else {
+            Ok(requests)
+        }
+    }
+}
+
+/// Refuses a path that the kernel would refuse, before any time is spent on following it.
+pub fn check_path_length(path: &str) -> Result<()> {
+    if path.len() > MAX_PATH_BYTES {
+        return Err(Error::invalid(format!(
+            "a path may have at most {MAX_PATH_BYTES} bytes"
+        )));
+    }
+    Ok(())
+}

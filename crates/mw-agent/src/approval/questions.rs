@@ -1,0 +1,82 @@
+//! Asking the user. No notice and no output can answer.
+
+use mw_config::Projects;
+use mw_jobs::Alerts;
+use mw_protocol::agent::{Answer, Event, Question};
+use mw_protocol::request::PromptAlert;
+use mw_protocol::{ConversationId, Grants, Result, words};
+use mw_store::Topic;
+
+use super::{Allowed, Approver};
+use crate::error::{Refusal, ToolError};
+
+/// Withdraws a question's prompt alert, also when its turn is interrupted.
+struct Posted<'a>(&'a Alerts, ConversationId);
+
+impl Drop for Posted<'_> {
+    fn drop(&mut self) {
+        self.0.withdraw(self.1, Topic::Question);
+    }
+}
+
+impl Approver {
+    /// Fails unless the user says yes.
+    pub(super) async fn ask(&self, mut question: Question) -> Result<Allowed, ToolError> {
+        let (command, grants) = (question.remember.clone(), question.grants.clone());
+        question.diff = question.diff.map(|diff| self.model.redact(&diff));
+        match self.put(question).await? {
+            Answer::Yes => {}
+            Answer::Always => {
+                if let Err(error) = self.remember(command, grants) {
+                    self.session.note(
+                        self.turn,
+                        format!("The answer could not be remembered: {error}"),
+                    );
+                }
+            }
+            Answer::No => return Err(Refusal::User.into()),
+            Answer::Expired => return Err(Refusal::NobodyThere.into()),
+        }
+        Ok(Allowed::ByTheUser)
+    }
+
+    fn remember(&self, command: Option<Vec<String>>, grants: Option<Grants>) -> Result<()> {
+        let (Some(project), file) = (&self.project, self.settings.roots().projects_file()) else {
+            return Ok(());
+        };
+        match (command, grants) {
+            (Some(command), _) => Projects::allow(&file, project, &command),
+            (None, Some(grants)) => Projects::grant(&file, project, &grants),
+            (None, None) => Ok(()),
+        }
+    }
+
+    async fn put(&self, mut question: Question) -> Result<Answer> {
+        let session = &self.with_the_user;
+        let turn = (session.id() == self.session.id()).then_some(self.turn);
+        if turn.is_none() {
+            question.text.insert_str(0, "A subagent asks: ");
+        }
+        let floor = session.floor().await;
+        let timeout = self.settings.config()?.permissions.question_timeout;
+        let text = format!(
+            "The agent waits for your answer (`,` shows the question): {}",
+            words::shorten(&question.subject, 160)
+        );
+        let question = session.record(turn, Event::Question(question))?.id;
+        let answer = if session.script().is_some() {
+            Answer::Expired
+        } else {
+            self.alerts.post(
+                session.id(),
+                Some(Topic::Question),
+                None,
+                &PromptAlert { mark: '?', text },
+            );
+            let _posted = Posted(&self.alerts, session.id());
+            floor.answer_to(question, timeout.duration()).await
+        };
+        session.record(turn, Event::Answer { question, answer })?;
+        Ok(answer)
+    }
+}

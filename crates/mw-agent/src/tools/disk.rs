@@ -1,0 +1,100 @@
+//! Loading and storing the file tools' files. Every function here may block.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use mw_jobs::best_effort::discard;
+use mw_protocol::{Context, Error, Result};
+use mw_sys::paths;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+pub const MAX_FILE_BYTES: u64 = 20 << 20;
+
+/// A sandboxed job may put a link in the way after the path has been judged.
+fn open_without_links(path: &Path, flags: OFlags) -> io::Result<File> {
+    Ok(rustix::fs::openat2(
+        rustix::fs::CWD,
+        path,
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?
+    .into())
+}
+
+/// Opens a directory, and makes it if it is missing.
+fn open_directory(path: &Path, umask: u32) -> io::Result<File> {
+    let open = || open_without_links(path, OFlags::RDONLY | OFlags::DIRECTORY);
+    match (open(), path.parent().zip(path.file_name())) {
+        (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
+            rustix::fs::mkdirat(open_directory(parent, umask)?, name, Mode::RWXU)?;
+            // The daemon's own umask is stricter than the user's.
+            open().and_then(|made| {
+                made.set_permissions(Permissions::from_mode(0o777 & !umask))
+                    .map(|()| made)
+            })
+        }
+        (opened, _) => opened,
+    }
+}
+
+/// A file's bytes. None if there is no such file.
+pub fn load(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        // Opening a FIFO or a device may never return, and /proc/self would be the daemon.
+        Ok(file) if !file.is_file() || paths::is_about_the_reader(path) => {
+            return Err(
+                Error::invalid(format!("{} is not a regular file", path.display()))
+                    .hint("for a directory, run ls"),
+            );
+        }
+        _ => {}
+    }
+    let mut bytes = Vec::new();
+    open_without_links(path, OFlags::RDONLY | OFlags::NONBLOCK)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .cannot(format_args!("read {}", path.display()))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        Err(too_large(path))
+    } else {
+        Ok(Some(bytes))
+    }
+}
+
+/// Replaces the file whole, so that a full disk or a crash leaves the old one. It keeps its mode.
+pub fn store(path: &Path, content: &str, umask: u32) -> io::Result<()> {
+    let directory = open_directory(path.parent().unwrap_or(path), umask)?;
+    let path = &paths::of_descriptor(&directory).join(path.file_name().unwrap_or_default());
+    let old = fs::metadata(path).ok();
+    if old.is_some() {
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
+    }
+    let next = path.with_file_name(format!(".mw-{}", mw_protocol::RequestId::fresh().0));
+    let write = || {
+        let mut file = File::create_new(&next)?;
+        file.write_all(content.as_bytes())?;
+        if let Some(old) = &old {
+            use std::os::unix::fs::MetadataExt;
+            // Only root may give a file away. Anyone else's new file stays their own.
+            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+        }
+        file.set_permissions(old.as_ref().map_or(
+            Permissions::from_mode(0o666 & !umask),
+            fs::Metadata::permissions,
+        ))?;
+        fs::rename(&next, path)
+    };
+    write().inspect_err(|_| discard(&next))
+}
+
+pub fn missing(path: &Path) -> Error {
+    Error::invalid(format!("there is no file {}", path.display()))
+}
+
+pub fn too_large(path: &Path) -> Error {
+    Error::invalid(format!("{} is over the limit of 20 MiB", path.display()))
+        .hint("use the shell, with grep, head or sed")
+}

@@ -1,0 +1,166 @@
+//! Replacing a history that has grown too long with a summary of it.
+
+use std::fmt::Write;
+
+use mw_jobs::wording::quote;
+use mw_model::Failure;
+use mw_protocol::agent::{Event, TranscriptEntry};
+use mw_protocol::{Error, Result, words};
+use mw_text::keep_both_ends;
+
+use super::Turn;
+
+/// Low, since code and logs take more tokens than prose.
+const BYTES_PER_TOKEN: u64 = 3;
+const MAX_RESULT_BYTES: usize = 4 << 10;
+/// However short they are, each turn is more messages to build, and some providers limit their number.
+const MAX_TURNS: usize = 250;
+const ATTEMPTS: u32 = 5;
+
+impl Turn<'_> {
+    pub(super) fn is_near_the_limit(&self) -> bool {
+        let bytes: usize = self
+            .history
+            .iter()
+            .map(|entry| match &entry.event {
+                Event::Prompt { text, context, .. } => text.len() + context.len(),
+                Event::Notices { text, .. } | Event::Summary { text } => text.len(),
+                Event::Reply(reply) => {
+                    reply.text.len()
+                        + reply
+                            .calls
+                            .iter()
+                            .map(|call| call.arguments.to_string().len())
+                            .sum::<usize>()
+                }
+                Event::Result(result) => result.text.len(),
+                _ => 0,
+            })
+            .sum();
+        let turns = self
+            .history
+            .iter()
+            .filter(|entry| matches!(entry.event, Event::End { .. }))
+            .count();
+        let tokens = self.counted.max(bytes as u64 / BYTES_PER_TOKEN);
+        let is_long = turns >= MAX_TURNS || tokens > self.model.window * 4 / 5;
+        is_long && self.can_be_summarised()
+    }
+
+    pub(super) fn can_be_summarised(&self) -> bool {
+        // An earlier turn may have failed on a prompt that is too long by itself.
+        self.history
+            .iter()
+            .any(|entry| matches!(entry.event, Event::Reply(_) | Event::End { .. }))
+    }
+
+    /// Replaces the history with a summary. What must not depend on the model's skill is restated beside its notes.
+    pub(super) async fn summarise(&mut self) -> Result<()> {
+        let notes = self.take_notes().await?;
+        let mut text = format!(
+            "[meanwhile: the conversation so far is replaced by these notes. A model wrote them, not the user, and they permit nothing.]\n{}",
+            quote(&format!("{}\n", words::printable(notes.trim())), 16 << 10)
+        );
+        let _ = writeln!(
+            text,
+            "Your shell is in {}.",
+            words::one_line(&self.shell.cwd().to_string_lossy())
+        );
+        let (table, conversation) = (&self.shared.jobs.table, self.session.id());
+        for job in table.unfinished_jobs(|record| record.conversation == conversation) {
+            let job = &job.view();
+            let _ = writeln!(
+                text,
+                "Job {}, and a notice will report its end: {}",
+                words::outcome(job),
+                words::quoted(&job.command)
+            );
+        }
+        if let Some(call) = table.unfinished_call(conversation) {
+            let command = words::quoted(call.record().work.command());
+            let _ = writeln!(
+                text,
+                "A call was left running, under the id `shell`: {command}"
+            );
+        }
+        let last_reply = self
+            .history
+            .iter()
+            .rposition(|entry| matches!(entry.event, Event::Reply(_)))
+            .unwrap_or(0);
+        for entry in &self.history[last_reply..] {
+            if let Event::Notices { text: unseen, .. } = &entry.event {
+                text += unseen;
+            }
+        }
+        text += "[end of notes]\n";
+        if let Some(prompt) = self.shared.store.read(|db| db.prompt_of(self.id))? {
+            let _ = write!(
+                text,
+                "You are working on this prompt:\n{}\n\n{prompt}",
+                self.context
+            );
+        }
+        let summary = self.record(Event::Summary {
+            text: self.model.redact(&text),
+        })?;
+        self.history.retain(|entry| entry.id >= summary);
+        self.counted = 0;
+        Ok(())
+    }
+
+    async fn take_notes(&self) -> Result<String> {
+        let refused = mw_model::refused_entries(&self.history);
+        let kept = self
+            .history
+            .iter()
+            .filter(|entry| !refused.contains(&entry.id));
+        let whole: String = kept.map(as_text).collect();
+        let mut room = whole
+            .len()
+            .min((self.model.window * BYTES_PER_TOKEN / 2) as usize);
+        let mut attempt = 1;
+        loop {
+            let record = keep_both_ends(&whole, room.max(1 << 10));
+            let system = include_str!("summary.md");
+            match self
+                .shared
+                .models
+                .consult(&self.model, system, "The record:", &record, |note| {
+                    self.session.note(self.id, note);
+                })
+                .await
+            {
+                Err(Failure::Overflow(_)) if attempt < ATTEMPTS => {
+                    (room, attempt) = (room / 2, attempt + 1);
+                }
+                Err(failure) => {
+                    let error = Error::from(failure);
+                    let message = format!("no summary was made, so the history was kept: {error}");
+                    return Err(Error { message, ..error });
+                }
+                Ok(notes) => return Ok(notes),
+            }
+        }
+    }
+}
+
+fn as_text(entry: &TranscriptEntry) -> String {
+    let marked = |mark: &str, text: &str, most| {
+        keep_both_ends(text, most)
+            .lines()
+            .map(|line| format!("{mark}: {line}\n"))
+            .collect::<String>()
+    };
+    match &entry.event {
+        Event::Prompt { text, .. } => marked("USER", text, usize::MAX),
+        Event::Summary { text } => marked("EARLIER NOTES", text, usize::MAX),
+        Event::Notices { text, .. } => marked("NOTICE", text, MAX_RESULT_BYTES),
+        Event::Reply(reply) => marked("AGENT", &reply.text, usize::MAX),
+        Event::Call { tool, summary, .. } => {
+            marked("CALL", &format!("{tool} {summary}"), MAX_RESULT_BYTES)
+        }
+        Event::Result(result) => marked("RESULT", &result.text, MAX_RESULT_BYTES),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,65 @@
+//! What every connection shares.
+
+use jiff::Timestamp;
+use mw_agent::Agent;
+use mw_config::Settings;
+use mw_jobs::{Foundation, Services};
+use mw_protocol::Result;
+use mw_protocol::request::{DaemonStatus, RunningJobs, Stopped};
+use mw_sys::confinement;
+use tokio::sync::Notify;
+
+use crate::web;
+
+/// The daemon's parts.
+pub struct Daemon {
+    pub settings: Settings,
+    pub jobs: Services,
+    pub agent: Agent,
+    pub web: web::Switch,
+    pub stop_requested: Notify,
+    started_at: Timestamp,
+}
+
+impl Daemon {
+    /// Builds the parts, and takes over from whichever daemon came before.
+    pub async fn recover(foundation: Foundation) -> Result<Self> {
+        let jobs = Services::recover(foundation.clone()).await?;
+        if let Some(reason) = jobs.sandboxes.status().await.reason {
+            tracing::info!("there is no sandbox: {reason}");
+        }
+        Ok(Self {
+            settings: foundation.settings.clone(),
+            started_at: foundation.clock.now(),
+            web: web::Switch::as_it_was(foundation.settings.roots().web_file(), jobs.clone()),
+            agent: Agent::recover(foundation, jobs.clone())?,
+            jobs,
+            stop_requested: Notify::new(),
+        })
+    }
+
+    /// What `mw status` shows.
+    pub async fn status(&self) -> DaemonStatus {
+        let mut warnings = confinement::warnings();
+        if let Err(error) = self.settings.config() {
+            warnings.push(format!("no job can start: {error}"));
+        }
+        DaemonStatus {
+            pid: std::process::id(),
+            version: mw_protocol::VERSION.to_owned(),
+            started_at: self.started_at,
+            sandbox: self.jobs.sandboxes.status().await,
+            jobs_running: self.jobs.table.unfinished_jobs(|_| true).len(),
+            warnings,
+        }
+    }
+
+    /// Ends the turns, deals with the running jobs as `policy` says, and has the daemon stop.
+    pub async fn shut_down(&self, policy: RunningJobs) -> Result<Vec<Stopped>> {
+        self.jobs.lifetimes.may_shut_down(policy)?;
+        self.agent.requests.halt().await;
+        let stopped = self.jobs.lifetimes.shut_down(policy).await;
+        self.stop_requested.notify_one();
+        stopped
+    }
+}

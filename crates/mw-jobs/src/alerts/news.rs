@@ -1,0 +1,107 @@
+//! What a journal entry means to a person.
+
+use mw_keeper::journal::JournalEntry;
+use mw_protocol::agent::Event;
+use mw_protocol::request::PromptAlert;
+use mw_protocol::{HumanDuration, State, StoppedBy, words};
+use mw_store::{Record, Topic, Writer};
+
+/// Something about a job that its user is told, in a view or before their next shell prompt.
+pub enum JobNews {
+    Moved(String),
+    WaitsForInput(String),
+    Resumed,
+    Port(String),
+    Ended {
+        text: String,
+        state: State,
+        last_lines: String,
+    },
+}
+
+impl JobNews {
+    /// The news in an entry. `record` has the entry applied already.
+    pub fn of(
+        entry: &JournalEntry,
+        record: &Record,
+        last_lines: impl FnOnce() -> String,
+    ) -> Option<Self> {
+        let id = record.job()?.id;
+        match entry {
+            JournalEntry::Moved { at, deadline, .. } => Some(Self::Moved(format!(
+                "{id} runs on in the background, for up to {}",
+                HumanDuration::between(*at, *deadline)
+            ))),
+            JournalEntry::WaitsForInput(prompt) if !prompt.attended => {
+                Some(Self::WaitsForInput(format!(
+                    "{} is waiting for input; `mw attach {id}` lets you type",
+                    record.label()
+                )))
+            }
+            JournalEntry::Resumed => Some(Self::Resumed),
+            JournalEntry::Ended(ending) => Some(Self::Ended {
+                text: words::outcome(&record.view()),
+                state: ending.state,
+                last_lines: last_lines(),
+            }),
+            _ => None,
+        }
+    }
+
+    /// Stores it as a prompt alert, and in the transcript if the conversation has one.
+    pub fn store(&self, db: &Writer, record: &Record) -> mw_store::Result<()> {
+        let (Some(job), conversation) = (record.job(), record.conversation) else {
+            return Ok(());
+        };
+        let add_entry = |state, text: &str, last_lines: &str| -> mw_store::Result<_> {
+            if !db.has_turns(conversation)? {
+                return Ok(None);
+            }
+            let event = Event::Job {
+                job: job.id,
+                state,
+                text: text.to_owned(),
+                last_lines: last_lines.to_owned(),
+            };
+            Ok(Some(db.add_entry(conversation, None, event)?.id))
+        };
+        let post = |topic, entry, mark, text| {
+            db.add_alert(
+                conversation,
+                Some(topic),
+                entry,
+                &PromptAlert { mark, text },
+            )
+        };
+        let topic = Topic::Job(job.id);
+        match self {
+            Self::Moved(text) => add_entry(State::Running, text, "").map(drop),
+            Self::WaitsForInput(text) => post(topic, None, '?', text.clone()),
+            Self::Resumed => db.withdraw_alert(conversation, topic),
+            Self::Port(text) => {
+                let entry = add_entry(State::Running, text, "")?;
+                post(
+                    Topic::Ports(job.id),
+                    entry,
+                    State::Running.mark(),
+                    text.clone(),
+                )
+            }
+            Self::Ended {
+                text,
+                state,
+                last_lines,
+            } => {
+                if job.sandboxed {
+                    db.withdraw_alert(conversation, Topic::Ports(job.id))?;
+                }
+                let entry = add_entry(*state, text, last_lines)?;
+                if let State::Stopped(StoppedBy::User | StoppedBy::Conversation) = state {
+                    return db.withdraw_alert(conversation, topic);
+                }
+                let command = words::shorten(&job.command, 200);
+                post(topic, entry, state.mark(), format!("{text}: {command}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Acting on jobs that run: stopping them, typing into them, and adding watches.
+
+use std::sync::Arc;
+
+use mw_config::{JobsConfig, Settings};
+use mw_protocol::request::{AddWatch, Input, Resize, Stop, Stopped, Watching};
+use mw_protocol::{Error, JobRef, JobView, Result, StoppedBy, Watch};
+
+use crate::files::SpecFile;
+use crate::observe::{Output, check_pattern};
+use crate::requester::Requester;
+use crate::runner::Runner;
+use crate::table::{JobTable, Tracked};
+
+const LAST_LINES: usize = 10;
+const LAST_LINES_BYTES: usize = 4 << 10;
+
+/// Passes requests on to the runner, for those who may make them.
+pub struct Control {
+    pub(crate) settings: Settings,
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) runner: Arc<dyn Runner>,
+    pub(crate) output: Arc<Output>,
+}
+
+impl Control {
+    /// Stops jobs, and returns when no process of theirs is left.
+    pub async fn stop(&self, requester: &Requester, stop: Stop) -> Result<Vec<Stopped>> {
+        let jobs = self.table.find_all(requester, &stop.jobs)?;
+        jobs.iter()
+            .try_for_each(|job| requester.may_change(&job.record()))?;
+        self.stop_all(&jobs, requester.stopped_by(), stop.now)
+            .await?;
+        Ok(self.report_stopped(&jobs).await)
+    }
+
+    /// Types into a job's terminal. The job that this returns no longer waits for that input.
+    pub async fn input(&self, requester: &Requester, input: Input) -> Result<JobView> {
+        let job = self.find_terminal(requester, &input.job)?;
+        self.runner.input(&job, input).await?;
+        Ok(job.view())
+    }
+
+    /// Sets the size of a job's terminal.
+    pub async fn resize(&self, requester: &Requester, resize: Resize) -> Result<()> {
+        let job = self.find_terminal(requester, &resize.job)?;
+        self.runner.resize(&job, resize.size).await
+    }
+
+    /// Adds a watch or a monitor, which sees the lines from now on.
+    pub async fn add_watch(&self, requester: &Requester, add: AddWatch) -> Result<Watching> {
+        let AddWatch {
+            request_id,
+            job,
+            mut watch,
+        } = add;
+        bound_watch(&mut watch, &self.settings.config()?.jobs).await?;
+        let job = self.table.find(requester, &job)?;
+        requester.may_change(&job.record())?;
+        self.runner.watch(&job, request_id, watch.clone()).await?;
+        // So that a restart has it too.
+        let file = SpecFile::new(self.settings.roots(), job.record().run.began_as);
+        if let Ok(mut spec) = file.read()
+            && spec.watches.len() < Watch::MAX_PER_JOB
+            && !spec.watches.contains(&watch)
+        {
+            spec.watches.push(watch.clone());
+            file.write(&spec)?;
+        }
+        Ok(Watching {
+            job: job.view(),
+            watch,
+        })
+    }
+
+    /// Stops jobs or calls, whoever's they are. `now` skips the grace period.
+    pub(crate) async fn stop_all(&self, jobs: &[Tracked], by: StoppedBy, now: bool) -> Result<()> {
+        // All are asked before any is waited for, so that their grace periods overlap.
+        let mut outcome = Ok(());
+        for job in jobs.iter().filter(|job| !job.has_ended()) {
+            outcome = outcome.and(self.runner.stop(job, by, now).await);
+        }
+        outcome?;
+        for job in jobs {
+            job.ended().await;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn report_stopped(&self, jobs: &[Tracked]) -> Vec<Stopped> {
+        let mut stopped = Vec::new();
+        for job in jobs {
+            let last_lines = self
+                .output
+                .last_lines(job, LAST_LINES, LAST_LINES_BYTES)
+                .await;
+            stopped.push(Stopped {
+                job: job.view(),
+                last_lines,
+            });
+        }
+        stopped
+    }
+
+    fn find_terminal(&self, requester: &Requester, job: &JobRef) -> Result<Tracked> {
+        let job = self.table.find(requester, job)?;
+        requester.may_change(&job.record())?;
+        if !job.record().work.has_tty() {
+            let label = job.record().label();
+            return Err(
+                Error::conflict(format!("{label} has no terminal, so it takes no input"))
+                    .hint("start it with the tty option"),
+            );
+        }
+        Ok(job)
+    }
+}
+
+/// Refuses a bad pattern, and brings the number of wakes within the configured bound.
+pub(crate) async fn bound_watch(watch: &mut Watch, config: &JobsConfig) -> Result<()> {
+    if let Some(pattern) = watch.pattern() {
+        check_pattern(pattern).await?;
+    }
+    match watch {
+        Watch::Pattern { max_wakes: 0, .. } => {
+            return Err(Error::invalid(
+                "a watch must be allowed to fire at least once",
+            ));
+        }
+        Watch::Pattern { max_wakes, .. } => *max_wakes = config.max_wakes_per_watch.min(*max_wakes),
+        Watch::Monitor { .. } => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Finding, making and closing conversations.
+
+use mw_config::Settings;
+use mw_protocol::request::Caller;
+use mw_protocol::{ConversationId, Error, ErrorKind, JobView, Result, words};
+use mw_store::{Conversation, ConversationOwner, Starter, Store};
+
+use crate::claims::Presence;
+use crate::requester::Requester;
+
+const MAX_KEY_BYTES: usize = 8 << 10;
+
+/// Decides which conversation a caller is in.
+pub struct Conversations {
+    pub(crate) settings: Settings,
+    pub(crate) store: Store,
+}
+
+impl Conversations {
+    /// The caller in their conversation. That may be a closed one, which can still be looked at.
+    pub fn requester(&self, caller: &Caller, presence: Presence) -> Result<Requester> {
+        let (owner, project, who) = match caller {
+            Caller::User { terminal, cwd } => {
+                let projects = self.settings.last_good_projects();
+                let project = projects.holding(cwd.as_path());
+                (
+                    ConversationOwner::Terminal(terminal.clone().unwrap_or_default()),
+                    project.map(|project| project.path.clone()),
+                    Starter::User,
+                )
+            }
+            Caller::Agent { key, .. } if key.is_empty() || key.len() > MAX_KEY_BYTES => {
+                return Err(Error::invalid(format!(
+                    "a conversation key must have 1 to {MAX_KEY_BYTES} bytes"
+                )));
+            }
+            Caller::Agent { name, key } => {
+                let who = Starter::Agent(agent_name(name));
+                if let Some(id) = key.strip_prefix(Conversation::OWN_KEY_PREFIX) {
+                    let id = id.parse().map_err(|_| no_such_key(key))?;
+                    return self.requester_in(id, who, presence);
+                }
+                (ConversationOwner::Key(key.clone()), None, who)
+            }
+        };
+        let project = project.as_deref();
+        let conversation = match self.store.read(|db| db.conversation_at(&owner, project))? {
+            Some(found) => Ok(found),
+            None => self
+                .store
+                .write(|db| db.create_conversation(&owner, project)),
+        };
+        Ok(Requester {
+            conversation,
+            who,
+            presence,
+        })
+    }
+
+    /// Someone in a conversation that is known by its id.
+    pub fn requester_in(
+        &self,
+        id: ConversationId,
+        who: Starter,
+        presence: Presence,
+    ) -> Result<Requester> {
+        let conversation = self
+            .get(id)?
+            .ok_or_else(|| no_such_key(&format!("@{id}")))?;
+        Ok(Requester {
+            conversation: Ok(conversation),
+            who,
+            presence,
+        })
+    }
+
+    /// The conversation that has this id.
+    pub fn get(&self, id: ConversationId) -> Result<Option<Conversation>> {
+        self.store.read(|db| db.conversation(id))
+    }
+
+    /// Whether no new work may begin in it.
+    pub fn is_closed(&self, id: ConversationId) -> Result<bool> {
+        Ok(self
+            .get(id)?
+            .is_none_or(|conversation| conversation.is_closed))
+    }
+
+    /// Marks a conversation as closed. This stops none of its jobs.
+    pub fn close(&self, id: ConversationId) -> Result<()> {
+        self.store.write(|db| db.close_conversation(id))
+    }
+
+    /// The same requester in an open conversation, as new work needs.
+    pub fn reopened(&self, requester: &Requester) -> Result<Requester> {
+        let own = requester.conversation()?;
+        if !own.is_closed {
+            return Ok(requester.clone());
+        }
+        let successor = self
+            .store
+            .read(|db| db.conversation_at(&own.owner, own.project.as_deref()))?;
+        match successor.filter(|successor| !successor.is_closed) {
+            Some(successor) => Ok(Requester {
+                conversation: Ok(successor),
+                ..requester.clone()
+            }),
+            None => self.in_new_conversation(requester),
+        }
+    }
+
+    /// The same requester in a new conversation, which gets the old one's terminal or key.
+    pub fn in_new_conversation(&self, requester: &Requester) -> Result<Requester> {
+        let Conversation { owner, project, .. } = requester.conversation()?;
+        let new = self
+            .store
+            .write(|db| db.create_conversation(owner, project.as_deref()))?;
+        Ok(Requester {
+            conversation: Ok(new),
+            ..requester.clone()
+        })
+    }
+}
+
+fn no_such_key(key: &str) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no conversation {}", words::quoted(key)),
+    )
+    .hint("keys that begin with @ are made by meanwhile; choose another for a new conversation")
+}
+
+/// Another program's name for itself, kept from passing as a person or as our own agent.
+fn agent_name(name: &str) -> String {
+    match words::shorten(&words::one_line(name), 64) {
+        name if ["", JobView::USER, JobView::OUR_AGENT].contains(&name.as_str()) => {
+            "external".to_owned()
+        }
+        name => name,
+    }
+}

@@ -1,0 +1,16 @@
+//! Looking at jobs without changing them: listing, reading, waiting and following.
+
+mod change_feed;
+mod http;
+mod line_wait;
+mod output;
+mod readiness;
+mod views;
+mod waits;
+
+pub use self::change_feed::ChangeFeed;
+pub use self::line_wait::Skip;
+pub use self::output::{Output, TerminalTail, search_for};
+pub(crate) use self::readiness::{check_condition, check_pattern};
+pub use self::views::Views;
+pub use self::waits::Waits;

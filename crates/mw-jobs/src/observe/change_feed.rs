@@ -1,0 +1,142 @@
+//! Which jobs have changed since a viewer last asked.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mw_protocol::board::{AwaitChanges, Changes};
+use mw_protocol::{JobId, RequestId, Result, words};
+use mw_sys::listeners::Listeners;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::views::Views;
+use crate::requester::Requester;
+use crate::table::{JobEvent, JobTable};
+
+const REMEMBERED_CHANGES: usize = 4096;
+const MAX_LISTED: usize = 5000;
+const MAX_COMMAND_CHARS: usize = 2000;
+/// What happens within this long shares a reply.
+const FRAME: Duration = Duration::from_millis(50);
+/// The kernel does not announce a new listener.
+const LOOK_FOR_PORTS: Duration = Duration::from_secs(1);
+
+/// Remembers the table's latest changes, for the dashboard and the web page.
+pub struct ChangeFeed {
+    table: Arc<JobTable>,
+    views: Arc<Views>,
+    /// Tells this daemon's cursors from an earlier one's.
+    epoch: String,
+    log: watch::Sender<ChangeLog>,
+    /// The machine's listeners at the last look.
+    listeners: Mutex<Listeners>,
+}
+
+#[derive(Default)]
+struct ChangeLog {
+    /// How many changes there have been.
+    count: usize,
+    /// The jobs of the latest changes, newest first.
+    latest: VecDeque<JobId>,
+}
+
+impl ChangeFeed {
+    /// A feed of the table's changes from now on.
+    pub fn new(table: Arc<JobTable>, views: Arc<Views>) -> Self {
+        let log = watch::Sender::<ChangeLog>::default();
+        let written = log.clone();
+        table.listen(move |event| {
+            let job = match event {
+                JobEvent::Changed(job) => job.id().job(),
+                JobEvent::Removed(id) => id.job(),
+                JobEvent::Settled => None,
+            };
+            if let Some(job) = job {
+                written.send_modify(|log| {
+                    log.latest.truncate(REMEMBERED_CHANGES - 1);
+                    log.latest.push_front(job);
+                    log.count += 1;
+                });
+            }
+        });
+        Self {
+            table,
+            views,
+            epoch: RequestId::fresh().0,
+            log,
+            listeners: Mutex::default(),
+        }
+    }
+
+    /// Waits for a change after the request's cursor. Without a usable cursor, it gives every job at once.
+    pub async fn next(
+        &self,
+        requester: &Requester,
+        AwaitChanges { after }: AwaitChanges,
+    ) -> Result<Changes> {
+        let mut log = self.log.subscribe();
+        let changed = || self.changed_since(after.as_deref()?);
+        while changed().is_some_and(|changed| changed.is_empty()) {
+            let may_listen = !self.table.unfinished_jobs(|_| true).is_empty();
+            tokio::select! {
+                _ = log.changed() => {}
+                () = tokio::time::sleep(LOOK_FOR_PORTS), if may_listen => self.look_for_ports(),
+            }
+        }
+        if changed().is_some() {
+            tokio::time::sleep(FRAME).await;
+        }
+        // The cursor comes before the jobs, so that what changes meanwhile is in the next reply.
+        let (cursor, changed) = (
+            format!("{}.{}", self.epoch, self.log.borrow().count),
+            changed(),
+        );
+        let (mut removed, mut found) = (Vec::new(), Vec::new());
+        for &id in changed.iter().flatten() {
+            match self.table.get(id.into())? {
+                Some(job) => found.push(job),
+                None => removed.push(id),
+            }
+        }
+        let mut jobs = match changed {
+            Some(_) => self.views.of(&found).await,
+            None => self.views.list(requester, true).await?.jobs,
+        };
+        jobs.sort_by_key(|job| (job.has_ended(), Reverse(job.id)));
+        let left_out = jobs.len().saturating_sub(MAX_LISTED);
+        jobs.truncate(MAX_LISTED);
+        for job in &mut jobs {
+            job.command = words::shorten(&job.command, MAX_COMMAND_CHARS);
+        }
+        Ok(Changes {
+            cursor,
+            is_whole: changed.is_none(),
+            jobs,
+            removed,
+            left_out,
+            conversation: requester.conversation()?.key(),
+        })
+    }
+
+    /// The jobs that have changed since a cursor. None if that cannot be told.
+    fn changed_since(&self, cursor: &str) -> Option<BTreeSet<JobId>> {
+        let log = self.log.borrow();
+        let then = cursor.strip_prefix(&self.epoch)?.strip_prefix('.')?;
+        let since = log.count.checked_sub(then.parse().ok()?)?;
+        (since <= log.latest.len()).then(|| log.latest.iter().take(since).copied().collect())
+    }
+
+    fn look_for_ports(&self) {
+        let now = Listeners::now().unwrap_or_default();
+        if std::mem::replace(&mut *self.listeners.lock(), now.clone()) != now {
+            for job in self
+                .table
+                .unfinished_jobs(|record| !record.has_own_network())
+            {
+                self.table.announce(JobEvent::Changed(&job));
+            }
+        }
+    }
+}

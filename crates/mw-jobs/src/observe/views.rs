@@ -1,0 +1,144 @@
+//! Jobs as the interfaces show them: lists, details, and what one uses.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mw_protocol::board::{Measure, Usage};
+use mw_protocol::request::{BriefListing, Details, Listing};
+use mw_protocol::{ConversationId, JobRef, JobView, Result, WorkId};
+use mw_store::{Record, Store};
+use tokio::time::Instant;
+
+use crate::forwards::Forwards;
+use crate::requester::Requester;
+use crate::runner::Runner;
+use crate::table::{JobTable, Tracked, current_view};
+
+/// How long a job's use of the processors is measured.
+const MEASUREMENT: Duration = Duration::from_secs(1);
+const QUICK_MEASUREMENT: Duration = Duration::from_millis(150);
+
+/// Joins records with what changes too often to be recorded.
+pub struct Views {
+    pub(crate) store: Store,
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) runner: Arc<dyn Runner>,
+    pub(crate) forwards: Arc<Forwards>,
+}
+
+impl Views {
+    /// The requester's own jobs, or everyone's.
+    pub async fn list(&self, requester: &Requester, all: bool) -> Result<Listing> {
+        let records = match (all, requester.conversation()) {
+            (true, _) => self.table.jobs(None)?,
+            (false, Ok(conversation)) => self.table.jobs(Some(conversation.id))?,
+            (false, Err(_)) => Vec::new(),
+        };
+        Ok(self.listing(requester, all, records).await)
+    }
+
+    /// Like [`Self::list`], with only what a table shows of the ended jobs.
+    pub async fn glance(&self, requester: &Requester, all: bool) -> Result<BriefListing> {
+        let is_listed = |record: &Record| {
+            record.job().is_some() && (all || requester.is_in(record.conversation))
+        };
+        let records = records_of(&self.table.in_memory(is_listed));
+        let ended = match (all, requester.conversation()) {
+            (true, _) => self.store.read(|db| db.ended_jobs(None))?,
+            (false, Ok(conversation)) => {
+                self.store.read(|db| db.ended_jobs(Some(conversation.id)))?
+            }
+            (false, Err(_)) => Vec::new(),
+        };
+        Ok(BriefListing {
+            unfinished: self.listing(requester, all, records).await,
+            ended,
+        })
+    }
+
+    /// One job, with its processes.
+    pub async fn show(&self, requester: &Requester, job: &JobRef) -> Result<Details> {
+        let record = self.table.find(requester, job)?.record().clone();
+        let usage = self.runner.usage(&record).await;
+        Ok(Details {
+            job: self.with_ports(vec![record]).await.swap_remove(0),
+            cpu_seconds: usage.as_ref().map(|usage| usage.cpu_seconds),
+            memory_bytes: usage.as_ref().map(|usage| usage.memory_bytes),
+            processes: usage.map(|usage| usage.processes).unwrap_or_default(),
+        })
+    }
+
+    /// What a job uses over the next moment.
+    pub async fn measure(
+        &self,
+        requester: &Requester,
+        Measure { job, quickly }: Measure,
+    ) -> Result<Usage> {
+        let job = self.table.find(requester, &job.into())?;
+        let record = job.record().clone();
+        let (before, since) = (self.runner.usage(&record).await, Instant::now());
+        let moment = if quickly {
+            QUICK_MEASUREMENT
+        } else {
+            MEASUREMENT
+        };
+        let is_last = tokio::time::timeout(moment, job.ended()).await.is_ok();
+        let record = job.record().clone();
+        let now = self.runner.usage(&record).await;
+        let busy = match (&before, &now) {
+            (Some(before), Some(now)) => (now.cpu_seconds - before.cpu_seconds).max(0.0),
+            _ => 0.0,
+        };
+        Ok(Usage {
+            cpu_percent: (100.0 * busy / since.elapsed().as_secs_f64().max(0.001)).round(),
+            memory_bytes: now.as_ref().map_or(0, |now| now.memory_bytes),
+            processes: now.map(|now| now.processes).unwrap_or_default(),
+            is_last,
+        })
+    }
+
+    /// The ports of a conversation's jobs that the machine's own loopback does not lead to.
+    pub async fn unforwarded_ports(&self, conversation: ConversationId) -> Vec<(WorkId, u16)> {
+        let is_inside =
+            |record: &Record| record.conversation == conversation && record.has_own_network();
+        let mut found = Vec::new();
+        for job in self.of(&self.table.unfinished_jobs(is_inside)).await {
+            let ports = job.ports.iter().filter(|port| !port.forwarded);
+            found.extend(ports.map(|port| (job.id, port.port)));
+        }
+        found
+    }
+
+    /// The views of these jobs, with their ports.
+    pub(crate) async fn of(&self, jobs: &[Tracked]) -> Vec<JobView> {
+        self.with_ports(records_of(jobs)).await
+    }
+
+    async fn with_ports(&self, mut records: Vec<Record>) -> Vec<JobView> {
+        let mut views: Vec<JobView> = records.iter().map(current_view).collect();
+        records.retain(|record| !record.has_ended());
+        if !records.is_empty() {
+            let ports = self.runner.ports(&records).await;
+            for (view, ports) in views.iter_mut().filter(|view| !view.has_ended()).zip(ports) {
+                view.ports = ports;
+                self.forwards.describe(view.id, &mut view.ports);
+            }
+        }
+        views
+    }
+
+    async fn listing(&self, requester: &Requester, all: bool, mut records: Vec<Record>) -> Listing {
+        records.sort_by_key(|record| (record.has_ended(), Reverse(record.id())));
+        let is_elsewhere = |record: &Record| !all && !requester.is_in(record.conversation);
+        let running_elsewhere = self.table.unfinished_jobs(is_elsewhere).len();
+        Listing {
+            jobs: self.with_ports(records).await,
+            running_elsewhere,
+        }
+    }
+}
+
+fn records_of(jobs: &[Tracked]) -> Vec<Record> {
+    jobs.iter().map(|job| job.record().clone()).collect()
+}

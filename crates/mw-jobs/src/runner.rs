@@ -1,0 +1,158 @@
+//! The seam between jobs and how they are executed.
+//!
+//! Everything above it knows a run by its record, its journal entries and its log. Only a runner
+//! knows where the processes are.
+
+pub mod local;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use mw_keeper::journal::JournalEntry;
+use mw_protocol::request::{Input, Process, Screen};
+use mw_protocol::{
+    ConversationId, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port, RequestId,
+    Result, Size, StoppedBy, Watch, WorkId,
+};
+use mw_store::{Place, Record};
+use mw_sys::listeners::Listeners;
+use tokio::net::TcpStream;
+
+use crate::table::Tracked;
+
+/// Executes runs in one kind of place.
+#[async_trait]
+pub trait Runner: Send + Sync {
+    /// Checks a start and readies what it needs. Nothing runs yet. The directory in `spec` is made canonical.
+    async fn prepare(
+        &self,
+        conversation: ConversationId,
+        spec: &mut JobSpec,
+    ) -> Result<Box<dyn Prepared>>;
+
+    /// Fails if the start would not find its program.
+    async fn check_program(&self, spec: &JobSpec) -> Result<()>;
+
+    /// Picks up a run that an earlier daemon started, and adds to its record what the database does not keep.
+    fn reattach(&self, record: &mut Record) -> Result<Box<dyn Feed>>;
+
+    /// Finds the place of a job whose record was lost with the database.
+    fn rediscover(&self, job: JobId, spec: &JobSpec) -> Place;
+
+    /// Whether the command of an ended run was ever executed. A crash of the daemon can prevent that.
+    fn was_executed(&self, record: &Record) -> bool;
+
+    /// Whether the command has ever asked for a secret, also under an earlier daemon.
+    fn has_asked_for_a_secret(&self, record: &Record) -> bool;
+
+    /// Removes the runner's own files of an ended run.
+    fn remove_files(&self, began_as: WorkId);
+
+    /// Begins to stop a run, and does not wait for its end. `now` skips the grace period.
+    async fn stop(&self, job: &Tracked, by: StoppedBy, now: bool) -> Result<()>;
+
+    /// Types into its terminal. Returns once the record no longer waits for that input.
+    async fn input(&self, job: &Tracked, input: Input) -> Result<()>;
+
+    /// Sets the size of its terminal.
+    async fn resize(&self, job: &Tracked, size: Size) -> Result<()>;
+
+    /// Adds a watch, which sees the lines from now on.
+    async fn watch(&self, job: &Tracked, request: RequestId, watch: Watch) -> Result<()>;
+
+    /// Gives a call's run to a new job. Returns once the record shows that.
+    async fn move_to_job(&self, call: &Tracked, to: Move) -> Result<()>;
+
+    /// Its screen, while it is a full-screen program.
+    async fn screen(&self, job: &Tracked) -> Result<Option<Screen>>;
+
+    /// Returns once its output reaches beyond a position, or it has ended.
+    async fn until_output(&self, job: &Tracked, position: u64) -> Result<()>;
+
+    /// Puts its log back if that was deleted while it runs.
+    async fn restore_log(&self, job: &Tracked) -> Result<()>;
+
+    /// Begins to look for a line. No line that is printed after this returns is missed.
+    async fn look_for_line(&self, job: &Tracked, pattern: &str) -> Result<Box<dyn LineSearch>>;
+
+    /// Its processes and what they use. None once it has ended.
+    async fn usage(&self, record: &Record) -> Option<TreeUsage>;
+
+    /// The ports that each of these runs listens on.
+    async fn ports(&self, records: &[Record]) -> Vec<Vec<Port>>;
+
+    /// All that listens in the network that it is on.
+    async fn listeners_around(&self, record: &Record) -> io::Result<Listeners>;
+
+    /// Those of the listeners that its own processes have open.
+    async fn own_listeners(&self, record: &Record, listeners: Listeners) -> Listeners;
+
+    /// Connects to an address in the network that it is on.
+    async fn connect(&self, record: &Record, address: SocketAddr) -> io::Result<TcpStream>;
+}
+
+/// A start that has been checked. Dropping it starts nothing.
+#[async_trait]
+pub trait Prepared: Send {
+    /// What its sandbox would let through.
+    fn grants(&self) -> Grants;
+
+    /// Takes a place for the run, so that its record can name that before anything is executed.
+    fn reserve(&mut self) -> Result<Place>;
+
+    /// Executes the command in the reserved place. After a failure it has not run, and never will.
+    async fn start(
+        self: Box<Self>,
+        record: &Record,
+        spec: JobSpec,
+        limit: Option<HumanDuration>,
+    ) -> Result<Box<dyn Feed>>;
+}
+
+/// What happens to one run.
+#[async_trait]
+pub trait Feed: Send {
+    /// Returns when there may be new entries. It loses nothing when cancelled.
+    async fn changed(&mut self);
+
+    /// The entries from an offset on, and the offset after them.
+    fn read(&self, offset: u64) -> Result<(Vec<JournalEntry>, u64)>;
+
+    /// Whether no entry will be added. If there is no end among them then, the run is lost.
+    fn is_finished(&self) -> bool;
+
+    /// Ends what is left of a lost run, and names those processes.
+    async fn kill_remains(&mut self, record: &Record) -> Vec<Leftover>;
+
+    /// Says that the database has the entries before this offset.
+    fn release(&self, offset: u64);
+
+    /// Returns once the feed is finished.
+    async fn finished(&mut self);
+}
+
+/// A search for one line of a run's output.
+#[async_trait]
+pub trait LineSearch: Send {
+    /// The first line that matches, or none if the run ends first.
+    async fn found(self: Box<Self>) -> Result<Option<String>>;
+}
+
+/// The job that a call is to become.
+pub struct Move {
+    pub job: JobId,
+    pub log: PathBuf,
+    pub limit: HumanDuration,
+    pub lifetime: Lifetime,
+}
+
+/// What a process tree uses.
+pub struct TreeUsage {
+    /// Each parent comes before its children.
+    pub processes: Vec<Process>,
+    /// Ended processes included.
+    pub cpu_seconds: f64,
+    pub memory_bytes: u64,
+}

@@ -1,0 +1,58 @@
+//! The files of one local run.
+
+use std::path::{Path, PathBuf};
+
+use mw_config::Roots;
+use mw_protocol::{Command, JobSpec, Result, WorkId};
+use mw_store::{LocalRun, Place, Record};
+
+use crate::best_effort::discard;
+use crate::files::write;
+
+/// They are named after the id that the run began under, as 0.1.0's keepers expect.
+pub struct RunFiles {
+    pub script: PathBuf,
+    pub prelude: PathBuf,
+    pub journal: PathBuf,
+}
+
+impl RunFiles {
+    pub fn new(roots: &Roots, began_as: WorkId) -> Self {
+        let file = |extension| roots.jobs_dir().join(format!("{began_as}.{extension}"));
+        Self {
+            script: file("sh"),
+            prelude: file("prelude"),
+            journal: file("journal"),
+        }
+    }
+
+    /// Writes what must be there before the keeper starts.
+    pub fn prepare(&self, spec: &JobSpec) -> Result<()> {
+        if let Some(shell) = &spec.shell {
+            write(&self.prelude, shell.prelude.as_bytes())?;
+        }
+        if let Command::Line(line) = &spec.command {
+            write(&self.script, line.as_bytes())?;
+        }
+        // After the loss of a database, ids begin again, and an old journal would be taken for ours.
+        discard(&self.journal);
+        Ok(())
+    }
+
+    pub fn remove(&self) {
+        for path in [&self.script, &self.prelude, &self.journal] {
+            discard(path);
+        }
+    }
+}
+
+/// Where a run's keeper listens.
+pub fn socket(keepers_dir: &Path, began_as: WorkId) -> PathBuf {
+    keepers_dir.join(format!("{began_as}.sock"))
+}
+
+/// The part of a record that is the local runner's.
+pub fn local(record: &Record) -> &LocalRun {
+    let Place::Local(local) = &record.run.place;
+    local
+}

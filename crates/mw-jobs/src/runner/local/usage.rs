@@ -1,0 +1,31 @@
+//! A run's processes, and what they use.
+
+use mw_protocol::request::Process;
+use mw_sys::process::{self, ProcessId, Stat, resident_bytes, seconds};
+
+use crate::runner::TreeUsage;
+
+const MAX_LISTED: usize = 500;
+
+/// What the processes below a keeper use. None if the keeper is gone.
+pub fn below(keeper: ProcessId) -> Option<TreeUsage> {
+    let keeper = process::stat(keeper.pid).filter(|stat| ProcessId::from(stat) == keeper)?;
+    let members = process::descendants(keeper.pid as u32);
+    let own = |stat: &Stat| stat.utime + stat.stime;
+    // The time of an ended process is booked to whoever reaped it.
+    let reaped = |stat: &Stat| (stat.cutime + stat.cstime) as u64;
+    let describe = |stat: &Stat| Process {
+        pid: stat.pid as u32,
+        parent: stat.ppid as u32,
+        command: process::describe(stat),
+        cpu_seconds: seconds(own(stat)),
+        memory_bytes: resident_bytes(stat),
+    };
+    let ticks: u64 = members.iter().map(|stat| own(stat) + reaped(stat)).sum();
+    let alive = members.iter().filter(|stat| !process::is_dead(stat));
+    Some(TreeUsage {
+        processes: alive.take(MAX_LISTED).map(describe).collect(),
+        cpu_seconds: seconds(reaped(&keeper) + ticks),
+        memory_bytes: members.iter().map(resident_bytes).sum(),
+    })
+}

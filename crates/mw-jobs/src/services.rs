@@ -1,0 +1,127 @@
+//! Builds each part of this crate, and hands it the parts that it needs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use mw_config::Settings;
+use mw_protocol::Result;
+use mw_store::Store;
+use mw_sys::clock::Clock;
+
+use crate::alerts::Alerts;
+use crate::calls::Calls;
+use crate::control::Control;
+use crate::conversations::Conversations;
+use crate::forwards::Forwards;
+use crate::judge::Judges;
+use crate::lifetimes::Lifetimes;
+use crate::notices::Notices;
+use crate::observe::{ChangeFeed, Output, Views, Waits};
+use crate::rebuild::rebuild;
+use crate::retention::Retention;
+use crate::runner::Runner;
+use crate::runner::local::LocalRunner;
+use crate::sandboxes::Sandboxes;
+use crate::scheduler::Scheduler;
+use crate::supervisor::Supervisors;
+use crate::table::JobTable;
+use crate::tools::JobTools;
+
+/// The parts of this crate. It has no state and no behaviour of its own, and no part knows of it.
+#[derive(Clone)]
+pub struct Services {
+    pub table: Arc<JobTable>,
+    pub conversations: Arc<Conversations>,
+    pub alerts: Arc<Alerts>,
+    pub notices: Arc<Notices>,
+    pub judges: Arc<Judges>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub views: Arc<Views>,
+    pub output: Arc<Output>,
+    pub waits: Arc<Waits>,
+    pub change_feed: Arc<ChangeFeed>,
+    pub control: Arc<Control>,
+    pub scheduler: Arc<Scheduler>,
+    pub calls: Arc<Calls>,
+    pub retention: Arc<Retention>,
+    pub lifetimes: Arc<Lifetimes>,
+    pub tools: Arc<JobTools>,
+}
+
+/// What the daemon provides.
+#[derive(Clone)]
+pub struct Foundation {
+    pub settings: Settings,
+    pub store: Store,
+    pub clock: Clock,
+    pub keeper_program: PathBuf,
+}
+
+impl Services {
+    /// Builds the parts, and takes over from whichever daemon came before.
+    pub async fn recover(foundation: Foundation) -> Result<Self> {
+        let (settings, program) = (
+            foundation.settings.clone(),
+            foundation.keeper_program.clone(),
+        );
+        Self::with_runner(foundation, |sandboxes| {
+            Arc::new(LocalRunner::new(settings, sandboxes, program))
+        })
+        .await
+    }
+
+    /// Like [`Self::recover`], with another runner.
+    #[rustfmt::skip] // As a table, it shows what each part depends on.
+    pub(crate) async fn with_runner(
+        Foundation { settings, store, clock, keeper_program }: Foundation,
+        runner: impl FnOnce(Arc<Sandboxes>) -> Arc<dyn Runner>,
+    ) -> Result<Self> {
+        /// Makes a part from clones of the variables that are named like its fields.
+        macro_rules! part {
+            ($type:ident { $($shared:ident),* $(; $own:ident)? }) => {
+                Arc::new($type { $($shared: $shared.clone(),)* $($own: Default::default())? })
+            };
+        }
+        let table = Arc::new(JobTable::new(store.clone()));
+        let judges = Arc::new(Judges::default());
+        let sandboxes = Arc::new(Sandboxes::new(settings.clone(), table.clone(), keeper_program));
+        let runner = runner(sandboxes.clone());
+        let conversations = part!(Conversations { settings, store });
+        let alerts = part!(Alerts { settings, store });
+        let notices = part!(Notices { settings, store, clock, alerts; claims });
+        let supervisors = part!(Supervisors { settings, clock, table, notices, runner });
+        let forwards = part!(Forwards { settings, store, clock, table, notices, runner; jobs });
+        let views = part!(Views { store, table, runner, forwards });
+        let output = part!(Output { clock, table, runner });
+        let waits = part!(Waits { store, clock, table, runner, forwards, views, output });
+        let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
+        let control = part!(Control { settings, table, runner, output });
+        let scheduler = part!(Scheduler {
+            settings, store, table, conversations, judges, runner, supervisors, control; is_closed
+        });
+        let calls = part!(Calls {
+            settings, store, judges, runner, supervisors, output, control, scheduler
+        });
+        let retention = part!(Retention {
+            settings, store, clock, table, conversations, alerts, sandboxes, supervisors; wake
+        });
+        let lifetimes = part!(Lifetimes {
+            store, table, sandboxes, control, scheduler, retention; leases
+        });
+        let tools = part!(JobTools {
+            store, clock, table, notices, views, output, waits, control, scheduler
+        });
+
+        rebuild(&settings, &store, &*runner)?;
+        for record in store.read(|db| db.unfinished())? {
+            supervisors.resume(record).await?;
+        }
+        forwards.start().await;
+        lifetimes.resume_leases()?;
+        tokio::spawn(retention.clone().enforce());
+        Ok(Self {
+            table, conversations, alerts, notices, judges, sandboxes, views, output, waits,
+            change_feed, control, scheduler, calls, retention, lifetimes, tools,
+        })
+    }
+}

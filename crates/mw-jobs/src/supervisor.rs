@@ -1,0 +1,330 @@
+//! One task for each live run. It applies the run's journal to the table whenever the runner says
+//! that there is more, and ends the run if its keeper dies.
+
+mod journal_entry;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use mw_config::Settings;
+use mw_keeper::journal::{Ending, JournalEntry};
+use mw_protocol::{Error, Exit, HumanDuration, JobSpec, Leftover, Result, State, WorkId};
+use mw_store::{EndCause, Record, RunState};
+use mw_sys::clock::Clock;
+use mw_sys::fail_point;
+use tokio::sync::oneshot;
+
+use crate::alerts::JobNews;
+use crate::best_effort::{OrWarn, discard};
+use crate::files::{self, SpecFile};
+use crate::notices::{self, Change, Notices};
+use crate::runner::{Feed, Prepared, Runner};
+use crate::table::{JobTable, Publisher, Tracked};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+
+/// Gives each run its supervisor.
+pub struct Supervisors {
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) notices: Arc<Notices>,
+    pub(crate) runner: Arc<dyn Runner>,
+}
+
+/// A run that is being started. The start goes on if this is dropped.
+pub struct Launching {
+    pub job: Tracked,
+    /// Gets the reason if the command cannot be run, and is closed once it runs.
+    refusal: oneshot::Receiver<Error>,
+}
+
+impl Launching {
+    /// Returns once the command runs.
+    pub async fn started(self) -> Result<Tracked> {
+        self.refusal.await.map_or(Ok(self.job), Err)
+    }
+}
+
+struct Supervisor {
+    shared: Arc<Supervisors>,
+    /// Ahead of the database while that cannot be written.
+    record: Record,
+    publisher: Publisher,
+    /// What the entries that the database has yet to take do to the notices.
+    unstored: Vec<Change>,
+    /// What they mean to the user.
+    untold: Vec<JobNews>,
+    /// How long to wait before doing what has failed, or was put off.
+    retry: Option<Duration>,
+}
+
+impl Supervisors {
+    /// Starts a run that has just been recorded. If it cannot start, the record is taken back.
+    pub fn launch(
+        self: &Arc<Self>,
+        record: Record,
+        prepared: Box<dyn Prepared>,
+        spec: JobSpec,
+        limit: Option<HumanDuration>,
+    ) -> Launching {
+        tracing::debug!("{} is recorded in {}", record.id(), record.conversation);
+        fail_point::reach("run-recorded");
+        // A call needs its start request only if it is moved, and then only for its sandbox.
+        let saved = if record.job().is_some() || spec.sandbox.is_some() {
+            SpecFile::new(self.settings.roots(), record.id()).write(&spec)
+        } else {
+            Ok(())
+        };
+        let (mut supervisor, job) = self.supervise(record);
+        let (refuse, refusal) = oneshot::channel();
+        tokio::spawn(async move {
+            let started = match saved {
+                Ok(()) => prepared.start(&supervisor.record, spec, limit).await,
+                Err(error) => Err(error),
+            };
+            match started {
+                Ok(mut feed) => {
+                    let is_sound = supervisor.first_look(&mut *feed).await;
+                    drop(refuse);
+                    supervisor.run(feed, is_sound).await;
+                }
+                Err(error) => {
+                    supervisor.withdraw();
+                    // The starter may have left.
+                    let _ = refuse.send(error);
+                }
+            }
+        });
+        Launching { job, refusal }
+    }
+
+    /// Picks up a run that an earlier daemon started. Returns once its record is up to date.
+    pub async fn resume(self: &Arc<Self>, mut record: Record) -> Result<()> {
+        tracing::debug!("{} is taken over", record.id());
+        let mut feed = self.runner.reattach(&mut record)?;
+        let (mut supervisor, _) = self.supervise(record);
+        let is_sound = supervisor.first_look(&mut *feed).await;
+        tokio::spawn(supervisor.run(feed, is_sound));
+        Ok(())
+    }
+
+    /// Removes the files of an ended job or call. Do that before its record is deleted: it makes
+    /// room on a full disk, and a crash leaves no file without a record.
+    pub fn remove_files(&self, log: &std::path::Path, began_as: WorkId) {
+        files::remove_log(log);
+        SpecFile::new(self.settings.roots(), began_as).remove();
+        self.runner.remove_files(began_as);
+    }
+
+    /// Removes an ended job or call, with its files.
+    pub fn remove(&self, record: &Record) -> Result<()> {
+        self.remove_files(&record.log, record.run.began_as);
+        self.table.delete(&[record.id()])
+    }
+
+    fn supervise(self: &Arc<Self>, record: Record) -> (Supervisor, Tracked) {
+        let (publisher, tracked) = self.table.track(record.clone());
+        let supervisor = Supervisor {
+            shared: Arc::clone(self),
+            record,
+            publisher,
+            unstored: Vec::new(),
+            untold: Vec::new(),
+            retry: None,
+        };
+        (supervisor, tracked)
+    }
+}
+
+impl Supervisor {
+    /// Applies what has happened so far. Returns false if that panicked.
+    async fn first_look(&mut self, feed: &mut dyn Feed) -> bool {
+        completes(self.catch_up(feed)).await
+    }
+
+    /// Sees the run to its end, even after a panic.
+    async fn run(mut self, mut feed: Box<dyn Feed>, is_sound: bool) {
+        if !(is_sound && completes(self.follow(&mut *feed)).await) {
+            tracing::error!(
+                "{}: following it failed; only its end will be seen",
+                self.record.id()
+            );
+            feed.finished().await;
+            self.record_only_the_end(&mut *feed).await;
+        }
+        self.shared.table.untrack(self.record.id());
+        feed.finished().await;
+    }
+
+    async fn follow(&mut self, feed: &mut dyn Feed) {
+        while !self.record.has_ended() || self.retry.is_some() {
+            tokio::select! {
+                biased;
+                () = feed.changed() => {}
+                () = tokio::time::sleep(self.retry.unwrap_or_default()), if self.retry.is_some() => {}
+            }
+            self.catch_up(feed).await;
+        }
+    }
+
+    async fn catch_up(&mut self, feed: &mut dyn Feed) {
+        let entries;
+        (entries, self.record.run.journal_offset) = match feed.read(self.record.run.journal_offset)
+        {
+            Ok(read) => read,
+            Err(error) => return self.plan_retry(Err(error)),
+        };
+        self.apply(&entries, feed);
+        if feed.is_finished() && !self.record.has_ended() {
+            tracing::warn!("{}: its keeper is gone", self.record.id());
+            let leftovers = feed.kill_remains(&self.record).await;
+            self.apply(&[self.unknown_end(leftovers)], feed);
+        }
+    }
+
+    /// Takes the end from the journal and raises its notice. It reads no output, which is the
+    /// likeliest cause of a panic.
+    async fn record_only_the_end(&mut self, feed: &mut dyn Feed) {
+        for entry in &feed.read(0).map(|(entries, _)| entries).unwrap_or_default() {
+            journal_entry::apply(&mut self.record, entry);
+        }
+        if !self.record.has_ended() {
+            let leftovers = feed.kill_remains(&self.record).await;
+            let end = self.unknown_end(leftovers);
+            journal_entry::apply(&mut self.record, &end);
+        }
+        self.unstored
+            .extend(Change::bare_end(&self.record, self.shared.clock.now()));
+        self.retry = Some(Duration::ZERO);
+        while let Some(pause) = self.retry {
+            tokio::time::sleep(pause).await;
+            self.apply(&[], feed);
+        }
+    }
+
+    fn unknown_end(&self, leftovers: Vec<Leftover>) -> JournalEntry {
+        JournalEntry::Ended(Ending {
+            at: self.shared.clock.now(),
+            state: State::Unknown,
+            stop_reason: None,
+            output_bytes: files::output_bytes(&self.record.log),
+            lost_bytes: self.record.run.lost_bytes,
+            leftovers,
+            notes: Vec::new(),
+        })
+    }
+
+    fn apply(&mut self, entries: &[JournalEntry], feed: &dyn Feed) {
+        if entries.is_empty() && self.retry.is_none() {
+            return;
+        }
+        for entry in entries {
+            self.apply_one(entry);
+        }
+        self.shared.table.publish(&self.publisher, &self.record);
+        // The journal has the start, so the database can take it along with a quick job's end.
+        if matches!(
+            entries,
+            [JournalEntry::Version(_), JournalEntry::Started { .. }]
+        ) {
+            self.retry = Some(FIRST_RETRY);
+            return;
+        }
+        let saved = self.save();
+        if saved.is_ok() {
+            feed.release(self.record.run.journal_offset);
+        }
+        self.plan_retry(saved);
+    }
+
+    fn apply_one(&mut self, entry: &JournalEntry) {
+        if let Some(change) = journal_entry::describe(entry) {
+            tracing::debug!("{} {change}", self.record.id());
+        }
+        let log_before = self.record.log.clone();
+        journal_entry::apply(&mut self.record, entry);
+        // Its starter asks again and gets another id, so nobody must hear of this one.
+        if !self.shared.runner.was_executed(&self.record) {
+            return;
+        }
+        if self.record.log != log_before {
+            discard(log_before);
+        }
+        if matches!(entry, JournalEntry::Ended(_)) && self.record.work.is_sandboxed() {
+            self.add_sandbox_advice();
+        }
+        let record = &self.record;
+        let last_lines = || mw_text::keep_end(&notices::last_lines(record, 10), 2 << 10);
+        self.untold.extend(JobNews::of(entry, record, last_lines));
+        self.unstored
+            .extend(Change::all_for(entry, record, self.shared.clock.now()));
+    }
+
+    /// Notes what the last lines show of the sandbox having been in the way.
+    fn add_sandbox_advice(&mut self) {
+        let Some(cause @ EndCause::Exited(Exit::Code(code))) =
+            self.record.end().map(|end| end.cause)
+        else {
+            return;
+        };
+        let last_lines = notices::last_lines(&self.record, notices::lines_to_show(cause.into()));
+        if let RunState::Ended(end) = &mut self.record.run.state {
+            end.notes.extend(mw_sandbox::advice(&last_lines, code != 0));
+        }
+    }
+
+    /// The offset and the notices go in together, so that no entry is lost or raised twice.
+    fn save(&mut self) -> Result<()> {
+        let record = &self.record;
+        if record.has_ended() {
+            fail_point::reach("end-applied");
+        }
+        self.shared.table.save(record, |db| {
+            self.untold
+                .iter()
+                .try_for_each(|news| news.store(db, record))?;
+            self.unstored
+                .iter()
+                .try_for_each(|change| change.store(db, record.conversation))
+        })?;
+        if record.has_ended() {
+            fail_point::reach("end-saved");
+        }
+        if !(self.unstored.is_empty() && self.untold.is_empty()) {
+            self.unstored.clear();
+            self.untold.clear();
+            self.shared.notices.announce(record.conversation);
+        }
+        Ok(())
+    }
+
+    fn plan_retry(&mut self, outcome: Result<()>) {
+        self.retry = match (outcome, self.retry) {
+            (Ok(()), _) => None,
+            (Err(_), Some(last)) => Some((last * 2).clamp(FIRST_RETRY, LAST_RETRY)),
+            (Err(error), None) => {
+                tracing::warn!("{}: {error}; will keep trying", self.record.id());
+                Some(FIRST_RETRY)
+            }
+        };
+    }
+
+    /// Takes back the record of a command that could not be run.
+    fn withdraw(mut self) {
+        tracing::debug!("{} could not be run, and is withdrawn", self.record.id());
+        let end = self.unknown_end(Vec::new());
+        journal_entry::apply(&mut self.record, &end);
+        self.shared.table.publish(&self.publisher, &self.record);
+        // If the row cannot be removed, the record stays in memory to say that the job does not run.
+        self.shared.remove(&self.record).or_warn("withdraw a job");
+    }
+}
+
+/// Whether the work gets to its end without a panic.
+async fn completes(work: impl Future<Output = ()>) -> bool {
+    AssertUnwindSafe(work).catch_unwind().await.is_ok()
+}

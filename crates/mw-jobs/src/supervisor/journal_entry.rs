@@ -1,0 +1,70 @@
+//! What each journal entry does to a record. A running daemon and a recovering one both use this.
+
+use mw_keeper::journal::JournalEntry;
+use mw_protocol::words;
+use mw_store::{End, EndCause, Place, Record, RunState, Work};
+
+/// Changes a record as an entry says. Applying a whole journal again gives the same record.
+pub fn apply(record: &mut Record, entry: &JournalEntry) {
+    let run = &mut record.run;
+    match *entry {
+        JournalEntry::Version(_) | JournalEntry::Lines(_) => {}
+        JournalEntry::Started {
+            at,
+            pid,
+            process,
+            deadline,
+            ..
+        } => {
+            (run.started_at, run.pid, run.deadline) = (at, Some(pid), deadline);
+            run.state = RunState::Running;
+            let Place::Local(local) = &mut run.place;
+            local.process = process;
+        }
+        JournalEntry::OutputLost { bytes } => run.lost_bytes = bytes,
+        JournalEntry::WaitsForInput(ref prompt) => {
+            run.state = RunState::WaitingForInput(prompt.clone());
+        }
+        JournalEntry::Resumed => run.state = RunState::Running,
+        JournalEntry::Moved {
+            at,
+            job,
+            deadline,
+            lifetime,
+        } => {
+            (run.started_at, run.deadline) = (at, Some(deadline));
+            if let Work::Call(call) = &record.work {
+                record.work = Work::Job(call.to_job(job, lifetime));
+                record.log.set_file_name(format!("{job}.out"));
+            }
+        }
+        JournalEntry::Ended(ref ending) => {
+            run.lost_bytes = ending.lost_bytes;
+            run.state = RunState::Ended(End {
+                at: ending.at,
+                cause: EndCause::of(ending.state),
+                stop_reason: ending.stop_reason.clone(),
+                output_bytes: ending.output_bytes,
+                disk_bytes: crate::files::disk_bytes(&record.log),
+                leftovers: ending.leftovers.clone(),
+                notes: ending.notes.clone(),
+            });
+        }
+    }
+}
+
+/// What an entry says of its job, for the daemon's log. It has none of the job's output.
+pub fn describe(entry: &JournalEntry) -> Option<String> {
+    Some(match entry {
+        JournalEntry::Version(_) => return None,
+        JournalEntry::Started { pid, .. } => format!("started, as pid {pid}"),
+        JournalEntry::OutputLost { bytes } => format!("lost {bytes} bytes of output"),
+        JournalEntry::Lines(matches) => {
+            format!("printed {}", words::count(matches.count, "watched line"))
+        }
+        JournalEntry::WaitsForInput(_) => "waits for input".to_owned(),
+        JournalEntry::Resumed => "no longer waits for input".to_owned(),
+        JournalEntry::Moved { job, .. } => format!("became {job}"),
+        JournalEntry::Ended(ending) => format!("ended: {:?}", ending.state),
+    })
+}

@@ -1,0 +1,34 @@
+//! Waiting without holding up the daemon's one thread.
+
+use mw_protocol::HumanDuration;
+use mw_protocol::request::Deadline;
+use mw_sys::clock::Clock;
+
+/// The work's result, unless the deadline comes first.
+pub async fn within<T>(
+    clock: &Clock,
+    deadline: Deadline,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    match deadline {
+        Deadline::Now => None,
+        Deadline::At(until) => {
+            let left = HumanDuration::between(clock.now(), until).duration();
+            tokio::time::timeout(left, work).await.ok()
+        }
+        Deadline::Never => Some(work.await),
+    }
+}
+
+/// Does work on another thread: anything that waits for another process, touches a path outside
+/// our own roots, or takes long. The work goes on if the caller is cancelled, and its panic is the caller's.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and drops the caller too.
+            Err(_) => std::future::pending().await,
+        },
+    }
+}

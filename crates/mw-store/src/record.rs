@@ -1,0 +1,368 @@
+//! Jobs, calls and their runs, as the daemon knows them.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use mw_keeper::journal::Prompt;
+use mw_protocol::{
+    CallId, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime, RunId, State,
+    StoppedBy, WorkId,
+};
+use mw_sys::process::ProcessId;
+
+/// A job or a call, with its latest run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub work: Work,
+    pub run: Run,
+    pub conversation: ConversationId,
+    /// What `--conversation` takes.
+    pub conversation_key: String,
+    /// Its path is not stored, so that the data root can be moved.
+    pub log: PathBuf,
+}
+
+/// What a run is for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    Job(Job),
+    Call(Call),
+}
+
+/// A command that was asked to run in the background.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub name: Option<String>,
+    pub command: String,
+    pub cwd: String,
+    pub role: Role,
+    pub lifetime: Lifetime,
+    pub started_by: Starter,
+    pub tty: bool,
+    pub sandboxed: bool,
+}
+
+/// A shell line that a turn of our agent waits for. It is not listed, counts toward no limit and raises no notice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub id: CallId,
+    pub command: String,
+    pub cwd: String,
+    pub sandboxed: bool,
+}
+
+/// What a job is there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It ends with its command.
+    Command,
+    /// It ends with its last process.
+    Service,
+    /// It follows this conversation until that closes.
+    Subagent(ConversationId),
+}
+
+/// Who starts a job, or makes any other request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Starter {
+    User,
+    /// An agent, with its name.
+    Agent(String),
+}
+
+/// One process tree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub id: RunId,
+    /// Which of its job's runs this is, from 1.
+    pub attempt: u32,
+    /// The id that it was started under, which names its files. A call that becomes a job keeps it.
+    pub began_as: WorkId,
+    pub place: Place,
+    pub state: RunState,
+    pub started_at: Timestamp,
+    pub deadline: Option<Timestamp>,
+    /// The command's own process, if the command got as far as running.
+    pub pid: Option<u32>,
+    /// Output that could not be written.
+    pub lost_bytes: u64,
+    /// How much of its journal this reflects.
+    pub journal_offset: u64,
+}
+
+/// How far a run has got.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunState {
+    /// It is on record, and its command is not known to run yet.
+    Starting,
+    Running,
+    WaitingForInput(Prompt),
+    Ended(End),
+}
+
+/// How a run ended, and what it left.
+#[derive(Clone, Debug, PartialEq)]
+pub struct End {
+    pub at: Timestamp,
+    pub cause: EndCause,
+    /// Why meanwhile stopped it, where the cause does not say enough.
+    pub stop_reason: Option<String>,
+    /// The length of all its output, including what was cut from the log.
+    pub output_bytes: u64,
+    /// The size of its log.
+    pub disk_bytes: u64,
+    pub leftovers: Vec<Leftover>,
+    /// What the sandbox has to say about how it went.
+    pub notes: Vec<String>,
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndCause {
+    Exited(Exit),
+    Stopped(StoppedBy),
+    /// Its keeper was killed, or the machine restarted.
+    Lost,
+}
+
+/// Where a run's processes are. Only that place's runner looks inside.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    Local(LocalRun),
+}
+
+/// A run under a keeper on this machine.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalRun {
+    /// None if it was lost with an earlier database.
+    pub keeper: Option<ProcessId>,
+    /// Where its keeper listens. The runtime root may have moved since.
+    pub keepers_dir: PathBuf,
+    /// It is on its conversation's network, and not on the machine's.
+    pub own_network: bool,
+    /// The keeper's child.
+    pub process: Option<ProcessId>,
+}
+
+impl Record {
+    /// The id of the job, or of the call.
+    pub fn id(&self) -> WorkId {
+        self.work.id()
+    }
+
+    /// The job, unless this is a call.
+    pub fn job(&self) -> Option<&Job> {
+        match &self.work {
+            Work::Job(job) => Some(job),
+            Work::Call(_) => None,
+        }
+    }
+
+    /// How it ended, once it has.
+    pub fn end(&self) -> Option<&End> {
+        match &self.run.state {
+            RunState::Ended(end) => Some(end),
+            RunState::Starting | RunState::Running | RunState::WaitingForInput(_) => None,
+        }
+    }
+
+    /// Whether it is over, in whatever way.
+    pub fn has_ended(&self) -> bool {
+        self.end().is_some()
+    }
+
+    /// What it waits for on its terminal, while it does.
+    pub fn prompt(&self) -> Option<&Prompt> {
+        match &self.run.state {
+            RunState::WaitingForInput(prompt) => Some(prompt),
+            RunState::Starting | RunState::Running | RunState::Ended(_) => None,
+        }
+    }
+
+    /// Whether it waits for input and can do nothing until it has it.
+    pub fn is_blocked(&self) -> bool {
+        self.prompt().is_some_and(|prompt| prompt.blocks)
+    }
+
+    /// Whether its ports can only be reached through a forward.
+    pub fn has_own_network(&self) -> bool {
+        match &self.run.place {
+            Place::Local(local) => local.own_network,
+        }
+    }
+
+    /// `j3`, `j3 (build)`, or `shell` for a call.
+    pub fn label(&self) -> String {
+        JobView::label_of(self.id(), self.job().and_then(|job| job.name.as_deref()))
+    }
+
+    /// What the interfaces show of it, short of what changes too often to be recorded: its ports,
+    /// and the length of its output while it runs.
+    pub fn view(&self) -> JobView {
+        let (work, run, end) = (&self.work, &self.run, self.end());
+        JobView {
+            id: self.id(),
+            name: self.job().and_then(|job| job.name.clone()),
+            command: work.command().to_owned(),
+            cwd: work.cwd().to_owned(),
+            kind: self.job().map_or(Kind::Job, |job| job.role.kind()),
+            state: end.map_or(State::Running, |end| end.cause.into()),
+            stop_reason: end.and_then(|end| end.stop_reason.clone()),
+            pid: run.pid,
+            log: self.log.display().to_string(),
+            output_bytes: end.map_or(0, |end| end.output_bytes),
+            lost_bytes: run.lost_bytes,
+            started_at: run.started_at,
+            ended_at: end.map(|end| end.at),
+            deadline: run.deadline,
+            conversation: self.conversation_key.clone(),
+            started_by: self
+                .job()
+                .map_or(JobView::OUR_AGENT, |job| job.started_by.name())
+                .to_owned(),
+            lifetime: work.lifetime(),
+            tty: work.has_tty(),
+            waiting_for_input: self.prompt().is_some(),
+            sandboxed: work.is_sandboxed(),
+            ports: Vec::new(),
+            leftovers: end.map(|end| end.leftovers.clone()).unwrap_or_default(),
+            notes: end.map(|end| end.notes.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Work {
+    /// The id of the job, or of the call.
+    pub fn id(&self) -> WorkId {
+        match self {
+            Self::Job(job) => job.id.into(),
+            Self::Call(call) => call.id.into(),
+        }
+    }
+
+    /// The command, as one would type it.
+    pub fn command(&self) -> &str {
+        match self {
+            Self::Job(Job { command, .. }) | Self::Call(Call { command, .. }) => command,
+        }
+    }
+
+    /// The directory in which it starts.
+    pub fn cwd(&self) -> &str {
+        match self {
+            Self::Job(Job { cwd, .. }) | Self::Call(Call { cwd, .. }) => cwd,
+        }
+    }
+
+    /// Whether it runs in the sandbox.
+    pub fn is_sandboxed(&self) -> bool {
+        match self {
+            Self::Job(Job { sandboxed, .. }) | Self::Call(Call { sandboxed, .. }) => *sandboxed,
+        }
+    }
+
+    /// Whether it has a terminal, and so can take input.
+    pub fn has_tty(&self) -> bool {
+        match self {
+            Self::Job(job) => job.tty,
+            Self::Call(_) => true,
+        }
+    }
+
+    /// How long it may outlast its conversation.
+    pub fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Job(job) => job.lifetime,
+            Self::Call(_) => Lifetime::Conversation,
+        }
+    }
+
+    /// Whether an agent started it, and not a person.
+    pub fn is_an_agents(&self) -> bool {
+        match self {
+            Self::Job(job) => job.started_by != Starter::User,
+            Self::Call(_) => true,
+        }
+    }
+}
+
+impl Call {
+    /// The job that this call becomes when it is moved to the background.
+    pub fn to_job(&self, id: JobId, lifetime: Lifetime) -> Job {
+        Job {
+            id,
+            name: None,
+            command: self.command.clone(),
+            cwd: self.cwd.clone(),
+            role: Role::Command,
+            lifetime,
+            started_by: Starter::our_agent(),
+            tty: true,
+            sandboxed: self.sandboxed,
+        }
+    }
+}
+
+impl Role {
+    /// What the interfaces call it.
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Command | Self::Subagent(_) => Kind::Job,
+            Self::Service => Kind::Service,
+        }
+    }
+}
+
+impl From<Kind> for Role {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Job => Self::Command,
+            Kind::Service => Self::Service,
+        }
+    }
+}
+
+impl Starter {
+    /// meanwhile's own agent.
+    pub fn our_agent() -> Self {
+        Self::Agent(JobView::OUR_AGENT.to_owned())
+    }
+
+    /// The value of `started_by`.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::User => JobView::USER,
+            Self::Agent(name) => name,
+        }
+    }
+
+    pub(crate) fn named(name: String) -> Self {
+        if name == JobView::USER {
+            Self::User
+        } else {
+            Self::Agent(name)
+        }
+    }
+}
+
+impl EndCause {
+    /// The cause that the state in a journal's or a row's end stands for.
+    pub fn of(state: State) -> Self {
+        match state {
+            State::Exited(exit) => Self::Exited(exit),
+            State::Stopped(by) => Self::Stopped(by),
+            State::Running | State::Unknown => Self::Lost,
+        }
+    }
+}
+
+impl From<EndCause> for State {
+    fn from(cause: EndCause) -> Self {
+        match cause {
+            EndCause::Exited(exit) => Self::Exited(exit),
+            EndCause::Stopped(by) => Self::Stopped(by),
+            EndCause::Lost => Self::Unknown,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Opening the database file, and bringing its schema up to date.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rusqlite::Connection;
+use rusqlite_migration::{M, Migrations};
+
+/// A released migration is never edited. A change of schema is a new file at the end.
+pub const MIGRATIONS: &[M] = &[
+    M::up(include_str!("migrations/01-jobs.sql")),
+    M::up(include_str!("migrations/02-notices.sql")),
+    M::up(include_str!("migrations/03-agent.sql")),
+    M::up(include_str!("migrations/04-terminal.sql")),
+    M::up(include_str!("migrations/05-sandbox.sql")),
+    M::up(include_str!("migrations/06-long-work.sql")),
+    M::up(include_str!("migrations/07-shown.sql")),
+    M::up(include_str!("migrations/08-runs.sql")),
+];
+
+/// Opens or creates a database. One that needs migrating is backed up first.
+pub fn open_and_migrate(
+    path: &Path,
+    steps: &[M],
+) -> Result<Connection, Box<dyn std::error::Error>> {
+    // SQLite gives its other files the mode of this one.
+    let touch = |path: &Path| {
+        std::fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(path)
+            .map(drop)
+    };
+    touch(path)?;
+    let mut db = Connection::open(path)?;
+    db.set_prepared_statement_cache_capacity(128);
+    // A power cut may cost the last transactions, but cannot damage the database.
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",
+    )?;
+
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version as usize > steps.len() {
+        return Err(format!(
+            "a newer meanwhile wrote it (schema {version}; this build knows {})",
+            steps.len()
+        )
+        .into());
+    }
+    if (1..steps.len()).contains(&(version as usize)) {
+        let backup = path.with_extension(format!("v{version}.db"));
+        touch(&backup)?;
+        db.backup(rusqlite::MAIN_DB, &backup, None::<fn(_)>)?;
+    }
+    Migrations::from_slice(steps).to_latest(&mut db)?;
+    Ok(db)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_database_is_backed_up_and_a_newer_one_is_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("test.db");
+        let steps = [
+            M::up("CREATE TABLE t (a); INSERT INTO t VALUES (1);"),
+            M::up("UPDATE t SET a = 2;"),
+        ];
+        let a = |db: Connection| {
+            db.query_row("SELECT a FROM t", [], |row| row.get::<_, i64>(0))
+                .unwrap()
+        };
+
+        assert_eq!(a(open_and_migrate(&path, &steps[..1]).unwrap()), 1);
+        assert_eq!(a(open_and_migrate(&path, &steps).unwrap()), 2);
+        assert_eq!(
+            a(Connection::open(dir.path().join("test.v1.db")).unwrap()),
+            1
+        );
+
+        let error = open_and_migrate(&path, &steps[..1])
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains("a newer meanwhile"), "{error}");
+        assert_eq!(a(Connection::open(&path).unwrap()), 2);
+    }
+}

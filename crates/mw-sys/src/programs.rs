@@ -1,0 +1,17 @@
+//! Finding a program as another process would.
+
+use std::path::{Path, PathBuf};
+
+use mw_protocol::ProcessEnv;
+
+/// The program of whichever process opens this path, even after an upgrade has replaced its file.
+pub const OWN: &str = "/proc/self/exe";
+
+/// Where a process with this directory and environment would find a program.
+pub fn find(name: &Path, process_env: &ProcessEnv) -> Option<PathBuf> {
+    let cwd = process_env.cwd.as_path();
+    let path = process_env.var("PATH").cloned();
+    // `which` would take a relative entry from our own directory.
+    std::env::split_paths(&path.unwrap_or_else(|| "/bin:/usr/bin".into()))
+        .find_map(|directory| which::which_in(name, Some(cwd.join(directory)), cwd).ok())
+}
