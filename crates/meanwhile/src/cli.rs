@@ -6,11 +6,11 @@ mod jobs;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use mw_hosts::Host;
 use mw_protocol::Mode;
 use mw_protocol::agent::Provider;
 
 pub use self::jobs::{Clean, JobCommand, Lifetime, Logs, Notices, Run, Wait, Watch};
-use crate::hosts::Host;
 
 /// clap takes time for every command that it knows, so those for jobs get a parser that knows no others.
 pub fn parse() -> Cli {

@@ -18,15 +18,16 @@ mod undo;
 mod views;
 mod wait;
 
+use mw_client::Client;
+use mw_client::caller;
+use mw_client::print::{self, Outcome};
 use mw_config::Roots;
+use mw_hosts::mcp;
 use mw_protocol::request::{Acknowledge, Caller};
 use mw_protocol::{JobView, Receipt};
 use serde::Serialize;
 
 use crate::cli::{Cli, Command, JobCommand};
-use crate::client::Client;
-use crate::print::{self, Outcome};
-use crate::{caller, hosts, mcp};
 
 pub struct App {
     client: Client,
@@ -68,10 +69,10 @@ pub fn run(cli: Cli) -> Outcome<u8> {
             host,
         )?),
         Command::Setup(options) => setup::setup(app, &options),
-        Command::Hook { host } => hosts::hook::hook(&app.client.roots, host),
-        Command::Relay { host: Some(host) } => hosts::relay::as_lines(&app.client.roots, host),
+        Command::Hook { host } => mw_hosts::hook::hook(&app.client.roots, host),
+        Command::Relay { host: Some(host) } => mw_hosts::relay::as_lines(&app.client.roots, host),
         Command::Relay { host: None } => {
-            hosts::relay::with_receipts(&app.client.roots, &app.client.caller)
+            mw_hosts::relay::with_receipts(&app.client.roots, &app.client.caller)
         }
         Command::Doctor => return doctor::doctor(app),
         Command::Status => daemon::status(app),

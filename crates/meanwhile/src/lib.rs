@@ -2,33 +2,18 @@
 
 #![forbid(unsafe_code)]
 
-mod caller;
 mod cli;
-mod client;
 mod commands;
-mod feed;
-mod hosts;
-mod inspector;
-mod keys;
-mod launcher;
-mod mcp;
 mod mwd;
-mod plain_view;
-mod print;
-mod raw_mode;
-mod row;
-mod systemd;
-mod table;
-mod transcript;
-mod view;
 
 use std::process::ExitCode;
 
+use mw_client::print::{self, Failure};
 use mw_protocol::ErrorKind;
 
 pub use crate::mwd::main as mwd;
-use crate::print::Failure;
 
+/// The `mw` program.
 pub fn mw() -> ExitCode {
     cli::complete::answer();
     let cli = cli::parse();

@@ -4,13 +4,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use mw_client::launcher;
+use mw_client::print;
 use mw_config::Roots;
 use mw_daemon::Outcome;
 use mw_jobs::judge;
 use mw_protocol::{Context, Error, Result};
 use rustix::fs::Mode;
-
-use crate::{launcher, print};
 
 /// meanwhile's daemon. `mw` starts it when it is needed.
 #[derive(Parser)]
@@ -56,6 +56,7 @@ fn run(detach: bool) -> Result<Outcome> {
             if detach {
                 report(&Ok(()));
             }
+            // If systemd does not hear this, it reports that itself.
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         },
     )
@@ -63,6 +64,8 @@ fn run(detach: bool) -> Result<Outcome> {
 
 /// Tells the client that started us, and lets go of its pipe.
 fn report(outcome: &Result<()>) {
+    // If the other side has gone, nobody needs this.
     let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(outcome));
+    // The client reads only one line, so it does not wait for this.
     let _ = std::fs::File::create("/dev/null").map(rustix::stdio::dup2_stdout);
 }

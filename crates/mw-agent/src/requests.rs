@@ -13,6 +13,7 @@ use mw_protocol::agent::{
 };
 use mw_protocol::{Context, ConversationId, EntryId, Error, ProcessEnv, Result, words};
 use mw_store::{Conversation, ConversationOwner, Store};
+use mw_text::phrases;
 
 use crate::driver::Driver;
 use crate::models::Models;
@@ -175,7 +176,7 @@ impl Requests {
                 ..
             } => None,
             Event::End { outcome, .. } => {
-                Some(format!("Earlier, {}", words::turn_outcome(&outcome)))
+                Some(format!("Earlier, {}", phrases::turn_outcome(&outcome)))
             }
             _ => None,
         };

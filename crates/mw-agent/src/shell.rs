@@ -90,7 +90,7 @@ impl HiddenShell {
         let (earlier, earlier_inside) = stored_states(&directory).unzip();
         // The runtime root does not outlive a logout, so a wake turn may find nothing.
         let of_daemon = || {
-            ProcessEnv::here(
+            mw_sys::process::own_env(
                 conversation
                     .project
                     .clone()
@@ -461,7 +461,7 @@ fn stored_states(directory: &Path) -> Option<(Saved, Saved)> {
 pub fn last_terminal(settings: &Settings, conversation: ConversationId) -> ProcessEnv {
     let stored = stored_states(&settings.roots().shell_dir(conversation));
     stored.map_or_else(
-        || ProcessEnv::here("/".into()),
+        || mw_sys::process::own_env("/".into()),
         |(outside, _)| outside.terminal,
     )
 }

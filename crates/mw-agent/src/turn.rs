@@ -14,6 +14,7 @@ use mw_protocol::request::DeliveryMode;
 use mw_protocol::{CallId, ConversationId, EntryId, Mode, Receipt, Result, TurnId, words};
 use mw_store::{Conversation, Record, Starter, Store};
 use mw_sys::clock::Clock;
+use mw_text::phrases;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
@@ -307,7 +308,7 @@ impl Turn<'_> {
         if delivery.notices.is_empty() {
             return Ok(());
         }
-        let text = self.blank(&self.model.redact(&delivery.text()));
+        let text = self.blank(&self.model.redact(&phrases::notices(&delivery)));
         let summaries = delivery
             .notices
             .iter()

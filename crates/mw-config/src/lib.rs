@@ -4,6 +4,7 @@
 
 mod config;
 mod live;
+mod log_level;
 mod projects;
 mod roots;
 mod settings;
@@ -11,6 +12,7 @@ mod toml_file;
 
 pub use config::{Config, JobsConfig, ModelConfig, PermissionsConfig, SandboxConfig, ShellConfig};
 pub use live::Live;
+pub use log_level::log_level;
 pub use projects::{Project, Projects};
 pub use roots::{Root, Roots, create_private_dir, replace_file};
 pub use settings::Settings;

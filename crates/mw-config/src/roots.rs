@@ -190,7 +190,7 @@ impl Roots {
         self.state.path.join("sandboxes")
     }
 
-    pub fn holders_dir(&self) -> PathBuf {
+    pub fn namespaces_dir(&self) -> PathBuf {
         self.runtime.path.join("holders")
     }
 

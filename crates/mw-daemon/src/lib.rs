@@ -5,7 +5,7 @@
 mod connection;
 mod daemon;
 mod listener;
-pub mod lock;
+mod lock;
 mod logging;
 mod routes;
 mod web;
@@ -14,19 +14,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mw_config::{Roots, Settings};
+use mw_config::{Roots, Settings, log_level};
 use mw_jobs::Foundation;
 use mw_jobs::best_effort::OrWarn;
-use mw_protocol::{Context, Result, socket};
+use mw_protocol::{Context, Result};
 use mw_store::Store;
 use mw_sys::clock::Clock;
+use mw_sys::socket;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::JoinSet;
 
 use crate::daemon::Daemon;
 use crate::listener::Listener;
-pub use crate::logging::log_level;
 
 /// After a forced stop, how long clients get to collect the ends of their jobs.
 const FAREWELL: Duration = Duration::from_millis(500);

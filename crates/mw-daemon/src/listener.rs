@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use mw_config::Roots;
 use mw_jobs::best_effort::{OrWarn, discard};
-use mw_protocol::{Context, Error, Result, socket};
+use mw_protocol::{Context, Error, Result};
+use mw_sys::socket;
 use tokio::net::{UnixListener, UnixStream};
 
 pub struct Listener {

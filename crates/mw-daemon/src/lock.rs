@@ -5,13 +5,14 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use mw_config::Roots;
-use mw_protocol::{Context, Error, Result, socket};
+use mw_protocol::{Context, Error, Result};
 use mw_sys::process::ProcessId;
+use mw_sys::socket;
 
 /// The waits between attempts double up to a second, and add up to about twenty.
 const ATTEMPTS: u32 = 30;
 
-/// Takes the lock, or returns none once its holder is seen to answer.
+/// Takes the lock, or returns none once its owner is seen to answer.
 pub fn acquire(roots: &Roots) -> Result<Option<File>> {
     let path = roots.daemon_lock();
     let open = OpenOptions::new()
@@ -28,6 +29,7 @@ pub fn acquire(roots: &Roots) -> Result<Option<File>> {
                 let identity = ProcessId::of(std::process::id())
                     .map(String::from)
                     .unwrap_or_default();
+                // The lock holds without it. It only names us to others.
                 let _ = file.write_all_at(format!("{identity:<47}\n").as_bytes(), 0);
                 return Ok(Some(file));
             }
@@ -42,27 +44,20 @@ pub fn acquire(roots: &Roots) -> Result<Option<File>> {
                 ));
             }
         }
-        // The holder is starting, or stopping, or has lost its socket.
-        if let Some(holder) = holder(roots) {
-            let _ = holder.signal(socket::REBIND_SIGNAL);
+        // The owner is starting, or stopping, or has lost its socket.
+        if let Some(owner) = ProcessId::named_in(&roots.daemon_lock()) {
+            // It may have ended already.
+            let _ = owner.signal(socket::REBIND_SIGNAL);
         }
         std::thread::sleep(Duration::from_millis(1 << attempt.min(10)));
     }
-    let holder = holder(roots).map_or("another process".to_owned(), |holder| {
-        format!("process {}", holder.pid)
-    });
+    let owner = ProcessId::named_in(&roots.daemon_lock())
+        .map_or("another process".to_owned(), |owner| {
+            format!("process {}", owner.pid)
+        });
     Err(Error::failed(format!(
-        "{holder} holds {} but does not answer",
+        "{owner} holds {} but does not answer",
         path.display()
     ))
     .hint("end that process; running jobs carry on"))
-}
-
-/// The daemon that last took the lock. It may be gone.
-pub fn holder(roots: &Roots) -> Option<ProcessId> {
-    std::fs::read_to_string(roots.daemon_lock())
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
 }

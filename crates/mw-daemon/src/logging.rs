@@ -5,27 +5,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use mw_protocol::{Error, Result, words};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 const MAX_BYTES: u64 = 1 << 20;
-
-/// How much `MW_LOG` asks to be logged.
-pub fn log_level() -> Result<Level> {
-    let Some(given) = std::env::var_os("MW_LOG").filter(|given| !given.is_empty()) else {
-        return Ok(Level::INFO);
-    };
-    let given = given.to_string_lossy();
-    given.parse().map_err(|_| {
-        Error::invalid(format!(
-            "MW_LOG is {}, which is no level",
-            words::quoted(&given)
-        ))
-        .hint("the levels are error, warn, info and debug")
-    })
-}
 
 /// Sends this process's log messages and panics to the file.
 pub fn init(path: PathBuf, level: Level) {

@@ -26,6 +26,7 @@ pub const TARGETS: [(&str, Target); 6] = [
 fn frames(bytes: &[u8]) {
     let mut buffer = bytes.to_vec();
     while let Ok(Some(_)) = frame::take::<serde_json::Value>(&mut buffer) {}
+    // Any result will do, short of a panic.
     let _ = frame::decode::<Versioned<KeeperRequest>>(bytes);
     if let Ok(envelope) = frame::decode::<Envelope>(bytes) {
         let mut again = frame::encode(&envelope).unwrap();

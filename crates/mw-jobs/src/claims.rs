@@ -100,9 +100,9 @@ impl Held {
     fn release(&self) {
         let own = std::mem::take(&mut *self.own.lock());
         if !own.is_empty() {
-            self.all.held.lock().retain(|claim, holders| {
-                *holders -= usize::from(own.contains(claim));
-                *holders > 0
+            self.all.held.lock().retain(|claim, count| {
+                *count -= usize::from(own.contains(claim));
+                *count > 0
             });
             self.all.announce();
         }

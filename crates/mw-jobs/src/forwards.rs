@@ -13,6 +13,7 @@ use mw_store::{Event, Record, Store};
 use mw_sys::clock::Clock;
 use mw_sys::listeners::{Listener, Listeners};
 use mw_sys::process;
+use mw_text::phrases;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -301,7 +302,7 @@ impl Forwards {
         let told = self
             .with(record.id(), |known| known.told.clone())
             .unwrap_or_default();
-        let news = JobNews::Port(words::forwarding(&record.label(), &port));
+        let news = JobNews::Port(phrases::forwarding(&record.label(), &port));
         let notice = Change::raise(&record, Event::Port(port), self.clock.now());
         self.store.write(|db| {
             db.set_ports(record.run.id, &told)?;
@@ -316,7 +317,7 @@ impl Forwards {
 /// Names the process that has a listener open, with its job if it has one. None if it is another user's.
 pub(crate) async fn describe_user(table: &JobTable, listener: Listener) -> Option<String> {
     let (pid, command) = off_thread(move || {
-        let user = listener.holder()?;
+        let user = listener.process()?;
         Some((user.pid as u32, process::describe(&user)))
     })
     .await?;

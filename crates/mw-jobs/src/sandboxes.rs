@@ -1,6 +1,6 @@
 //! The daemon's part in sandboxes: whether they work, and each conversation's namespaces and overlays.
 
-mod holder;
+mod namespaces;
 mod scope;
 
 use std::collections::HashMap;
@@ -13,13 +13,13 @@ use std::time::SystemTime;
 use mw_config::Settings;
 use mw_protocol::request::SandboxStatus;
 use mw_protocol::{ConversationId, Error, RequestId, Result, Sandbox};
-use mw_sandbox::holder::{SocketKind, disk_bytes, remove_tree};
+use mw_sandbox::namespaces::{SocketKind, disk_bytes, remove_tree};
 use mw_sandbox::{SandboxScope, probe};
 use mw_store::Record;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use self::holder::Holder;
+use self::namespaces::NamespaceProcess;
 pub use self::scope::scope;
 use crate::best_effort::OrWarn;
 use crate::table::JobTable;
@@ -48,7 +48,7 @@ struct Use {
 pub(crate) struct ReadySandbox {
     pub scope: SandboxScope,
     pub bwrap: PathBuf,
-    pub holder_socket: PathBuf,
+    pub namespaces_socket: PathBuf,
     _start: Arc<()>,
 }
 
@@ -95,15 +95,15 @@ impl Sandboxes {
                 );
             }
             let scope = scope(&sandboxes.settings, conversation, &sandbox)?;
-            let holder = Holder::of(sandboxes.settings.roots(), conversation);
-            holder.expect(&scope, &sandboxes.keeper_program)?;
+            let namespaces = NamespaceProcess::of(sandboxes.settings.roots(), conversation);
+            namespaces.expect(&scope, &sandboxes.keeper_program)?;
             std::fs::File::open(&scope.directory)
                 .and_then(|directory| directory.set_modified(SystemTime::now()))
                 .or_warn("mark a sandbox as used");
             Ok(ReadySandbox {
                 scope,
                 bwrap: bwrap.unwrap_or_default(),
-                holder_socket: holder.socket,
+                namespaces_socket: namespaces.socket,
                 _start: in_use.starts,
             })
         })
@@ -116,8 +116,8 @@ impl Sandboxes {
         conversation: ConversationId,
         kind: SocketKind,
     ) -> io::Result<OwnedFd> {
-        let holder = Holder::of(self.settings.roots(), conversation);
-        off_thread(move || holder.link()?.socket(kind)).await
+        let namespaces = NamespaceProcess::of(self.settings.roots(), conversation);
+        off_thread(move || namespaces.link()?.socket(kind)).await
     }
 
     /// Ends a conversation's namespaces, unless a sandbox runs or is about to.
@@ -185,8 +185,8 @@ impl Sandboxes {
         if is_starting || !self.table.unfinished(is_inside).is_empty() {
             return None;
         }
-        let holder = Holder::of(self.settings.roots(), conversation);
-        off_thread(move || holder.retire().then_some(changing)).await
+        let namespaces = NamespaceProcess::of(self.settings.roots(), conversation);
+        off_thread(move || namespaces.retire().then_some(changing)).await
     }
 
     fn use_of(&self, conversation: ConversationId) -> Use {

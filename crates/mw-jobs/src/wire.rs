@@ -99,7 +99,9 @@ impl ProcessEnd {
     pub async fn reached(&self) {
         use rustix::process::{WaitId, WaitIdOptions, waitid};
         if let Some(pidfd) = &self.0 {
+            // This fails only when the runtime shuts down.
             let _ = pidfd.readable().await;
+            // This fails if it is no child of ours, and then there is nothing to reap.
             let _ = waitid(
                 WaitId::PidFd(std::os::fd::AsFd::as_fd(pidfd)),
                 WaitIdOptions::EXITED | WaitIdOptions::NOHANG,

@@ -50,12 +50,12 @@ pub struct Launch {
     pub journal: OsText,
     pub log: OsText,
     pub socket: OsText,
-    /// If there is one, the command is a warden, which runs the real command in a sandbox. It gets
-    /// this as the first frame on [`WARDEN_LINK`], and sends its [`Report`]s there.
+    /// If there is one, the command is a guard, which runs the real command in a sandbox. It gets
+    /// this as the first frame on [`GUARD_LINK`], and sends its [`Report`]s there.
     pub brief: Option<serde_json::Value>,
 }
 
-pub const WARDEN_LINK: i32 = 3;
+pub const GUARD_LINK: i32 = 3;
 
 /// The first frame is a `Result<()>` that says whether the real command runs.
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ pub enum Report {
     CommandEnded(Exit),
     /// The sandbox no longer holds, for this reason.
     Breach(String),
-    /// The warden has nothing left to do. These are its notes.
+    /// The guard has nothing left to do. These are its notes.
     Over(Vec<String>),
 }
 

@@ -123,6 +123,7 @@ impl Writer {
         self.unwritten.clear();
         // The first block comes with the first write, and most journals never need a second.
         if self.length + RESERVE_BYTES > 4096 {
+            // Without the reserve, the end waits until the disk has room.
             let _ = rustix::fs::fallocate(
                 &self.file,
                 FallocateFlags::KEEP_SIZE,
@@ -177,6 +178,7 @@ pub fn release(path: &Path, stored_offset: u64) {
     if let Some(length @ 1..) = stored_offset.checked_sub(KEPT_BEHIND_BYTES)
         && let Ok(file) = File::options().write(true).open(path)
     {
+        // A file system that has no holes keeps the entries.
         let _ = rustix::fs::fallocate(
             file,
             FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,

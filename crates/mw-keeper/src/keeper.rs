@@ -10,11 +10,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use mw_protocol::{
-    Context, Error, HumanDuration, RequestId, Result, State, StoppedBy, frame, socket,
-};
+use mw_protocol::{Context, Error, HumanDuration, RequestId, Result, State, StoppedBy, frame};
 use mw_sys::process::ProcessId;
 use mw_sys::signals::Signals;
+use mw_sys::socket;
 use mw_text::lines::{Piece, Splitter, Watches};
 use mw_text::log;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -62,6 +61,7 @@ pub fn run() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
+            // If the other side has gone, nobody needs this.
             let _ = frame::encode(&KeeperReply::Refused(error))
                 .and_then(|frame| link.write_all(&frame));
             ExitCode::FAILURE
@@ -73,6 +73,7 @@ pub fn run() -> ExitCode {
 fn prepare() -> Result<ProcessId> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
         .cannot("become a subreaper")?;
+    // This fails only if it leads a session already.
     let _ = rustix::process::setsid();
     ProcessId::of(std::process::id()).ok_or_else(|| Error::failed("/proc does not show the keeper"))
 }
@@ -93,6 +94,7 @@ fn receive(link: &mut UnixStream) -> Result<Launch> {
 /// Leaves no trace of a command that never ran.
 fn discard(launch: &Launch) {
     for path in [&launch.journal, &launch.log] {
+        // At worst a needless file stays.
         let _ = std::fs::remove_file(path.as_path());
     }
 }
@@ -102,7 +104,7 @@ struct Keeper {
     stop_reason: Option<String>,
     was_moved: bool,
     notes: Vec<String>,
-    /// A warden has reported the real command's end, so its own does not count.
+    /// A guard has reported the real command's end, so its own does not count.
     has_reported_end: bool,
     tree: Tree,
     helpers: Vec<String>,
@@ -161,7 +163,7 @@ impl Keeper {
             was_moved: false,
             notes: Vec::new(),
             has_reported_end: false,
-            tree: Tree::new(command.pid, command.warden.is_some()),
+            tree: Tree::new(command.pid, command.guard.is_some()),
             helpers: launch.keep_daemons.clone(),
             command,
             buffer: vec![0; FIRST_BUFFER_BYTES],
@@ -203,13 +205,13 @@ impl Keeper {
             PollFd::new(&self.signals, PollFlags::IN),
             PollFd::new(&self.deadline, PollFlags::IN),
         ];
-        // Where there is no warden, a descriptor that is watched for nothing keeps its place.
+        // Where there is no guard, a descriptor that is watched for nothing keeps its place.
         fds.push(
             self.command
-                .warden
+                .guard
                 .as_ref()
-                .map_or(PollFd::new(&self.deadline, PollFlags::empty()), |warden| {
-                    PollFd::new(warden, PollFlags::IN)
+                .map_or(PollFd::new(&self.deadline, PollFlags::empty()), |guard| {
+                    PollFd::new(guard, PollFlags::IN)
                 }),
         );
         fds.extend(self.peers.poll_fds());
@@ -227,19 +229,20 @@ impl Keeper {
             .flatten()
             .min()
             .map(|alarm| timespec(alarm.saturating_duration_since(now)));
+        // If a signal interrupts the wait, the next round waits again.
         let _ = rustix::event::poll(&mut fds, timeout.as_ref());
         fds.iter().map(|fd| !fd.revents().is_empty()).collect()
     }
 
     fn act(&mut self, ready: &[bool]) {
-        let &[output, signals, deadline, warden, listener, ref peers @ ..] = ready else {
+        let &[output, signals, deadline, guard, listener, ref peers @ ..] = ready else {
             return;
         };
         if output {
             self.read_output();
         }
-        if warden {
-            self.hear_warden();
+        if guard {
+            self.hear_guard();
         }
         // Before any stop, so that a command that has already ended keeps its own exit code.
         while signals && let Some(signal) = self.signals.take() {
@@ -305,18 +308,18 @@ impl Keeper {
         self.peers.log_reached(self.log.end());
     }
 
-    fn hear_warden(&mut self) {
-        match self.command.warden.as_mut().map(frame::read) {
+    fn hear_guard(&mut self) {
+        match self.command.guard.as_mut().map(frame::read) {
             Some(Ok(Report::CommandEnded(exit))) => {
                 self.has_reported_end = true;
                 self.step(Event::CommandEnded(exit));
             }
             Some(Ok(Report::Breach(reason))) => self.stop(StoppedBy::Sandbox, true, Some(reason)),
             Some(Ok(Report::Over(notes))) => {
-                (self.notes, self.tree.warden_is_done) = (notes, true);
+                (self.notes, self.tree.guard_is_done) = (notes, true);
                 self.notice_empty_tree();
             }
-            Some(Err(_)) | None => self.command.warden = None,
+            Some(Err(_)) | None => self.command.guard = None,
         }
     }
 
@@ -324,8 +327,8 @@ impl Keeper {
         match signal {
             Signal::CHILD => {
                 if let Some(exit) = self.tree.reap() {
-                    while self.command.warden.is_some() {
-                        self.hear_warden();
+                    while self.command.guard.is_some() {
+                        self.hear_guard();
                     }
                     if !self.has_reported_end {
                         self.step(Event::CommandEnded(exit));
@@ -386,6 +389,7 @@ impl Keeper {
             self.buffer = vec![0; length * 4];
             // Large pipes count against a per-user limit, so only a job that fills one gets one.
             if self.buffer.len() == MAX_BUFFER_BYTES {
+                // Past that limit it stays small, which is only slower.
                 let _ = rustix::pipe::fcntl_setpipe_size(&self.command.output, 1 << 20);
             }
         }

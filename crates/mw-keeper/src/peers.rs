@@ -6,7 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use mw_protocol::{Error, VERSION, frame, socket, words};
+use mw_protocol::{Error, VERSION, frame, words};
+use mw_sys::socket;
 use mw_text::lines::Pattern;
 use rustix::event::{PollFd, PollFlags};
 
@@ -175,6 +176,7 @@ impl Peers {
 
 impl Drop for Peers {
     fn drop(&mut self) {
+        // At worst a needless file stays.
         let _ = std::fs::remove_file(&self.path);
     }
 }

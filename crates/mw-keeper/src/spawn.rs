@@ -14,7 +14,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, OutputModes};
 
 use crate::MARK_VARIABLE;
-use crate::control::{Launch, StdioMode, WARDEN_LINK};
+use crate::control::{GUARD_LINK, Launch, StdioMode};
 use crate::terminal::{self, Terminal};
 
 /// Wide enough that programs do not wrap, yet not so wide that their rulers fill a model's context.
@@ -30,7 +30,7 @@ pub struct Spawned {
     /// Does not block, and never reports an end of file, since we hold its other side too.
     pub output: OwnedFd,
     pub terminal: Option<Terminal>,
-    pub warden: Option<UnixStream>,
+    pub guard: Option<UnixStream>,
     /// Kept open, so that neither the command nor we see a hang-up.
     _held: Vec<OwnedFd>,
 }
@@ -55,19 +55,19 @@ pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
         .then(|| Terminal::new(&output, &held[0]))
         .transpose()?;
     prepare_process(&mut command, launch);
-    let mut warden = None;
+    let mut guard = None;
     if launch.brief.is_some() {
         let (ours, theirs) = UnixStream::pair().cannot("create a socket")?;
         mw_sys::exec::before_exec(&mut command, move || {
-            mw_sys::exec::pass_on(theirs.as_fd(), WARDEN_LINK)
+            mw_sys::exec::pass_on(theirs.as_fd(), GUARD_LINK)
         });
-        warden = Some(ours);
+        guard = Some(ours);
     }
     let mut child = command
         .spawn()
         .map_err(|error| explain(&program.to_string(), error))?;
     drop(command);
-    if let Some((link, brief)) = warden.as_mut().zip(launch.brief.as_ref()) {
+    if let Some((link, brief)) = guard.as_mut().zip(launch.brief.as_ref()) {
         send_in(link, brief).inspect_err(|_| drop(child.kill()))?;
     }
     // Do not keep a file system busy for longer than the command does.
@@ -76,17 +76,17 @@ pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
         pid: child.id(),
         output,
         terminal,
-        warden,
+        guard,
         _held: held,
     })
 }
 
 /// Returns once the real command runs.
-fn send_in(warden: &mut UnixStream, brief: &serde_json::Value) -> Result<()> {
+fn send_in(guard: &mut UnixStream, brief: &serde_json::Value) -> Result<()> {
     let mut exchange = || {
-        warden.set_read_timeout(Some(SANDBOX_TIMEOUT))?;
-        warden.write_all(&frame::encode(brief)?)?;
-        frame::read(warden)
+        guard.set_read_timeout(Some(SANDBOX_TIMEOUT))?;
+        guard.write_all(&frame::encode(brief)?)?;
+        frame::read(guard)
     };
     exchange().cannot("set up the sandbox")?
 }
@@ -155,6 +155,7 @@ fn prepare_process(command: &mut Command, launch: &Launch) {
             },
         );
         if nice > 0 {
+            // A starter that is nicer already may not go back, and the job still runs.
             let _ = rustix::process::setpriority_process(None, nice.into());
             mw_sys::exec::idle_disk_priority();
         }

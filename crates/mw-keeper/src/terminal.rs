@@ -138,6 +138,7 @@ impl Terminal {
         termios::tcsetwinsize(&self.master, winsize(size)).cannot("resize the job's terminal")?;
         // The kernel sends this only for a change, but a new viewer needs a redraw either way.
         if let Ok(foreground) = termios::tcgetpgrp(&self.master) {
+            // It may have ended already.
             let _ = rustix::process::kill_process_group(foreground, Signal::WINCH);
         }
         Ok(())

@@ -14,8 +14,8 @@ pub struct Tree {
     command: u32,
     childless: bool,
     /// It is never signalled, since it has work to do once the rest is gone.
-    warden: Option<i32>,
-    pub warden_is_done: bool,
+    guard: Option<i32>,
+    pub guard_is_done: bool,
     /// The last signal sent to the tree. Processes that turn up later get it too.
     ending_with: Option<Signal>,
     terminated: HashSet<ProcessId>,
@@ -31,10 +31,10 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(command: u32, is_a_warden: bool) -> Self {
+    pub fn new(command: u32, is_a_guard: bool) -> Self {
         Self {
-            warden: is_a_warden.then_some(command as i32),
-            warden_is_done: false,
+            guard: is_a_guard.then_some(command as i32),
+            guard_is_done: false,
             command,
             childless: false,
             ending_with: None,
@@ -95,16 +95,16 @@ impl Tree {
             .chain(&self.forbidden)
             .any(|process| process.is_alive());
         self.childless
-            || ((something_stays || self.warden_is_done) && self.members().iter().all(stays))
+            || ((something_stays || self.guard_is_done) && self.members().iter().all(stays))
     }
 
     /// Notes what the command left running, and terminates it but for the named helpers.
     pub fn sweep(&mut self, helpers: &[String]) {
         let (mut spared_pids, members) = (HashSet::new(), self.members());
-        // Below a warden come bubblewrap and the sandbox's first process, which end with the rest.
+        // Below a guard come bubblewrap and the sandbox's first process, which end with the rest.
         let bwrap = members
             .iter()
-            .find(|stat| Some(stat.ppid) == self.warden)
+            .find(|stat| Some(stat.ppid) == self.guard)
             .map(|stat| stat.pid);
         let is_scaffolding =
             |stat: &Stat| bwrap.is_some_and(|bwrap| [stat.pid, stat.ppid].contains(&bwrap));
@@ -187,7 +187,7 @@ impl Tree {
         let mut members = process::descendants(std::process::id());
         members.retain(|stat| {
             let spared = self.spared.contains(&stat.into()) || spared_pids.contains(&stat.ppid);
-            !(spared && spared_pids.insert(stat.pid)) && Some(stat.pid) != self.warden
+            !(spared && spared_pids.insert(stat.pid)) && Some(stat.pid) != self.guard
         });
         members
     }

@@ -42,6 +42,7 @@ impl Network {
             deprecated,
             reason = "ring lacks post-quantum key exchange, but adds far less to an install than aws-lc"
         )]
+        // This fails only if it is installed already.
         let _ = rustls::crypto::ring::default_provider().install_default();
         // A redirect would take the key to another host.
         let mut client = Client::builder()

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, HumanDuration, JobId, WorkId, words};
+use crate::{CallId, HumanDuration, JobId, WorkId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Job")]
@@ -133,16 +133,6 @@ pub enum StoppedBy {
 }
 
 impl State {
-    pub fn mark(self) -> char {
-        match self {
-            Self::Running => '●',
-            Self::Exited(Exit::Code(0)) => '○',
-            Self::Exited(_) => '✗',
-            Self::Stopped(_) => '■',
-            Self::Unknown => '?',
-        }
-    }
-
     /// What a command that waited for the job exits with; none while the job runs.
     pub fn exit_status(self) -> Option<u8> {
         match self {
@@ -272,20 +262,4 @@ pub enum Fate {
     Kept,
     /// It belongs to another user, or is stuck in the kernel.
     Survived,
-}
-
-impl fmt::Display for Leftover {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self.fate {
-            Fate::Stopped => "stopped a process that it left running",
-            Fate::Kept => "kept a shared helper that it started",
-            Fate::Survived => "could not stop a process, which still runs",
-        };
-        write!(
-            f,
-            "{what}: pid {}, {}",
-            self.pid,
-            words::quoted(&self.command)
-        )
-    }
 }

@@ -1,11 +1,10 @@
 //! What meanwhile's programs say to each other: ids, jobs, requests and the frames that carry
-//! them, with a blocking client. Nothing here reads configuration or writes to a terminal.
+//! them. It is only data: nothing here reads a file or asks the kernel.
 
 #![forbid(unsafe_code)]
 
 pub mod agent;
 pub mod board;
-mod client;
 mod duration;
 mod error;
 pub mod frame;
@@ -17,11 +16,9 @@ mod permission;
 mod proxies;
 pub mod request;
 mod sandbox;
-pub mod socket;
 mod spec;
 pub mod words;
 
-pub use client::{CallError, Connection};
 pub use duration::HumanDuration;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use ids::{

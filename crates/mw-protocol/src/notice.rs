@@ -34,22 +34,6 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// What a model reads.
-    pub fn text(&self) -> String {
-        let mut text: String = self
-            .notices
-            .iter()
-            .map(|notice| notice.text.as_str())
-            .collect();
-        if self.more > 0 {
-            text += &format!(
-                "[meanwhile: {} pending]\n",
-                crate::words::count(self.more, "more notice")
-            );
-        }
-        text
-    }
-
     pub fn receipt(&self) -> Receipt {
         Receipt {
             notices: self.notices.iter().map(|notice| notice.id).collect(),

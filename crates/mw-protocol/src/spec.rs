@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use rustix::fs::Mode;
-use rustix::process::{Resource, getrlimit, umask};
 use serde::{Deserialize, Serialize};
 
 use crate::{HumanDuration, Kind, Lifetime, OsText, Sandbox, words};
@@ -73,21 +71,6 @@ impl Watch {
     }
 }
 
-impl fmt::Display for Watch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Pattern { pattern, .. } => write!(f, "the watch {}", words::quoted(pattern)),
-            Self::Monitor {
-                pattern: Some(pattern),
-                ..
-            } => {
-                write!(f, "the monitor {}", words::quoted(pattern))
-            }
-            Self::Monitor { pattern: None, .. } => f.write_str("the monitor"),
-        }
-    }
-}
-
 /// Something to wait for, short of a job's end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -98,16 +81,6 @@ pub enum Condition {
     Port(u16),
     /// This URL, on a port of the job's, answers 2xx or 3xx.
     Http(String),
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Line(pattern) => write!(f, "a line that matches {}", words::quoted(pattern)),
-            Self::Port(port) => write!(f, "a listener on port {port}"),
-            Self::Http(url) => write!(f, "a good answer from {}", words::quoted(url)),
-        }
-    }
 }
 
 /// Of a terminal.
@@ -170,20 +143,7 @@ pub struct ProcessEnv {
 }
 
 impl ProcessEnv {
-    /// Those of this process. Call it before starting threads: reading the umask briefly changes it.
-    pub fn here(cwd: OsText) -> Self {
-        let mask = umask(Mode::RWXG | Mode::RWXO);
-        umask(mask);
-        Self {
-            cwd,
-            env: std::env::vars_os()
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-            umask: mask.bits(),
-            open_files: getrlimit(Resource::Nofile).current,
-        }
-    }
-
+    /// The value of a variable.
     pub fn var(&self, name: &str) -> Option<&OsText> {
         self.env.get(&name.into())
     }
@@ -201,7 +161,7 @@ impl ProcessEnv {
 /// Leaves the environment out, so that it cannot reach a log by accident.
 impl fmt::Debug for ProcessEnv {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Surroundings")
+        f.debug_struct("ProcessEnv")
             .field("cwd", &self.cwd)
             .finish_non_exhaustive()
     }

@@ -1,13 +1,7 @@
-//! Phrases that the command line and the tools share, and the escaping that keeps foreign text
-//! from acting on a terminal or posing as a line of ours.
-
-use std::fmt::Write;
+//! The escaping that keeps foreign text from acting on a terminal or posing as a line of ours,
+//! and the numbers in messages.
 
 use bytesize::ByteSize;
-use jiff::Timestamp;
-
-use crate::agent::Outcome;
-use crate::{HumanDuration, JobView, Port, State};
 
 const QUOTED_MAX_CHARS: usize = 200;
 
@@ -65,6 +59,7 @@ pub fn command_line(words: &[impl ToString]) -> String {
         .join(" ")
 }
 
+/// `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
@@ -74,128 +69,6 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
-    }
-}
-
-/// `j3 (build) exited 1 after 42s`, without a full stop.
-pub fn outcome(job: &JobView) -> String {
-    let (label, time) = (job.label(), job.run_time());
-    if job.waiting_for_input {
-        return format!("{label} is waiting for input after {time}");
-    }
-    state_after(&label, job.state, time)
-}
-
-pub fn state_after(label: &str, state: State, time: HumanDuration) -> String {
-    match state {
-        State::Running => format!("{label} is still running after {time}"),
-        State::Exited(crate::Exit::Code(code)) => {
-            format!("{label} exited with code {code} after {time}")
-        }
-        State::Exited(_) => format!("{label} was {state} after {time}"),
-        State::Stopped(by) => format!("{label} was stopped by the {by} after {time}"),
-        State::Unknown => {
-            format!(
-                "{label} ended in an unknown state: its keeper was killed or the machine restarted"
-            )
-        }
-    }
-}
-
-pub fn turn_outcome(outcome: &Outcome) -> String {
-    match outcome {
-        Outcome::Done => "the turn is done".to_owned(),
-        Outcome::Failed(error) => format!("the turn failed: {error}"),
-        Outcome::Interrupted => "the turn was interrupted".to_owned(),
-        Outcome::OutOfCalls { limit } => {
-            format!(
-                "the turn reached its limit of {}, so its work may be unfinished",
-                count(*limit, "tool call")
-            )
-        }
-        Outcome::Cancelled => "the turn was cancelled, because the daemon stopped".to_owned(),
-        Outcome::Dropped { prompt } => {
-            format!(
-                "the queued prompt {} did not run; send it again",
-                quoted(prompt)
-            )
-        }
-    }
-}
-
-/// What else a reader of the outcome must know, a sentence each.
-pub fn caveats(job: &JobView) -> Vec<String> {
-    let mut caveats: Vec<String> = job.leftovers.iter().map(ToString::to_string).collect();
-    caveats.extend(
-        job.stop_reason
-            .iter()
-            .map(|reason| format!("it was stopped because {reason}")),
-    );
-    caveats.extend(job.notes.iter().cloned());
-    if job.lost_bytes > 0 {
-        let at_least = if job.has_ended() { "" } else { "at least " };
-        let lost = size(job.lost_bytes);
-        caveats.push(format!(
-            "{at_least}{lost} of output was lost because the log could not be written"
-        ));
-    }
-    caveats
-}
-
-/// `running`, `needs input`, `exited 1`, and so on.
-pub fn standing(job: &JobView) -> String {
-    if job.waiting_for_input {
-        "needs input".to_owned()
-    } else {
-        job.state.to_string()
-    }
-}
-
-/// `59m left`, `up 3m` or `2h ago`.
-pub fn timing(job: &JobView, now: Timestamp) -> String {
-    match (job.ended_at, job.deadline) {
-        (Some(ended), _) => ago(ended, now),
-        (None, Some(deadline)) => format!("{} left", HumanDuration::between(now, deadline).rough()),
-        (None, None) => format!("up {}", job.run_time()),
-    }
-}
-
-pub fn ago(then: Timestamp, now: Timestamp) -> String {
-    format!("{} ago", HumanDuration::between(then, now).rough())
-}
-
-/// `, listening on :3000`, or nothing.
-pub fn listening(job: &JobView) -> String {
-    if job.ports.is_empty() {
-        String::new()
-    } else {
-        format!(", listening on {}", ports(job))
-    }
-}
-
-/// `:3000 :5432 (not forwarded)`.
-pub fn ports(job: &JobView) -> String {
-    let mut text = String::new();
-    for port in &job.ports {
-        let _ = write!(
-            text,
-            " :{}{}",
-            port.port,
-            if port.reason.is_some() {
-                " (not forwarded)"
-            } else {
-                ""
-            }
-        );
-    }
-    text.trim_start().to_owned()
-}
-
-/// What became of a sandboxed job's port.
-pub fn forwarding(label: &str, Port { port, reason, .. }: &Port) -> String {
-    match reason {
-        None => format!("{label} listens on port {port}, forwarded to http://localhost:{port}"),
-        Some(reason) => format!("{label} listens on port {port}, which is not forwarded: {reason}"),
     }
 }
 

@@ -1,92 +1,249 @@
-//! Watches for what mounts cannot hold: a mount over a file comes off when that file is replaced
-//! from outside, and a new file has none.
+//! The process that stands just outside one sandbox. Its keeper takes it for the command.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
-use mw_protocol::words;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use mw_keeper::control::{GUARD_LINK, Report};
+use mw_protocol::{Context, Error, Exit, ProcessEnv, Result, frame};
+use mw_sys::signals::Signals;
+use parking_lot::Mutex;
+use rustix::io::FdFlags;
+use rustix::process::Signal;
+use rustix::thread::ThreadNameSpaceType as Namespace;
 
-use crate::SandboxScope;
+use crate::init::{self, Orders};
+use crate::mask_watch::MaskWatch;
+use crate::namespaces::Link;
+use crate::plan::{self, Findings};
+use crate::proxy::Proxy;
+use crate::{SandboxLaunch, SandboxScope, git, lockdown, variables};
 
-pub struct Guard {
-    events: OwnedFd,
-    directories: HashMap<i32, PathBuf>,
-    fragile: Vec<PathBuf>,
-    /// None where new secrets do not count.
-    unmasked: Option<Vec<String>>,
+pub const STAGE: &str = "--warden";
+
+pub(crate) fn run() -> Result<()> {
+    let mut keeper =
+        UnixStream::from(mw_sys::exec::inherited(GUARD_LINK).cannot("reach the keeper")?);
+    // bubblewrap inherits this. If a stop's SIGTERM ended it, the command would get no time to clean up.
+    let _blocked = Signals::block(&[
+        Signal::TERM,
+        Signal::INT,
+        Signal::HUP,
+        Signal::QUIT,
+        Signal::TSTP,
+        Signal::TTOU,
+    ])
+    .cannot("block signals")?;
+    let sandbox_launch: SandboxLaunch = frame::read(&mut keeper).cannot("read the brief")?;
+    let built = Sandbox::build(sandbox_launch);
+    send(&keeper, &built.as_ref().map(drop));
+    built.map(|sandbox| sandbox.watch(keeper))
 }
 
-impl Guard {
-    /// A call is short, and may well be making a `.env` itself, so only a job is guarded against new ones.
-    pub fn post(scope: &SandboxScope, fragile: Vec<PathBuf>) -> io::Result<Option<Self>> {
-        let top = scope.workspace.as_deref().filter(|_| !scope.may_commit);
-        let watched: Vec<&Path> = fragile
-            .iter()
-            .filter_map(|file| file.parent())
-            .chain(top)
-            .collect();
-        if watched.is_empty() {
-            return Ok(None);
+fn send(mut to: &UnixStream, message: &impl serde::Serialize) {
+    // If the other side has gone, nobody needs this.
+    let _ = frame::encode(message).and_then(|frame| to.write_all(&frame));
+}
+
+struct Sandbox {
+    scope: SandboxScope,
+    findings: Findings,
+    namespaces: Link,
+    mask_watch: Option<MaskWatch>,
+    proxy: Option<Proxy>,
+    running: Running,
+}
+
+impl Sandbox {
+    fn build(
+        SandboxLaunch {
+            mut scope,
+            argv,
+            mut process_env,
+            nice,
+            bwrap,
+            landlock,
+            namespaces: socket,
+        }: SandboxLaunch,
+    ) -> Result<Self> {
+        const REACH: &str = "reach the sandbox's namespace process";
+        // Another sandbox may have put a link where a grant leads.
+        for paths in [
+            &mut scope.grants.write,
+            &mut scope.grants.sockets,
+            &mut scope.grants.unmask,
+        ] {
+            paths.retain(|path| {
+                path.starts_with('$') || mw_policy::resolve(path.as_ref()) == Path::new(path)
+            });
         }
-        let events = inotify::init(CreateFlags::CLOEXEC)?;
-        let watch = |directory: &Path| {
-            Ok((
-                inotify::add_watch(
-                    &events,
-                    directory,
-                    WatchFlags::CREATE | WatchFlags::MOVED_TO,
-                )?,
-                directory.to_owned(),
-            ))
+        let mut namespaces = Link::to(&socket).cannot(REACH)?;
+        let overlays = namespaces.enter(scope.caches()).cannot(REACH)?;
+        let mut findings = plan::gather(&scope, overlays).cannot("plan the sandbox")?;
+        let mask_watch = MaskWatch::post(&scope, std::mem::take(&mut findings.fragile))
+            .cannot("watch the sandbox's masks")
+            .map_err(|error| error.hint("fs.inotify.max_user_instances may be too low"))?;
+
+        let wants_proxy = !scope.grants.network && !scope.grants.hosts.is_empty();
+        let proxy = wants_proxy
+            .then(|| Proxy::open(&socket, scope.grants.clone(), &scope.proxies))
+            .transpose()
+            .cannot("open the proxy")?;
+        adapt(&mut process_env, &scope, proxy.as_ref());
+        let fence = landlock.then(|| lockdown::Fence::around(&findings.plan, &scope));
+        let network = if scope.grants.network {
+            Namespace::empty()
+        } else {
+            Namespace::NETWORK
         };
-        let directories = watched.into_iter().map(watch).collect::<io::Result<_>>()?;
-        Ok(Some(Self {
-            events,
-            directories,
-            fragile,
-            unmasked: top.map(|_| scope.grants.unmask.clone()),
-        }))
+        let to_join = (
+            namespaces.process().cannot(REACH)?.pidfd().cannot(REACH)?,
+            Namespace::USER | Namespace::MOUNT | network,
+        );
+        let running = Running::start(
+            &bwrap,
+            findings.plan.arguments(),
+            Some(to_join),
+            &Orders {
+                argv,
+                process_env,
+                nice,
+                fence,
+            },
+        )?;
+        Ok(Self {
+            scope,
+            findings,
+            namespaces,
+            mask_watch,
+            proxy,
+            running,
+        })
     }
 
-    /// Blocks until the sandbox no longer holds, and says why.
-    pub fn until_breach(self) -> String {
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut reader = inotify::Reader::new(&self.events, &mut buffer);
-        loop {
-            let Some(event) = reader
-                .next()
-                .ok()
-                .filter(|event| !event.events().contains(ReadFlags::QUEUE_OVERFLOW))
-            else {
-                return "too much changed to tell whether its masks still hold".to_owned();
-            };
-            let Some((directory, name)) = self.directories.get(&event.wd()).zip(event.file_name())
-            else {
-                continue;
-            };
-            let path = directory.join(OsStr::from_bytes(name.to_bytes()));
-            let shown = words::quoted(&path.to_string_lossy());
-            if self.fragile.contains(&path) {
-                return format!(
-                    "{shown} was replaced, which takes its protection off; a restart puts that back"
-                );
-            }
-            let counts = self
-                .unmasked
-                .as_ref()
-                .is_some_and(|unmasked| !unmasked.iter().any(|granted| path == Path::new(granted)));
-            if counts
-                && !event.events().contains(ReadFlags::ISDIR)
-                && mw_policy::places::has_masked_name(&name.to_string_lossy())
-            {
-                return format!("{shown} appeared, and may hold secrets; a restart masks it");
-            }
+    fn watch(self, keeper: UnixStream) {
+        let keeper = Arc::new(Mutex::new(keeper));
+        if let Some(mask_watch) = self.mask_watch {
+            let keeper = Arc::clone(&keeper);
+            std::thread::spawn(move || {
+                let reason = mask_watch.until_breach();
+                send(&keeper.lock(), &Report::Breach(reason));
+            });
         }
+        self.proxy
+            .map(|proxy| std::thread::spawn(move || proxy.serve()));
+        self.running
+            .finish(|exit| send(&keeper.lock(), &Report::CommandEnded(exit)));
+        drop(self.namespaces);
+        // At worst a needless file stays.
+        let _ = self.findings.temporary_file.map(std::fs::remove_file);
+        let note = git::quarantine(&self.findings.git_settings, &plan::git_survey(&self.scope));
+        send(&keeper.lock(), &Report::Over(note.into_iter().collect()));
+    }
+}
+
+fn adapt(process_env: &mut ProcessEnv, scope: &SandboxScope, proxy: Option<&Proxy>) {
+    if !scope.grants.network {
+        process_env.env.retain(|name, _| {
+            !["http_proxy", "https_proxy", "all_proxy", "no_proxy"]
+                .contains(&&*name.to_string().to_lowercase())
+        });
+    }
+    if let Some(proxy) = proxy {
+        for name in variables::OF_THE_PROXY.into_iter() {
+            process_env.set_var(name, proxy.url());
+        }
+        for name in ["no_proxy", "NO_PROXY"].into_iter() {
+            process_env.set_var(name, "localhost,127.0.0.1,::1");
+        }
+        process_env.set_var("NODE_USE_ENV_PROXY", "1");
+    }
+    // A cache that the user does not have yet cannot be made in a read-only home.
+    for (name, cache) in [("XDG_CACHE_HOME", ".cache"), ("npm_config_cache", ".npm")] {
+        if process_env.var(name).is_none() && !scope.home.join(cache).is_dir() {
+            process_env.set_var(name, format!("/tmp/{cache}"));
+        }
+    }
+}
+
+/// bubblewrap, with the init stage in it.
+pub(crate) struct Running {
+    bwrap: Child,
+    init: UnixStream,
+}
+
+impl Running {
+    /// Returns once the command runs.
+    pub fn start(
+        program: &Path,
+        mounts: Vec<OsString>,
+        to_join: Option<(OwnedFd, Namespace)>,
+        orders: &Orders,
+    ) -> Result<Self> {
+        let (mut init, theirs) = UnixStream::pair().cannot("create a socket")?;
+        // By descriptor, since this program's own path may be hidden in there.
+        let ourselves = File::open(mw_sys::programs::OWN).cannot("open mw-keeper")?;
+        let mut command = Command::new(program);
+        command
+            .args([
+                "--unshare-user",
+                "--unshare-pid",
+                "--unshare-ipc",
+                "--as-pid-1",
+                "--die-with-parent",
+                "--cap-drop",
+                "ALL",
+            ])
+            .args(mounts);
+        command.args([
+            "--".to_owned(),
+            mw_sys::paths::of_descriptor(&ourselves)
+                .display()
+                .to_string(),
+            init::STAGE.to_owned(),
+            theirs.as_raw_fd().to_string(),
+        ]);
+        command.stderr(Stdio::piped());
+        mw_sys::exec::before_exec(&mut command, move || {
+            [ourselves.as_fd(), theirs.as_fd()]
+                .into_iter()
+                .try_for_each(|fd| rustix::io::fcntl_setfd(fd, FdFlags::empty()))?;
+            Ok(to_join.iter().try_for_each(|(process, kinds)| {
+                rustix::thread::move_into_thread_name_spaces(process.as_fd(), *kinds)
+            })?)
+        });
+        let mut bwrap = command
+            .spawn()
+            .cannot(format_args!("run {}", program.display()))?;
+        drop(command);
+        send(&init, orders);
+        let started: io::Result<Result<()>> = frame::read(&mut init);
+        if let Ok(Ok(())) = started {
+            return Ok(Self { bwrap, init });
+        }
+        let mut complaint = String::new();
+        // What could be read is all that there is to report.
+        let _ = bwrap
+            .stderr
+            .take()
+            .map(|stderr| stderr.take(2048).read_to_string(&mut complaint));
+        // This only reaps it.
+        let _ = bwrap.wait();
+        Err(started
+            .ok()
+            .and_then(Result::err)
+            .unwrap_or_else(|| Error::because("set up the sandbox", complaint.trim())))
+    }
+
+    /// Returns once nothing is left inside.
+    pub fn finish(mut self, on_exit: impl FnOnce(Exit)) {
+        on_exit(frame::read(&mut self.init).unwrap_or(Exit::Signal(Signal::KILL.as_raw())));
+        // This only reaps it. The command's status came from inside.
+        let _ = self.bwrap.wait();
     }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use mw_protocol::request::SandboxStatus;
-use mw_protocol::{Error, Exit, ProcessEnv, Result};
+use mw_protocol::{Error, Exit, Result};
 
-use crate::inner::Orders;
+use crate::guard::Running;
+use crate::init::Orders;
 use crate::lockdown::{self, Fence};
 use crate::plan::Plan;
-use crate::warden::Running;
 
 pub(crate) const STAGE: &str = "--probe";
 pub(crate) const SYSTEM_PATH: &str = "/usr/bin:/usr/local/bin:/bin:/run/current-system/sw/bin";
@@ -34,12 +34,12 @@ const SWITCHES: [(&str, &str, &str); 3] = [
     ),
 ];
 
+/// The configured bubblewrap, or else the system's. The user's `PATH` could name one that a sandbox has planted.
 pub fn find_bwrap(configured: Option<&Path>) -> Option<PathBuf> {
-    let mut usual = std::env::split_paths(SYSTEM_PATH).map(|directory| directory.join("bwrap"));
-    configured.map_or_else(
-        || usual.find(|path| path.is_file()),
-        |path| path.is_file().then(|| path.to_owned()),
-    )
+    match configured {
+        Some(path) => path.is_file().then(|| path.to_owned()),
+        None => which::which_in("bwrap", Some(SYSTEM_PATH), "/").ok(),
+    }
 }
 
 pub fn probe(keeper_program: &Path, bwrap: Option<&Path>) -> SandboxStatus {
@@ -76,7 +76,7 @@ pub fn probe(keeper_program: &Path, bwrap: Option<&Path>) -> SandboxStatus {
         }
     };
     let is_set = |(name, value, _): &&(&str, &str, &str)| {
-        std::fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|now| now.trim() == *value)
+        mw_sys::system::setting(name).is_some_and(|now| now == *value)
     };
     let otherwise = "it needs bubblewrap 0.6 or later, and user namespaces, which a container or another sandbox may forbid; \
         if the daemon was started from inside one, run `mw daemon restart` in a plain terminal";
@@ -90,12 +90,12 @@ pub fn probe(keeper_program: &Path, bwrap: Option<&Path>) -> SandboxStatus {
     )
 }
 
-/// The same steps as for a real sandbox, with this process as its own holder.
+/// The same steps as for a real sandbox, with this process as its own namespace process.
 pub(crate) fn try_it(bwrap: &Path) -> Result<()> {
-    crate::holder::create_namespaces()?;
+    crate::namespaces::create_namespaces()?;
     let orders = Orders {
         argv: ["/bin/sh", "-c", ":"].map(Into::into).into(),
-        process_env: ProcessEnv::here("/".into()),
+        process_env: mw_sys::process::own_env("/".into()),
         nice: 0,
         fence: Some(Fence::default()),
     };

@@ -14,7 +14,7 @@ use http::Uri;
 use mw_protocol::{Grants, Proxies};
 
 use self::upstream::Upstream;
-use crate::holder::{Link, SocketKind};
+use crate::namespaces::{Link, SocketKind};
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_CONNECTIONS: usize = 128;
@@ -42,9 +42,9 @@ pub struct Request {
 }
 
 impl Proxy {
-    pub fn open(holder: &Path, grants: Grants, proxies: &Proxies) -> io::Result<Self> {
+    pub fn open(namespaces: &Path, grants: Grants, proxies: &Proxies) -> io::Result<Self> {
         mw_sys::network::look_up_hosts_in_files_and_dns();
-        let socket = Link::to(holder)?.socket(SocketKind::Tcp4)?;
+        let socket = Link::to(namespaces)?.socket(SocketKind::Tcp4)?;
         rustix::net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
         rustix::net::listen(&socket, 128)?;
         let (listener, mut token) = (TcpListener::from(socket), [0; 18]);
@@ -68,6 +68,7 @@ impl Proxy {
             .filter(|_| Arc::strong_count(&proxy) <= MAX_CONNECTIONS)
         {
             let proxy = Arc::clone(&proxy);
+            // Without a thread the connection is closed, which its client reports.
             let _ = std::thread::Builder::new().spawn(move || proxy.attend(client));
         }
     }
@@ -155,6 +156,7 @@ fn connect_to_any(addresses: impl IntoIterator<Item = SocketAddr>) -> io::Result
 }
 
 fn to_end(copied: io::Result<u64>, to: &TcpStream) {
+    // It may be closed already.
     let _ = to.shutdown(if copied.is_ok() {
         Shutdown::Write
     } else {

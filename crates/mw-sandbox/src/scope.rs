@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const USUAL_CACHES: &str = ".cache .cargo .npm .yarn .bun/install/cache .local/share/pnpm .gradle .m2 .ivy2 .nuget go/pkg .gem .bundle";
 
-/// Everything that a warden needs.
+/// Everything that a guard needs.
 #[derive(Serialize, Deserialize)]
 pub struct SandboxLaunch {
     #[serde(rename = "bounds")]
@@ -19,7 +19,8 @@ pub struct SandboxLaunch {
     pub nice: u8,
     pub bwrap: PathBuf,
     pub landlock: bool,
-    pub holder: PathBuf,
+    #[serde(rename = "holder")]
+    pub namespaces: PathBuf,
 }
 
 /// Paths are absolute and without links.
@@ -73,7 +74,7 @@ impl SandboxScope {
                 && !self.writable().any(|writable| cache.starts_with(writable))
         });
         caches.sort();
-        caches.dedup_by(|inner, outer| inner.starts_with(outer));
+        caches.dedup_by(|init, outer| init.starts_with(outer));
         caches
     }
 

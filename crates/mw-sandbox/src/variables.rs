@@ -6,7 +6,7 @@ const SECRET_WORDS: &str = "KEY KEYS APIKEY PASS PASSWD PASSPHRASE PAT AUTH COOK
 const SECRET_PARTS: [&str; 4] = ["SECRET", "PASSWORD", "CREDENTIAL", "PRIVATE_KEY"];
 /// They name sockets and places that are not there inside.
 const OF_THE_SESSION: &str = "DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS XDG_RUNTIME_DIR GPG_AGENT_INFO TMUX TMPDIR DOCKER_HOST";
-/// The warden sets these for each sandbox anew.
+/// The guard sets these for each sandbox anew.
 pub const OF_THE_PROXY: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
 pub fn looks_secret(name: &OsText, value: &OsText) -> bool {

@@ -15,6 +15,8 @@ pub mod programs;
 pub mod reading;
 #[allow(unsafe_code)]
 pub mod signals;
+pub mod socket;
+pub mod system;
 
 use std::io;
 

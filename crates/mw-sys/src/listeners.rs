@@ -130,7 +130,7 @@ impl Listener {
         }
     }
     /// A process that has it open, unless that is another user's.
-    pub fn holder(&self) -> Option<Stat> {
+    pub fn process(&self) -> Option<Stat> {
         process::all()
             .into_iter()
             .find(|stat| sockets_of(stat).any(|inode| inode == self.inode))

@@ -59,3 +59,14 @@ pub fn stop_pacing(socket: std::os::fd::BorrowedFd) {
     // Every user may choose Reno. If that fails all the same, the socket is only slower.
     let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
 }
+
+/// In a new user namespace, gives this process the ids that it had outside.
+pub fn stay_ourselves(
+    user: rustix::process::Uid,
+    group: rustix::process::Gid,
+) -> std::io::Result<()> {
+    let (user, group) = (user.as_raw(), group.as_raw());
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+}

@@ -9,18 +9,20 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use mw_protocol::Error;
+use mw_protocol::{Error, OsText, ProcessEnv};
 use procfs::FromRead;
 use procfs::process::Process;
 pub use procfs::process::Stat;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Signal, getrlimit, pidfd_open, pidfd_send_signal, umask,
+};
 use serde::{Deserialize, Serialize};
 
 /// The start of the kernel's random boot id. Start times count from boot, so they repeat.
 static BOOT: LazyLock<u32> = LazyLock::new(|| {
-    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let id = crate::system::boot_id().unwrap_or_default();
     id.get(..8)
         .and_then(|hex| u32::from_str_radix(hex, 16).ok())
         .unwrap_or(0)
@@ -51,6 +53,12 @@ impl ProcessId {
         stat(pid).as_ref().map(Self::from)
     }
 
+    /// The process that a file names. It may be gone.
+    pub fn named_in(file: &Path) -> Option<Self> {
+        std::fs::read_to_string(file).ok()?.trim().parse().ok()
+    }
+
+    /// Whether it still runs.
     pub fn is_alive(self) -> bool {
         stat(self.pid).is_some_and(|stat| Self::from(&stat) == self && !is_dead(&stat))
     }
@@ -126,6 +134,21 @@ impl TryFrom<String> for ProcessId {
     }
 }
 
+/// This process's environment, umask and limits, in a directory. Call it before starting threads: reading the umask briefly changes it.
+pub fn own_env(cwd: OsText) -> ProcessEnv {
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    ProcessEnv {
+        cwd,
+        env: std::env::vars_os()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+        umask: mask.bits(),
+        open_files: getrlimit(Resource::Nofile).current,
+    }
+}
+
+/// How a process stands. None if it is gone.
 pub fn stat(pid: u32) -> Option<Stat> {
     read_stat(pid).ok()?
 }
@@ -154,6 +177,7 @@ pub fn is_dead(stat: &Stat) -> bool {
 pub fn arguments(pid: u32) -> Vec<String> {
     let mut bytes = Vec::new();
     if let Ok(file) = std::fs::File::open(format!("/proc/{pid}/cmdline")) {
+        // A process that ends meanwhile has no arguments.
         let _ = file.take(64 << 10).read_to_end(&mut bytes);
     }
     let words = bytes

@@ -78,6 +78,7 @@ pub fn reset_signals() {
 pub fn exit_on_interrupt(farewell: String) {
     static FAREWELL: OnceLock<String> = OnceLock::new();
     extern "C" fn leave(_: libc::c_int) {
+        // There is nowhere left to report a failure.
         let _ = rustix::io::write(
             rustix::stdio::stderr(),
             FAREWELL.get().map_or(&[], String::as_bytes),
@@ -123,6 +124,7 @@ pub fn report_crashes(log: &Path, marker: &Path) -> io::Result<()> {
         for (path, how) in FILES.get().into_iter().flatten() {
             let flags = *how | OFlags::WRONLY | OFlags::CREATE;
             if let Ok(file) = rustix::fs::open(path.as_c_str(), flags, Mode::RUSR | Mode::WUSR) {
+                // There is nowhere left to report a failure.
                 let _ = rustix::io::write(file, &line.get_ref()[..line.position() as usize]);
             }
         }

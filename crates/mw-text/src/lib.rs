@@ -1,10 +1,12 @@
 //! A command's output: its log on disk, its lines and their watches, and its cleaning into text.
+//! Also the wording that all front ends share.
 
 #![forbid(unsafe_code)]
 
 mod clean;
 pub mod lines;
 pub mod log;
+pub mod phrases;
 
 pub use clean::*;
 use mw_protocol::Size;

@@ -8,12 +8,15 @@ use clap::CommandFactory;
 use clap_complete::engine::{PathCompleter, ValueCompleter};
 use clap_complete::env::{Bash, EnvCompleter, Fish, Zsh};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
+use mw_client::Connection;
+use mw_client::caller;
+use mw_client::launcher;
 use mw_config::Roots;
 use mw_protocol::request::List;
-use mw_protocol::{Connection, Context, Mode, Result, words};
+use mw_protocol::{Context, Mode, Result, words};
+use mw_text::phrases;
 
 use super::{Cli, Shell};
-use crate::{caller, launcher};
 
 const VARIABLE: &str = "MW_COMPLETE";
 const MAX_JOBS: usize = 50;
@@ -111,7 +114,7 @@ fn jobs() -> Option<Vec<CompletionCandidate>> {
     for job in jobs {
         let help = format!(
             "{}: {}",
-            words::standing(&job),
+            phrases::standing(&job),
             words::one_line(&words::shorten(&job.command, 60))
         );
         for word in [job.id.to_string()]

@@ -2,18 +2,19 @@
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
+use mw_client::caller;
+use mw_client::print::{self, Outcome, Style};
 use mw_protocol::agent::{Event, History, Key, Login, Models, New, Project, Provider, SetMode};
 use mw_protocol::{Context, Error, Mode, OsText, Result, words};
 use mw_sys::signals::Signals;
+use mw_tui::RawMode;
+use mw_tui::transcript::Transcript;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::App;
-use crate::print::{self, Outcome, Style};
-use crate::raw_mode::RawMode;
-use crate::transcript::Transcript;
-use crate::{caller, cli};
+use crate::cli;
 
 const MAX_KEY_BYTES: u64 = 8 << 10;
 
@@ -103,6 +104,7 @@ fn read_key() -> Result<Key> {
         let interrupts = Signals::block(&[Signal::INT]).cannot("handle signals")?;
         let hidden = RawMode::for_a_secret()?;
         print::note("Paste the API key and press Enter. It will not show.");
+        // If a signal interrupts this, the read below waits instead.
         let _ = rustix::event::poll(
             &mut [
                 PollFd::new(&stdin, PollFlags::IN),

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 
+use mw_client::caller;
+use mw_client::print::{self, Outcome};
 use mw_protocol::agent::{Ask, Bookmark, Interrupt, Recent};
 use mw_protocol::{Context, EntryId, Error, Mode, ProcessEnv, RequestId, Result, TurnId, words};
+use mw_tui::chat;
+use mw_tui::plain_view::{self, Until};
 
 use super::App;
-use crate::plain_view::{self, Until};
-use crate::print::{self, Outcome};
-use crate::{caller, cli, view};
+use crate::cli;
 
 const MAX_STDIN_BYTES: u64 = (1 << 20) + 1;
 
@@ -49,8 +51,8 @@ pub fn ask(app: &mut App, options: cli::Ask) -> Outcome<u8> {
         }
     }
     match terminal {
-        Some(terminal) if !app.json && view::suits(&terminal) => {
-            view::show(&mut app.client, terminal, asked, move |prompt| {
+        Some(terminal) if !app.json && chat::suits(&terminal) => {
+            chat::show(&mut app.client, terminal, asked, move |prompt| {
                 plain_ask(prompt, process_env.clone(), mode)
             })
         }

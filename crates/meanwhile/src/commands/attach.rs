@@ -6,20 +6,21 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use mw_client::Client;
+use mw_client::print::{self, Outcome, Style};
 use mw_protocol::agent::{Answer, Background, Backgrounded};
 use mw_protocol::request::{Deadline, Input, Look, Range, Read, ReadOptions, Resize, Screen};
 use mw_protocol::{
-    Context, Error, ErrorKind, JobRef, JobView, OsText, RequestId, Result, Size, WorkId, words,
+    Context, Error, ErrorKind, JobRef, JobView, OsText, RequestId, Result, Size, WorkId,
 };
 use mw_sys::signals::Signals;
+use mw_text::phrases;
+use mw_tui::RawMode;
+use mw_tui::transcript;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
 use super::App;
-use crate::client::Client;
-use crate::print::{self, Outcome, Style};
-use crate::raw_mode::RawMode;
-use crate::transcript;
 
 /// Ctrl+].
 const DETACH_KEY: u8 = 0x1d;
@@ -96,12 +97,13 @@ pub fn attach(app: &mut App, job: JobRef) -> Outcome<u8> {
     } else {
         "\r\n"
     };
+    // A terminal that takes no output has nobody at it.
     let _ = print::data(format!("{RESET_MODES}{leave}"));
     drop(raw_mode);
 
     let (parting, ended) = relayed?;
     if let Some(ended) = ended {
-        print::note(words::outcome(&ended));
+        print::note(phrases::outcome(&ended));
         app.shown([&ended]);
         return Ok(ended.state.exit_status().unwrap_or(0));
     }
@@ -134,6 +136,7 @@ fn offer_to_move(client: &mut Client, signals: &Signals) -> Result<bool> {
                     &format!("{question} {}", transcript::choices(None)),
                 );
                 let (stdin, mut typed) = (io::stdin(), String::new());
+                // If a signal interrupts this, that counts as no answer.
                 let _ = rustix::event::poll(
                     &mut [
                         PollFd::new(&stdin, PollFlags::IN),
@@ -188,7 +191,7 @@ fn relay(
         ));
     }
     // Whatever it is printing now must come before the terminal is restored.
-    crate::launcher::await_readable(
+    mw_client::launcher::await_readable(
         &ended,
         Some(mw_protocol::HumanDuration::seconds(1).from_now()),
     );
@@ -266,6 +269,7 @@ fn forward_keys(
             PollFd::new(signals, PollFlags::IN),
             PollFd::new(ended, PollFlags::IN),
         ];
+        // If a signal interrupts the wait, the next round waits again.
         let _ = rustix::event::poll(&mut fds, None);
         let [has_keys, _, has_ended] = fds.map(|fd| !fd.revents().is_empty());
         match signals.take() {

@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 
 use jiff::Timestamp;
+use mw_client::print::{self, Outcome};
 use mw_protocol::request::Remove;
 use mw_protocol::{Context, JobId, Result, words};
 
 use super::App;
 use crate::cli;
-use crate::print::{self, Outcome};
 
 const MAX_NAMED: usize = 10;
 

@@ -1,15 +1,18 @@
 //! `mw status` and `mw daemon`.
 
 use jiff::Timestamp;
+use mw_client::CallError;
+use mw_client::Connection;
+use mw_client::launcher;
+use mw_client::print::{self, Outcome};
+use mw_client::systemd::{self, Manager};
 use mw_config::Roots;
 use mw_protocol::request::{RunningJobs, Shutdown, Status};
-use mw_protocol::{CallError, Connection, Context, Error, HumanDuration, Result, words};
+use mw_protocol::{Context, Error, HumanDuration, Result, words};
 use mw_sys::process::ProcessId;
 
 use super::{App, jobs};
-use crate::print::{self, Outcome};
-use crate::systemd::{self, Manager};
-use crate::{cli, launcher};
+use crate::cli;
 
 pub fn status(app: &mut App) -> Outcome {
     let status = app.client.call(&Status {})?;
@@ -90,7 +93,7 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
         let keepers = std::fs::read_dir(roots.keepers_dir())
             .is_ok_and(|mut sockets| sockets.next().is_some());
         (jobs == RunningJobs::Stop && keepers)
-            || mw_daemon::lock::holder(roots).is_some_and(ProcessId::is_alive)
+            || ProcessId::named_in(&roots.daemon_lock()).is_some_and(ProcessId::is_alive)
     };
     let stream = match launcher::find(roots) {
         Some(stream) => stream,

@@ -1,13 +1,13 @@
 //! `mw doctor`: what works on this machine, and how to mend what does not.
 
+use mw_client::launcher;
+use mw_client::print::{self, Outcome, Style};
 use mw_config::{Config, Live, Projects};
 use mw_protocol::request::{SandboxStatus, Status};
 use mw_protocol::{Error, Result, words};
 use serde::Serialize;
 
 use super::App;
-use crate::launcher;
-use crate::print::{self, Outcome, Style};
 
 #[derive(Serialize)]
 pub struct Check {

@@ -1,14 +1,15 @@
 //! `mw jobs`, `mw show` and `mw stop`.
 
 use jiff::Timestamp;
+use mw_client::print::{self, Outcome, Style};
 use mw_protocol::request::{
     BriefListing, Details, Glance, List, Listing, Process, Show, Stop, Stopped,
 };
 use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, State, WorkId, words};
+use mw_text::phrases;
+use mw_tui::table::{self, Table};
 
 use super::App;
-use crate::print::{self, Outcome, Style};
-use crate::table::{self, Table};
 
 pub fn list(app: &mut App, all: bool) -> Outcome {
     if app.json {
@@ -32,7 +33,7 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
                    [standing, timing, ports, starter, command]: [String; 5],
                    bytes| {
         table.row([
-            (Style::of(state), format!("{} {id}", state.mark())),
+            (Style::of(state), format!("{} {id}", phrases::mark(state))),
             (Style::Bold, name.unwrap_or_default()),
             (Style::of(state), standing),
             (Style::Dim, timing),
@@ -44,9 +45,9 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
     };
     for job in &jobs {
         let cells = [
-            words::standing(job),
-            words::timing(job, now),
-            words::ports(job),
+            phrases::standing(job),
+            phrases::timing(job, now),
+            phrases::ports(job),
             job.started_by.clone(),
             job.command.clone(),
         ];
@@ -59,7 +60,7 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
             state,
             [
                 state.to_string(),
-                words::ago(at, now),
+                phrases::ago(at, now),
                 String::new(),
                 starter,
                 command,
@@ -72,7 +73,7 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
         job.ports
             .iter()
             .filter(|port| port.reason.is_some())
-            .for_each(|port| print::note(words::forwarding(&job.label(), port)));
+            .for_each(|port| print::note(phrases::forwarding(&job.label(), port)));
     }
     if running_elsewhere > 0 {
         let count = words::count(running_elsewhere, "job");
@@ -195,9 +196,9 @@ fn fields(
         .iter()
         .filter(|port| port.forwarded || port.reason.is_some())
     {
-        table.field("port", words::forwarding("it", port));
+        table.field("port", phrases::forwarding("it", port));
     }
-    for caveat in words::caveats(job) {
+    for caveat in phrases::caveats(job) {
         table.field("note", caveat);
     }
     table

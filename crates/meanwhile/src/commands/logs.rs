@@ -1,12 +1,13 @@
 //! `mw logs`.
 
+use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Deadline, Grep, Output, Range, Read, ReadOptions};
 use mw_protocol::{JobRef, JobView, words};
+use mw_text::phrases;
 use serde_json::json;
 
 use super::App;
 use crate::cli;
-use crate::print::{self, Outcome};
 
 const USUAL_LINES: usize = 100;
 
@@ -51,7 +52,7 @@ pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
     };
     app.shown([&job]);
     if !app.json {
-        print::note(words::outcome(&job));
+        print::note(phrases::outcome(&job));
         print::caveats(&job);
     }
     Ok(())

@@ -1,11 +1,12 @@
 //! `mw notices` and `mw watch`.
 
+use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Acknowledge, AddWatch, Deadline, DeliveryMode, Notices, Watching};
 use mw_protocol::{Delivery, RequestId, Watch, words};
+use mw_text::phrases;
 
 use super::App;
 use crate::cli;
-use crate::print::{self, Outcome};
 
 pub fn notices(app: &mut App, options: &cli::Notices) -> Outcome {
     let request = match options {
@@ -49,7 +50,7 @@ fn show(app: &App, delivery: &Delivery) -> Outcome {
         return Ok(());
     }
     if !app.json {
-        return print::data(delivery.text());
+        return print::data(phrases::notices(delivery));
     }
     let lines = delivery.notices.iter().map(|notice| {
         let mut object = serde_json::json!(notice);
@@ -83,8 +84,9 @@ pub fn watch(app: &mut App, options: cli::Watch) -> Outcome {
             Watch::Monitor { .. } => String::new(),
         };
         print::note(format_args!(
-            "{} now has {watch}{times}. `mw notices` prints them.",
-            job.label()
+            "{} now has {}{times}. `mw notices` prints them.",
+            job.label(),
+            phrases::watch(&watch)
         ));
         Ok(())
     })

@@ -3,13 +3,13 @@
 use std::io::{self, IsTerminal, Write};
 
 use jiff::Timestamp;
+use mw_client::print::{self, Outcome, Style};
 use mw_protocol::agent::{Conversations, Overview, Resume, Search};
 use mw_protocol::{Context, ConversationId, Error, HumanDuration, words};
+use mw_tui::table::{self, Table};
 use serde_json::json;
 
 use super::App;
-use crate::print::{self, Outcome, Style};
-use crate::table::{self, Table};
 
 const MAX_OFFERED: usize = 20;
 
@@ -74,6 +74,7 @@ fn pick(all: &[Overview]) -> Outcome<Option<ConversationId>> {
     if !io::stdin().is_terminal() {
         return Ok(None);
     }
+    // A terminal that takes no output has nobody at it.
     let _ = write!(io::stderr(), "Take up which? Enter for none: ");
     let mut typed = String::new();
     io::stdin()

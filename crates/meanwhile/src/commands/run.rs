@@ -2,15 +2,17 @@
 
 use std::io::{self, IsTerminal, Read};
 
+use mw_client::caller;
+use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Deadline, Range, ReadOptions, Restart, Start, Started, Verdict, Wait};
 use mw_protocol::{
     Command, Context, HumanDuration, JobRef, JobSpec, JobView, Kind, Lifetime, OsText, RequestId,
     Result, Sandbox, State, Watch, words,
 };
+use mw_text::phrases;
 
 use super::{App, logs, wait};
-use crate::print::{self, Outcome};
-use crate::{caller, cli};
+use crate::cli;
 
 const READY_TIMEOUT: HumanDuration = HumanDuration::seconds(60);
 /// A little more than the daemon takes, so that it can say what the limit is.
@@ -148,7 +150,7 @@ fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
             (Verdict::EndedFirst, _) => "never became ready",
         };
         let (verb, state) = (
-            verb.to_owned() + &words::listening(job),
+            verb.to_owned() + &phrases::listening(job),
             if verdict == Verdict::Met {
                 State::Running
             } else {
@@ -158,7 +160,7 @@ fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
         job.ports
             .iter()
             .filter(|port| port.reason.is_some())
-            .for_each(|port| print::warning(words::forwarding(&job.label(), port)));
+            .for_each(|port| print::warning(phrases::forwarding(&job.label(), port)));
         let pid = job
             .pid
             .map(|pid| format!("pid {pid}, "))
@@ -209,7 +211,7 @@ fn see_through(app: &mut App, job: &JobView, deadline: Deadline) -> Outcome<u8> 
     };
     app.present(&job, |job| {
         if !matches!(job.state, State::Exited(mw_protocol::Exit::Code(_))) {
-            print::note(words::outcome(job));
+            print::note(phrases::outcome(job));
         }
         print::caveats(job);
         Ok(())

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use clap::CommandFactory;
+use mw_client::print::{self, Outcome, Style};
 use mw_config::Config;
 use mw_protocol::Context;
+use mw_tui::table::Table;
 use serde_json::{Map, json};
 
 use super::App;
-use crate::print::{self, Outcome, Style};
-use crate::table::Table;
 
 pub fn paths(app: &App) -> Outcome {
     let (mut object, mut table) = (Map::new(), Table::default());

@@ -3,15 +3,15 @@
 use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
+use mw_client::print::{self, Outcome, Style};
+use mw_hosts::Host;
+use mw_hosts::plan::{self, Change, Goal};
 use mw_protocol::{Context, Error, Result, words};
 use serde_json::json;
 
 use super::App;
 use super::doctor::Check;
 use crate::cli::Setup;
-use crate::hosts::Host;
-use crate::hosts::plan::{self, Change, Goal};
-use crate::print::{self, Outcome, Style};
 
 /// Every agent is planned before any is changed, so one file that cannot be parsed changes nothing.
 pub fn setup(app: &App, options: &Setup) -> Outcome {
@@ -151,6 +151,7 @@ fn ask(goal: Goal) -> Result<Option<Goal>> {
         );
     }
     let offers_sandbox = goal == Goal::Installed { sandboxed: false };
+    // A terminal that takes no output has nobody at it.
     let _ = write!(
         io::stderr(),
         "Go ahead? [y]es, {}[n]o: ",

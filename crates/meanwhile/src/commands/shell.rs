@@ -3,14 +3,15 @@
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 
+use mw_client::caller;
+use mw_client::print::{self, Outcome, Style};
 use mw_protocol::agent::{OpenShell, ShellAccess};
 use mw_protocol::request::Bulletins;
 use mw_protocol::{Error, words};
+use mw_tui::table;
 
 use super::{App, attach};
 use crate::cli::Shell;
-use crate::print::{self, Outcome, Style};
-use crate::{caller, table, view};
 
 pub fn init(app: &App, shell: Shell) -> Outcome {
     let directory = app.client.roots.terminals_dir().display().to_string();
@@ -32,6 +33,7 @@ pub fn init(app: &App, shell: Shell) -> Outcome {
 pub fn alerts(app: &mut App) -> Outcome {
     // Whatever goes wrong below must not go wrong again at every prompt.
     if let Ok(session) = rustix::process::getsid(None) {
+        // At worst a needless file stays.
         let _ = std::fs::remove_file(app.client.roots.terminals_dir().join(session.to_string()));
     }
     // The lines are for this terminal, whichever conversation its commands speak for.
@@ -49,7 +51,7 @@ pub fn alerts(app: &mut App) -> Outcome {
                 format!("{} ", style.paint(&alert.mark.to_string())),
                 words::one_line(&alert.text),
             );
-            print::line(view::wrap(&table::fit(&text, 3 * width), width, &mark, "  ").join("\n"))
+            print::line(table::wrap(&table::fit(&text, 3 * width), width, &mark, "  ").join("\n"))
         })
     })
 }

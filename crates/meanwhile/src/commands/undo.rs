@@ -1,10 +1,10 @@
 //! `mw diff`, `mw undo` and `mw redo`.
 
+use mw_client::print::{self, Outcome, Style};
 use mw_protocol::agent::{Diff, TurnChanges, Undo};
 use mw_protocol::{RequestId, words};
 
 use super::App;
-use crate::print::{self, Outcome, Style};
 
 const MAX_LISTED: usize = 30;
 

@@ -5,13 +5,14 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use mw_client::print::{self, Outcome};
 use mw_protocol::board::Web;
 use mw_protocol::request::Status;
 use mw_protocol::{Context, Error};
+use mw_tui::dashboard;
 
 use super::App;
-use crate::print::{self, Outcome};
-use crate::{cli, inspector};
+use crate::cli;
 
 pub fn ui(app: &mut App, all: bool) -> Outcome<u8> {
     if !io::stdout().is_terminal() {
@@ -26,7 +27,7 @@ pub fn ui(app: &mut App, all: bool) -> Outcome<u8> {
         .cannot("open the terminal")?;
     // So that a daemon that cannot start says so on the ordinary screen.
     app.client.call(&Status {})?;
-    Ok(inspector::inspect(&app.client, &terminal, all)?)
+    Ok(dashboard::inspect(&app.client, &terminal, all)?)
 }
 
 pub fn web(app: &mut App, options: &cli::Web) -> Outcome {

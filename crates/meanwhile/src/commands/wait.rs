@@ -1,11 +1,12 @@
 //! `mw wait`.
 
+use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Deadline, Verdict, Wait, WaitAfter, Waited};
-use mw_protocol::{Condition, HumanDuration, JobRef, JobView, words};
+use mw_protocol::{Condition, HumanDuration, JobRef, JobView};
+use mw_text::phrases;
 
 use super::App;
 use crate::cli;
-use crate::print::{self, Outcome};
 
 pub const TIMED_OUT: u8 = 124;
 
@@ -84,10 +85,10 @@ pub fn deadline(timeout: Option<HumanDuration>) -> Deadline {
 /// Says on stderr why a wait failed, if it did.
 pub fn explain(waited: &Waited, until: Option<&Condition>) {
     let ended = waited.jobs.iter().find(|job| job.has_ended());
-    match (waited.verdict, until, ended) {
+    match (waited.verdict, until.map(phrases::condition), ended) {
         (Verdict::Met, ..) => return,
         (Verdict::EndedFirst, Some(until), Some(job)) => {
-            print::warning(format_args!("{}, without {until}", words::outcome(job)));
+            print::warning(format_args!("{}, without {until}", phrases::outcome(job)));
         }
         (_, Some(until), _) => print::warning(format_args!(
             "timed out waiting for {until}; nothing was stopped"
@@ -109,7 +110,7 @@ pub fn qualify_match(waited: &Waited, until: Option<&Condition>) {
     waited.findings.iter().for_each(print::note);
     for job in &waited.jobs {
         if job.state.exit_status().is_some_and(|status| status != 0) {
-            print::warning(words::outcome(job));
+            print::warning(phrases::outcome(job));
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Home, kill};
-use crate::{assert_fields, assert_has};
+use mw_testkit::{Home, kill};
+use mw_testkit::{assert_fields, assert_has};
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
@@ -50,7 +50,7 @@ s.send(b'\0\0\0\x0e{"protocol":1}'); print(s.recv(99))"#;
 
 #[test]
 fn a_forward_refuses_another_user() {
-    let (home, port) = (Home::new(), crate::harness::free_port());
+    let (home, port) = (Home::new(), mw_testkit::free_port());
     home.start(
         &["--sandbox", "--ready-port", &port],
         &format!("python3 -m http.server {port}"),

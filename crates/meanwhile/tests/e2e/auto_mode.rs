@@ -2,10 +2,9 @@
 
 use std::net::TcpListener;
 
+use mw_testkit::{Agent, Exchange, Running, Terminal, free_port, system_program};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Agent, Exchange, Running, Terminal, free_port, system_program};
-use crate::{assert_fields, assert_has};
 
 const AUTO: &str = "[permissions]\nmode = 'auto'\nallow_full = true\nquestion_timeout = 0\n";
 const COMMIT: &str =

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use mw_protocol::{frame, socket};
+use mw_protocol::frame;
+use mw_sys::socket;
+use mw_testkit::{Home, Running, id};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Home, Running, id};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn a_start_that_cannot_run_names_the_cause_and_leaves_no_job() {

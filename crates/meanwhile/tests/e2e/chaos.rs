@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use fastrand::Rng;
+use mw_client::CallError;
+use mw_client::Connection;
 use mw_protocol::request::{
     Acknowledge, Call, Caller, Deadline, DeliveryMode, List, Notices, Range, Read, ReadOptions,
 };
-use mw_protocol::{CallError, Connection, Exit, HumanDuration, JobId, NoticeId, State, socket};
+use mw_protocol::{Exit, HumanDuration, JobId, NoticeId, State};
 use mw_sys::process::ProcessId;
+use mw_sys::socket;
+use mw_testkit::{Home, eventually};
 use rustix::process::Signal;
-
-use crate::harness::{Home, eventually};
 
 const STARTERS: usize = 3;
 const JOBS_FOR_EACH_KILL: usize = 20;

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::io::Write;
 
 use mw_protocol::frame;
+use mw_testkit::{Home, Ran, await_exit, eventually, kill};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Home, Ran, await_exit, eventually, kill};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn twenty_clients_at_once_get_one_daemon_and_twenty_jobs() {
@@ -154,7 +153,7 @@ fn status_warns_of_an_inherited_confinement() {
 fn a_daemon_of_another_protocol_is_named_with_the_remedy() {
     let home = Home::new();
     kill(home.daemon());
-    let listener = mw_protocol::socket::bind(&home.root.join("runtime/daemon.sock")).unwrap();
+    let listener = mw_sys::socket::bind(&home.root.join("runtime/daemon.sock")).unwrap();
     listener.set_nonblocking(false).unwrap();
     let client = home.spawn(&["jobs"]);
     let (mut stream, _) = listener.accept().unwrap();

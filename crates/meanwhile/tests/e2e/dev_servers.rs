@@ -2,8 +2,8 @@
 
 use std::net::TcpStream;
 
-use crate::assert_has;
-use crate::harness::{Home, free_port, test_tool};
+use mw_testkit::assert_has;
+use mw_testkit::{Home, free_port, test_tool};
 
 fn with_node(program: &str) -> String {
     let path = std::env::var("PATH").unwrap();

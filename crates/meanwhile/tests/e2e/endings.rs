@@ -2,10 +2,9 @@
 
 use std::process::Stdio;
 
+use mw_testkit::{Home, Terminal, eventually, id, kill};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Home, Terminal, eventually, id, kill};
-use crate::{assert_fields, assert_has};
 
 /// Stops the line once it has this many processes, and checks that none is left.
 fn stop_leaves_nothing(options: &[&str], line: &str, sleeps: usize) {

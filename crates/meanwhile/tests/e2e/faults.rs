@@ -2,12 +2,9 @@
 
 use std::os::unix::fs::FileExt;
 
+use mw_testkit::{Home, Running, Terminal, await_exit, eventually, kill, program, system_program};
+use mw_testkit::{assert_fields, assert_has};
 use rustix::process::Signal;
-
-use crate::harness::{
-    Home, Running, Terminal, await_exit, eventually, kill, program, system_program,
-};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn a_truncated_journal_gives_the_true_end_or_none() {

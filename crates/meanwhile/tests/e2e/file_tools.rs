@@ -1,9 +1,8 @@
 //! `read_file`, `write_file` and `edit_file`.
 
+use mw_testkit::Agent;
+use mw_testkit::assert_has;
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::Agent;
 
 #[test]
 fn files_are_written_edited_and_read_with_the_users_modes() {

@@ -3,10 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
+use mw_testkit::assert_has;
+use mw_testkit::{Home, Running, eventually, free_port, system_program, test_tool};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Home, Running, eventually, free_port, system_program, test_tool};
 
 fn fetch(home: &Home, port: &str) -> String {
     home.sh(&format!("curl -sS http://127.0.0.1:{port}/"))

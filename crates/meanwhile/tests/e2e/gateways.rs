@@ -1,12 +1,11 @@
 //! Reaching a model as the caller's environment says: its server, its proxy and its certificates.
 
-use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{
+use mw_testkit::assert_has;
+use mw_testkit::{
     Agent, COMPANY_PROXY, FULL, Home, Model, Provider, Running, Terminal, eventually,
     system_program,
 };
+use serde_json::json;
 
 const KEY: &str = "dummy-gateway-key";
 

@@ -1,9 +1,8 @@
 //! The hidden shell, on real bash and real zsh.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Running, eventually};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Running, eventually};
 
 fn for_each_shell(test: impl Fn(&str, &Agent)) {
     for shell in ["bash", "zsh"] {
@@ -202,7 +201,7 @@ fn a_call_past_its_timeout_is_reached_as_shell() {
         );
         agent.home.start(&[], "sleep 300");
         let (client, exchange) = agent.ask("go");
-        let step = |exchange: crate::harness::Exchange, tool, arguments| {
+        let step = |exchange: mw_testkit::Exchange, tool, arguments| {
             exchange.call(tool, arguments);
             agent.model.next()
         };

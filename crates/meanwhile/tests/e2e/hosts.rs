@@ -4,10 +4,9 @@ use std::io::Write;
 use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 
+use mw_testkit::assert_has;
+use mw_testkit::{Home, Mcp, Running, eventually, system_program, test_tool};
 use serde_json::{Value, json};
-
-use crate::assert_has;
-use crate::harness::{Home, Mcp, Running, eventually, system_program, test_tool};
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 
@@ -38,7 +37,7 @@ fn the_claude_code_plugin_keeps_to_the_documented_contract() {
     let home = Home::new();
     home.ok(&["setup", "claude", "--yes"]);
     let mut host = home.command(test_tool("venv/bin/python"));
-    let ran: crate::harness::Ran = host
+    let ran: mw_testkit::Ran = host
         .arg(format!("{CLIENTS}/claude_contract.py"))
         .output()
         .unwrap()
@@ -140,7 +139,7 @@ fn the_official_clients_work_on_each_revision() {
         node.arg(format!("{CLIENTS}/revision.cjs"))
             .env("NODE_PATH", test_tool("node_modules"));
         for mut client in [python, node] {
-            let ran: crate::harness::Ran = client.arg(revision).output().unwrap().into();
+            let ran: mw_testkit::Ran = client.arg(revision).output().unwrap().into();
             assert_eq!(
                 ran.stdout,
                 format!("{revision} 7 tools, exit 3, hi, error\n"),

@@ -1,9 +1,8 @@
 //! Jobs with a terminal.
 
+use mw_testkit::{Home, Mcp, Terminal, eventually, id};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Home, Mcp, Terminal, eventually, id};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn a_question_raises_a_notice_and_send_answers_it() {

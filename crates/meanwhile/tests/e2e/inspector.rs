@@ -1,9 +1,8 @@
 //! `mw ui`, on a real terminal.
 
+use mw_testkit::assert_fields;
+use mw_testkit::{Agent, FULL, Home, Terminal, eventually};
 use serde_json::json;
-
-use crate::assert_fields;
-use crate::harness::{Agent, FULL, Home, Terminal, eventually};
 
 const UP: &str = "\x1b[A";
 const DOWN: &str = "\x1b[B";

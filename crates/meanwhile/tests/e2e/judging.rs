@@ -3,11 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 
 use mw_sys::process::ProcessId;
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Home, Mcp, await_exit};
 use rustix::process::Signal;
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Home, Mcp, await_exit};
 
 fn nested(opening: &str, closing: &str, depth: usize) -> String {
     format!("echo {}1{}", opening.repeat(depth), closing.repeat(depth))

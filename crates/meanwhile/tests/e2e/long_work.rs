@@ -1,9 +1,8 @@
 //! Summarising, searching and resuming.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Message, Terminal};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Message, Terminal};
 
 #[test]
 fn near_the_limit_the_history_is_summarised_and_the_agent_still_knows_its_job() {

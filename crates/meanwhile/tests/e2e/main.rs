@@ -2,8 +2,6 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod harness;
-
 mod as_root;
 mod auto_mode;
 mod bad_input;

@@ -3,10 +3,9 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use mw_testkit::assert_has;
+use mw_testkit::{Home, Terminal};
 use serde_json::Value;
-
-use crate::assert_has;
-use crate::harness::{Home, Terminal};
 
 const GENERATED: &str =
     "<!-- The rest is generated. `MW_UPDATE_DOCS=1 cargo test manual::` renews it. -->\n";

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
+use mw_testkit::{Home, Mcp, PATH, Ran, test_tool};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Home, Mcp, PATH, Ran, test_tool};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn the_official_python_client_comes_back_to_a_real_cargo_build() {

@@ -1,9 +1,8 @@
 //! Moving a call to the background, by Ctrl+B and at its timeout.
 
+use mw_testkit::{Agent, Exchange, FULL, Terminal};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Agent, Exchange, FULL, Terminal};
-use crate::{assert_fields, assert_has};
 
 fn view(config: &str) -> (Agent, Terminal) {
     let agent = Agent::new(config);
@@ -232,7 +231,7 @@ fn mw_shell_attaches_to_a_call_that_was_left_running_and_can_move_it() {
     let (agent, mut terminal) = view(ASKS);
     left_running(&agent, &mut terminal).say("It still runs.");
     terminal.see("Attached to shell");
-    crate::harness::eventually("raw mode", || !terminal.modes().contains("ICANON"));
+    mw_testkit::eventually("raw mode", || !terminal.modes().contains("ICANON"));
     terminal.type_in("\x02");
     terminal.see("full rights");
     terminal.type_in("y\r");

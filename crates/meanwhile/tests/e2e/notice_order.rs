@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 
+use mw_client::Connection;
 use mw_protocol::request::{Acknowledge, Caller, Deadline, DeliveryMode, Notices};
-use mw_protocol::{Connection, Delivery, HumanDuration, Notice, NoticeId, NoticeKind, socket};
+use mw_protocol::{Delivery, HumanDuration, Notice, NoticeId, NoticeKind};
+use mw_sys::socket;
+use mw_testkit::Home;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-
-use crate::harness::Home;
 
 /// A notice keeps 20 lines, so with no more than that none is left out.
 const MAX_LINES: usize = 20;

@@ -1,9 +1,8 @@
 //! What a notice says, who gets it, and when none is sent.
 
+use mw_testkit::{Home, Mcp, await_exit, eventually};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Home, Mcp, await_exit, eventually};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn an_end_is_reported_once_with_its_code_and_last_lines() {

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Home, Terminal, id};
-use crate::{assert_fields, assert_has};
+use mw_testkit::{Home, Terminal, id};
+use mw_testkit::{assert_fields, assert_has};
 
 #[test]
 fn a_flood_leaves_a_bounded_file_with_its_head_and_tail() {

@@ -1,9 +1,8 @@
 //! Modes, questions, and what is never a job.
 
+use mw_testkit::{Agent, FULL, Home, Mcp, Terminal, eventually};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Agent, FULL, Home, Mcp, Terminal, eventually};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn a_question_is_answered_at_the_terminal_and_can_be_remembered() {
@@ -88,7 +87,7 @@ fn a_question_that_nobody_sees_expires_and_one_that_somebody_sees_does_not() {
     assert_has!(agent.shell(["ln -s a b"])[0], "nobody was there");
     let mut terminal = Terminal::open(&agent.home, "mw ask go");
     let exchange = agent.model.next();
-    exchange.reply(&crate::harness::Reply {
+    exchange.reply(&mw_testkit::Reply {
         text: "Linking.".into(),
         calls: vec![("shell", json!({"command": "ln -s a b"}).to_string())],
         ..Default::default()

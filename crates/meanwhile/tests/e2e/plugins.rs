@@ -1,9 +1,8 @@
 //! The `,` prompt, in each real shell.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Terminal};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Terminal};
 
 /// A shell with a prompt theme, a banner, a hostile alias and a hook of its own.
 struct Shell {
@@ -236,7 +235,7 @@ fn a_moved_build_wakes_the_agent_and_the_next_prompt_tells_of_it() {
         let woken = shell.agent.model.next();
         assert_has!(woken.news(), "j1 exited with code 2");
         woken.say("The build failed.\nIn detail.");
-        crate::harness::eventually("the wake turn to end", || {
+        mw_testkit::eventually("the wake turn to end", || {
             shell
                 .agent
                 .home

@@ -1,12 +1,9 @@
 //! Every provider's wire, with every fault. The scripted server refuses a history that its
 //! provider would refuse, so each request here checks that too.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, Exchange, FULL, Fault, Home, Message, Model, Provider, Reply, Running};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{
-    Agent, Exchange, FULL, Fault, Home, Message, Model, Provider, Reply, Running,
-};
 
 const KEY: &str = "dummy-key-4711";
 

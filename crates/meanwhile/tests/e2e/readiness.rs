@@ -2,10 +2,9 @@
 
 use std::net::{TcpListener, TcpStream};
 
+use mw_testkit::{Home, Mcp, free_port, id};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Home, Mcp, free_port, id};
-use crate::{assert_fields, assert_has};
 
 fn server(port: &str, address: &str) -> String {
     format!("python3 -m http.server {port} --bind {address}")

@@ -2,12 +2,13 @@
 
 use std::io::Write;
 
+use mw_client::Connection;
 use mw_protocol::request::{Caller, Envelope, Hello, Start};
-use mw_protocol::{Command, Connection, JobSpec, ProcessEnv, RequestId, frame, socket};
+use mw_protocol::{Command, JobSpec, RequestId, frame};
+use mw_sys::socket;
+use mw_testkit::{Home, await_exit, eventually, kill};
+use mw_testkit::{assert_fields, assert_has};
 use rustix::process::Signal;
-
-use crate::harness::{Home, await_exit, eventually, kill};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn a_job_that_ends_while_no_daemon_runs_keeps_its_output_and_code() {
@@ -110,7 +111,7 @@ fn a_repeated_start_runs_once_wherever_the_daemon_dies() {
     let connect = || socket::connect(&home.root.join("runtime/daemon.sock")).unwrap();
     for round in 0..30u32 {
         let command = Command::Line(format!("echo {round} >>ran").into());
-        let spec = JobSpec::new(command, ProcessEnv::here(home.work.clone().into()));
+        let spec = JobSpec::new(command, mw_sys::process::own_env(home.work.clone().into()));
         let start = Start {
             request_id: RequestId::fresh(),
             spec,

@@ -1,10 +1,11 @@
 //! Which conversation a new job belongs to, and that nothing is stopped or started in vain.
 
+use mw_client::Connection;
 use mw_protocol::request::{Caller, Start};
-use mw_protocol::{Command, Connection, JobSpec, ProcessEnv, RequestId, socket};
-
-use crate::harness::{Home, Terminal, id};
-use crate::{assert_fields, assert_has};
+use mw_protocol::{Command, JobSpec, RequestId};
+use mw_sys::socket;
+use mw_testkit::{Home, Terminal, id};
+use mw_testkit::{assert_fields, assert_has};
 
 #[test]
 fn an_mw_inside_a_job_acts_for_that_jobs_conversation() {
@@ -51,7 +52,7 @@ fn a_restart_that_is_sure_to_fail_stops_nothing() {
 fn a_repeated_start_that_found_its_namesake_starts_nothing_once_that_has_ended() {
     let home = Home::new();
     home.start_k(&["--name", "build"], "read <gate");
-    let process_env = ProcessEnv::here(home.work.clone().into());
+    let process_env = mw_sys::process::own_env(home.work.clone().into());
     let spec = JobSpec {
         name: Some("build".into()),
         ..JobSpec::new(Command::Line("read <gate".into()), process_env)

@@ -1,7 +1,7 @@
 //! Removing ended jobs.
 
-use crate::assert_has;
-use crate::harness::{Home, Terminal, eventually, id};
+use mw_testkit::assert_has;
+use mw_testkit::{Home, Terminal, eventually, id};
 
 fn listed(home: &Home) -> String {
     home.json(&["jobs"])

@@ -4,8 +4,8 @@
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 
-use crate::harness::{Home, Ran};
-use crate::{assert_fields, assert_has};
+use mw_testkit::{Home, Ran};
+use mw_testkit::{assert_fields, assert_has};
 
 const GIT: &str = "git -c user.name=T -c user.email=t@example.invalid";
 const CONNECT: &str =

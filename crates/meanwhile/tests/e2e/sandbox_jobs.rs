@@ -1,9 +1,8 @@
 //! A sandboxed job is a job like any other.
 
+use mw_testkit::{Home, Mcp, eventually, kill};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Home, Mcp, eventually, kill};
-use crate::{assert_fields, assert_has};
 
 const SANDBOX: &[&str] = &["--sandbox"];
 
@@ -195,7 +194,7 @@ fn the_proxy_goes_on_through_the_users_own() {
         Home::with_config("[sandbox]\nallow_hosts = ['unknown.test:8080', 'private.test:8080']\n");
     home.write("hosts", "127.0.0.1 localhost private.test\n");
     home.write("page", "served\n");
-    home.write("proxy.py", crate::harness::COMPANY_PROXY);
+    home.write("proxy.py", mw_testkit::COMPANY_PROXY);
     home.write(
         "inside",
         "curl -sS unknown.test:8080/page; curl -sS --proxytunnel unknown.test:8080/page

@@ -1,9 +1,8 @@
 //! A person who saves a file while the agent works on it loses nothing.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, Exchange, FULL, eventually};
 use serde_json::{Value, json};
-
-use crate::assert_has;
-use crate::harness::{Agent, Exchange, FULL, eventually};
 
 fn save(agent: &Agent) {
     // A file's change time lags by up to a tick, and must not seem to lie within the last call.

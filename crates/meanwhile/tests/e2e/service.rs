@@ -2,8 +2,8 @@
 
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
-use crate::assert_has;
-use crate::harness::{Home, PATIENCE, Running, program, system_program};
+use mw_testkit::assert_has;
+use mw_testkit::{Home, PATIENCE, Running, program, system_program};
 
 /// Like the real ones, they return once the daemon is ready, and give it none of their own environment.
 const STAND_IN: &str = r#"#!/bin/bash
@@ -23,7 +23,7 @@ fn with_a_manager() -> (Home, UnixListener) {
         "PATH={}/bin:{}:{}",
         home.work.display(),
         program("").display(),
-        crate::harness::PATH
+        mw_testkit::PATH
     );
     home.wrapper = vec![
         "env".to_owned(),

@@ -1,7 +1,7 @@
 //! `mw setup`, on the files of other agents.
 
-use crate::assert_has;
-use crate::harness::{Home, Terminal, program};
+use mw_testkit::assert_has;
+use mw_testkit::{Home, Terminal, program};
 
 const CODEX: &str = "# mine\nmodel = 'm'  # this one\n\n[mcp_servers.other]\ncommand = 'x'\n\n[tui]\ntheme = 'dark'\n";
 const GEMINI: &str = "{\n    // mine\n    \"hooks\": {\n        \"AfterTool\": [\n            {\"hooks\": [{\"command\": \"x\"}]}\n        ]\n    },\n    \"theme\": \"dark\" /* this one */\n}\n";

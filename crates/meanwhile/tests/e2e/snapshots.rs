@@ -2,9 +2,8 @@
 
 use std::fmt::Write;
 
+use mw_testkit::{Agent, FULL, Home, Mcp, Provider, Terminal};
 use serde_json::json;
-
-use crate::harness::{Agent, FULL, Home, Mcp, Provider, Terminal};
 
 /// What differs from run to run, each with what stands for it.
 const FILTERS: [(&str, &str); 9] = [

@@ -4,10 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use jiff::Timestamp;
+use mw_testkit::{Home, Terminal, id};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Home, Terminal, id};
-use crate::{assert_fields, assert_has};
 
 fn limit_minutes(job: &Value) -> Option<i64> {
     let instant = |field: &str| {

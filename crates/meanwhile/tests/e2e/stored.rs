@@ -2,13 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
-use crate::harness::{
+use mw_testkit::{
     Agent, FULL, Home, Model, PATH, Provider, Running, await_exit, eventually, program,
     system_program,
 };
-use crate::{assert_fields, assert_has};
+use mw_testkit::{assert_fields, assert_has};
+use serde_json::json;
 
 const SETTINGS: &str = "[jobs]\nstop_grace = '7s'\n";
 

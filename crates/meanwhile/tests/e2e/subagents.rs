@@ -1,9 +1,8 @@
 //! Subagents, in the foreground and the background.
 
+use mw_testkit::{Agent, Exchange, FULL, Terminal, eventually};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::json;
-
-use crate::harness::{Agent, Exchange, FULL, Terminal, eventually};
-use crate::{assert_fields, assert_has};
 
 /// The next two requests: the parent's, and the subagent's.
 fn both(agent: &Agent) -> (Exchange, Exchange) {

@@ -1,9 +1,8 @@
 //! What ends a model's `job_wait`: never a line that it knows, and always a notice.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Home, Mcp, Running};
 use serde_json::{Value, json};
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Home, Mcp, Running};
 
 /// Like `tsc --watch`: each opening of the gate stands for an edit.
 const WATCHER: &str =
@@ -145,7 +144,7 @@ fn mw_wait_takes_an_earlier_line_unless_it_is_to_be_new() {
     home.write("count", "3");
     let mut waiter = home.spawn(&[&new[..], &["60"]].concat());
     // Only a line that comes after the waiter has asked for the position can end it.
-    crate::harness::eventually("a new line to be taken", || {
+    mw_testkit::eventually("a new line to be taken", || {
         home.open_gate();
         waiter.child.try_wait().unwrap().is_some()
     });
@@ -191,7 +190,7 @@ fn a_follower_does_not_take_the_notice_from_a_waiting_model() {
         .model
         .next()
         .call("job_wait", json!({"ids": ["j1"], "timeout_seconds": 600}));
-    crate::harness::eventually("the wait", || {
+    mw_testkit::eventually("the wait", || {
         agent.home.ok(&["history"]).contains("job_wait")
     });
     let follower = Running::new(&mut agent.home.mw(&["notices", "--follow"]));

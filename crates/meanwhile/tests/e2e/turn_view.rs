@@ -1,10 +1,9 @@
 //! The turn view, on a real terminal.
 
+use mw_testkit::{Agent, FULL, Fault, Reply, Terminal};
+use mw_testkit::{assert_fields, assert_has};
 use rustix::process::Signal;
 use serde_json::json;
-
-use crate::harness::{Agent, FULL, Fault, Reply, Terminal};
-use crate::{assert_fields, assert_has};
 
 fn view(agent: &Agent) -> Terminal {
     let mut terminal = Terminal::open(&agent.home, "echo above; mw ask go; echo status $?; read");

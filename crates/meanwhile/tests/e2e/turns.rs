@@ -1,9 +1,8 @@
 //! Turns: their clients, their queue, and their recovery.
 
+use mw_testkit::{Agent, FULL, Fault, Message, Reply, Running, Terminal, eventually};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Agent, FULL, Fault, Message, Reply, Running, Terminal, eventually};
-use crate::{assert_fields, assert_has};
 
 #[test]
 fn a_reply_streams_as_text_without_its_escapes() {
@@ -272,7 +271,7 @@ fn recent_commands_lose_their_secrets_or_are_not_sent_at_all() {
 
 #[test]
 fn a_secret_variable_works_in_a_command_and_is_blanked_in_its_output() {
-    let agent = Agent::new(crate::harness::FULL);
+    let agent = Agent::new(mw_testkit::FULL);
     let client = Running::new(
         agent
             .home

@@ -1,11 +1,10 @@
 //! `mw diff`, `mw undo` and `mw redo`.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Running, eventually};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Running, eventually};
 
 /// Every name, type, mode, target and content, apart from git's own.
 fn tree(agent: &Agent) -> String {
@@ -161,7 +160,7 @@ fn an_undo_that_is_killed_halfway_can_be_finished() {
     daemon.signal(rustix::process::Signal::STOP).unwrap();
     drop(client);
     let was_halfway = !agent.home.work.join("f3999").exists();
-    crate::harness::kill(daemon);
+    mw_testkit::kill(daemon);
     // On a very fast disk it may have got to its end.
     assert!(agent.home.run(&["undo"]).code == 0 || !was_halfway);
     assert!(tree(&agent) == before);

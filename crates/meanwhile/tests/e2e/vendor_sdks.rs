@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use mw_testkit::{Agent, Exchange, FULL, Fault, Model, Provider, Reply, Running, test_tool};
 use serde_json::{Value, json};
-
-use crate::harness::{Agent, Exchange, FULL, Fault, Model, Provider, Reply, Running, test_tool};
 
 /// `tests/clients/vendor_sdk`, with a scripted server of its own.
 struct Sdk {

@@ -1,9 +1,8 @@
 //! Notices into running turns, and the turns that they start.
 
+use mw_testkit::assert_has;
+use mw_testkit::{Agent, FULL, Message, Reply, Running, Terminal, eventually};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Agent, FULL, Message, Reply, Running, Terminal, eventually};
 
 const TESTS: &str =
     "read <gate; grep -q 'answer = 42' lib.py || { echo 'FAILED: wrong answer'; exit 1; }";
@@ -154,7 +153,7 @@ fn only_the_jobs_own_conversation_wakes_also_after_a_crash() {
     let keeper = agent.home.keeper("j1");
     agent.home.kill_daemon();
     agent.home.open_gate();
-    crate::harness::await_exit(keeper);
+    mw_testkit::await_exit(keeper);
     agent.home.daemon();
     let woken = agent.model.next();
     assert!(

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use mw_testkit::assert_has;
+use mw_testkit::{Home, Mcp, eventually, within};
 use serde_json::json;
-
-use crate::assert_has;
-use crate::harness::{Home, Mcp, eventually, within};
 
 /// Gigabytes through a terminal can take a minute on a busy machine.
 const FLOOD_PATIENCE: Duration = Duration::from_secs(280);

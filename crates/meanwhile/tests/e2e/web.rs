@@ -3,10 +3,9 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
+use mw_testkit::{Home, PATIENCE, Ran, eventually, free_port, system_program, test_tool};
+use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
-
-use crate::harness::{Home, PATIENCE, Ran, eventually, free_port, system_program, test_tool};
-use crate::{assert_fields, assert_has};
 
 struct Site<'a> {
     home: &'a Home,

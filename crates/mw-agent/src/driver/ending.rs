@@ -10,6 +10,7 @@ use mw_protocol::agent::{Answer, Event, Outcome, TranscriptEntry, Usage};
 use mw_protocol::request::PromptAlert;
 use mw_protocol::{CallId, Receipt, Result, TurnId, words};
 use mw_store::Topic;
+use mw_text::phrases;
 
 use super::Driver;
 use crate::session::{Script, Session};
@@ -212,7 +213,7 @@ fn alert(entries: &[TranscriptEntry], end: &Event) -> Option<PromptAlert> {
         (outcome, _) => {
             return Some(PromptAlert {
                 mark: '✗',
-                text: words::turn_outcome(outcome),
+                text: phrases::turn_outcome(outcome),
             });
         }
     };

@@ -10,6 +10,7 @@ use mw_protocol::{
     Command, Error, Exit, Fate, HumanDuration, JobSpec, JobView, NoticeKind, Receipt, Result,
     State, words,
 };
+use mw_text::phrases;
 
 use super::tool::{Context, Output, Part};
 use crate::approval::{Allowed, Declared, Route};
@@ -127,7 +128,7 @@ async fn report(context: &mut Context<'_>, call: &Tracked, reason: Reason) -> Re
     let (output, cursor) = jobs.output.transcript(call).await?;
     context.shell.catch_up(jobs)?;
     let mut text = standing(&job, reason);
-    for caveat in words::caveats(&job) {
+    for caveat in phrases::caveats(&job) {
         text += &format!("Note: {caveat}.\n");
     }
     if job
@@ -193,7 +194,7 @@ fn standing(job: &JobView, reason: Reason) -> String {
         ),
         State::Exited(Exit::Code(code)) => format!("Exit code {code}.\n"),
         State::Exited(Exit::Signal(signal)) => format!("Killed by signal {signal}.\n"),
-        State::Stopped(_) | State::Unknown => format!("The {}.\n", words::outcome(job)),
+        State::Stopped(_) | State::Unknown => format!("The {}.\n", phrases::outcome(job)),
     }
 }
 

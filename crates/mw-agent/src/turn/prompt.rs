@@ -1,6 +1,5 @@
 //! What the model is told beside the user's own words.
 
-use std::fmt::Write;
 use std::io::Read;
 use std::path::Path;
 
@@ -17,13 +16,12 @@ const MAX_RECENT_BYTES: usize = 2 << 10;
 /// Nothing in it changes from one request to the next, so that providers can cache it.
 pub fn system(shell: &str, project: Option<&Path>, scratch: &Path) -> String {
     let mut text = include_str!("prompt.md").replace("{shell}", shell);
-    let _ = writeln!(
-        text,
-        "\n$SCRATCH ({}) is yours for temporary files.",
+    text += &format!(
+        "\n$SCRATCH ({}) is yours for temporary files.\n",
         scratch.display()
     );
     let Some(project) = project else { return text };
-    let _ = writeln!(text, "The project is {}.", project.display());
+    text += &format!("The project is {}.\n", project.display());
     // A link in a checkout must not send some other file of the user's to the provider.
     let file = mw_policy::resolve(&project.join("AGENTS.md"));
     let mut bytes = Vec::new();
@@ -34,8 +32,7 @@ pub fn system(shell: &str, project: Option<&Path>, scratch: &Path) -> String {
             .and_then(|file| file.take(MAX_INSTRUCTIONS_BYTES).read_to_end(&mut bytes))
             .is_ok()
     {
-        let _ = write!(
-            text,
+        text += &format!(
             "\n# The project's AGENTS.md\n\n{}",
             String::from_utf8_lossy(&bytes)
         );
@@ -59,14 +56,12 @@ pub fn context(
         "[Context, not written by the user. Date: {}. Mode: {mode}. ",
         now.strftime("%F")
     );
-    let _ = write!(
-        text,
+    text += &format!(
         "Their directory: {}.",
         words::one_line(&cwd.to_string_lossy())
     );
     if shell_cwd != cwd {
-        let _ = write!(
-            text,
+        text += &format!(
             " Your shell is in {}.",
             words::one_line(&shell_cwd.to_string_lossy())
         );
@@ -87,8 +82,7 @@ pub fn context(
     }
     if let Some(commands) = &ask.recent.commands {
         let recent = mw_text::keep_end(&words::printable(commands), MAX_RECENT_BYTES);
-        let _ = write!(
-            text,
+        text += &format!(
             "\nTheir recent commands:\n{}",
             quote(&recent, 2 * MAX_RECENT_BYTES).trim_end()
         );
@@ -99,11 +93,7 @@ pub fn context(
             .last_status
             .map(|status| format!(", exit status {status}"))
             .unwrap_or_default();
-        let _ = write!(
-            text,
-            "\nTheir last command: {}{status}.",
-            words::quoted(command)
-        );
+        text += &format!("\nTheir last command: {}{status}.", words::quoted(command));
     }
     text + "]"
 }

@@ -43,6 +43,7 @@ pub fn restore(targets: &[(&Path, Option<&Content>)], blobs: &Blobs) -> Result<(
         |path: &Path, error| Error::because(format_args!("restore {}", path.display()), error);
     for &(path, _) in targets {
         if let Some(about) = look(path).filter(fs::Metadata::is_dir) {
+            // If a directory stays closed, the step that needs it reports that.
             let _ = fs::set_permissions(
                 path,
                 Permissions::from_mode(about.permissions().mode() | 0o700),
@@ -50,6 +51,7 @@ pub fn restore(targets: &[(&Path, Option<&Content>)], blobs: &Blobs) -> Result<(
         }
     }
     for &(path, target) in targets.iter().rev() {
+        // If this one stays, writing the next reports that.
         let _ =
             look(&path.with_file_name(NEXT)).map(|_| fs::remove_file(path.with_file_name(NEXT)));
         let removed = match look(path).map(|about| about.is_dir()) {

@@ -5,6 +5,7 @@ use mw_protocol::agent::Event;
 use mw_protocol::request::PromptAlert;
 use mw_protocol::{HumanDuration, State, StoppedBy, words};
 use mw_store::{Record, Topic, Writer};
+use mw_text::phrases;
 
 /// Something about a job that its user is told, in a view or before their next shell prompt.
 pub enum JobNews {
@@ -40,7 +41,7 @@ impl JobNews {
             }
             JournalEntry::Resumed => Some(Self::Resumed),
             JournalEntry::Ended(ending) => Some(Self::Ended {
-                text: words::outcome(&record.view()),
+                text: phrases::outcome(&record.view()),
                 state: ending.state,
                 last_lines: last_lines(),
             }),
@@ -83,7 +84,7 @@ impl JobNews {
                 post(
                     Topic::Ports(job.id),
                     entry,
-                    State::Running.mark(),
+                    phrases::mark(State::Running),
                     text.clone(),
                 )
             }
@@ -100,7 +101,12 @@ impl JobNews {
                     return db.withdraw_alert(conversation, topic);
                 }
                 let command = words::shorten(&job.command, 200);
-                post(topic, entry, state.mark(), format!("{text}: {command}"))
+                post(
+                    topic,
+                    entry,
+                    phrases::mark(*state),
+                    format!("{text}: {command}"),
+                )
             }
         }
     }

@@ -8,6 +8,7 @@ use mw_protocol::{
 };
 use mw_store::{Event, Record, Report, Writer};
 use mw_text::log;
+use mw_text::phrases;
 
 use crate::wording::LAST_LINES_BYTES;
 
@@ -114,7 +115,7 @@ fn end_of(record: &Record, last_lines: String) -> Event {
     let view = record.view();
     Event::Ended {
         state: view.state,
-        caveats: words::caveats(&view),
+        caveats: phrases::caveats(&view),
         last_lines,
     }
 }

@@ -1,10 +1,9 @@
 //! A notice in words. It may reach a model in the user's role, so it says what it is.
 
-use std::fmt::Write;
-
 use mw_protocol::{Notice, NoticeId, Watch, words};
 use mw_store::{Event, Report};
 use mw_text::lines::Matches;
+use mw_text::phrases;
 
 use crate::wording::{LAST_LINES_BYTES, quote};
 
@@ -28,7 +27,7 @@ pub fn render(id: NoticeId, report: &Report, has_log: bool) -> Notice {
                 .map(|caveat| format!("Note: {caveat}.\n"))
                 .collect();
             (
-                words::state_after(label, *state, *run_time),
+                phrases::state_after(label, *state, *run_time),
                 notes + &quote_last(last_lines),
             )
         }
@@ -44,7 +43,7 @@ pub fn render(id: NoticeId, report: &Report, has_log: bool) -> Notice {
             lines(matches),
         ),
         Event::Port(port) => (
-            words::forwarding(label, port),
+            phrases::forwarding(label, port),
             "Sandboxed calls and jobs of this conversation reach it on that port either way.\n"
                 .to_owned(),
         ),
@@ -100,7 +99,7 @@ fn lines(matches: &Matches) -> String {
     let list = |watches: &[Watch]| {
         watches
             .iter()
-            .map(ToString::to_string)
+            .map(phrases::watch)
             .collect::<Vec<_>>()
             .join(" and ")
     };
@@ -112,18 +111,13 @@ fn lines(matches: &Matches) -> String {
     };
     let mut text = String::new();
     if matches.count > 0 {
-        let _ = write!(
-            text,
+        text += &format!(
             "Matched by {} ({DATA}):\n{}",
             list(&matches.matched_by),
             block(&mut matches.first.iter())
         );
         if matches.left_out() > 0 {
-            let _ = writeln!(
-                text,
-                "({} left out)",
-                words::count(matches.left_out(), "line")
-            );
+            text += &format!("({} left out)\n", words::count(matches.left_out(), "line"));
         }
         text += &block(&mut matches.last.iter());
     }
@@ -131,9 +125,8 @@ fn lines(matches: &Matches) -> String {
         text += "A line was not finished yet. It is reported only once; the job's output has the rest of it.\n";
     }
     if matches.skipped > 0 {
-        let _ = writeln!(
-            text,
-            "While it was muted, the monitor skipped {}.",
+        text += &format!(
+            "While it was muted, the monitor skipped {}.\n",
             words::count(matches.skipped, "line")
         );
     }
@@ -141,11 +134,7 @@ fn lines(matches: &Matches) -> String {
         text += "The monitor passed 120 lines in a minute, and is muted until a quiet minute has passed. The job runs on.\n";
     }
     if !matches.spent.is_empty() {
-        let _ = writeln!(
-            text,
-            "No more notices will come from {}.",
-            list(&matches.spent)
-        );
+        text += &format!("No more notices will come from {}.\n", list(&matches.spent));
     }
     text
 }

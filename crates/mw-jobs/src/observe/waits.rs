@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use mw_protocol::request::{Deadline, Verdict, Wait, Waited};
-use mw_protocol::{Condition, HumanDuration, NoticeKind, Result, words};
+use mw_protocol::{Condition, HumanDuration, NoticeKind, Result};
 use mw_store::Store;
 use mw_sys::clock::Clock;
+use mw_text::phrases;
 
 use super::http::Target;
 use super::line_wait::{LineWait, Skip};
@@ -208,7 +209,7 @@ impl Waits {
                 findings.push(format!(
                     "{} listens on {} instead",
                     job.id,
-                    words::ports(&job)
+                    phrases::ports(&job)
                 ));
             }
         }

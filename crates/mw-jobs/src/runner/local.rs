@@ -21,12 +21,13 @@ use mw_keeper::journal::{self, JournalEntry, Prompt};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
     Command, ConversationId, Error, JobId, JobSpec, Port, RequestId, Result, Size, StoppedBy,
-    Watch, WorkId, socket, words,
+    Watch, WorkId, words,
 };
-use mw_sandbox::holder::SocketKind;
+use mw_sandbox::namespaces::SocketKind;
 use mw_store::{LocalRun, Place, Record, RunState};
 use mw_sys::listeners::Listeners;
 use mw_sys::process::ProcessId;
+use mw_sys::socket;
 use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 

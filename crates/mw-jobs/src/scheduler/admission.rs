@@ -168,13 +168,15 @@ pub fn check_room(
 
 #[cfg(test)]
 mod tests {
-    use mw_protocol::ProcessEnv;
 
     use super::*;
     use crate::judge::MAX_COMMAND_BYTES;
 
     fn spec(line: &str) -> JobSpec {
-        JobSpec::new(Command::Line(line.into()), ProcessEnv::here("/".into()))
+        JobSpec::new(
+            Command::Line(line.into()),
+            mw_sys::process::own_env("/".into()),
+        )
     }
 
     #[test]

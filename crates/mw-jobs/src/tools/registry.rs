@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use futures_util::future::BoxFuture;
 use mw_protocol::request::{DeliveryMode, Tool, ToolResult};
 use mw_protocol::{Error, Result, words};
+use mw_text::phrases;
 use serde_json::Value;
 
 use super::arguments::{self, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor};
@@ -71,7 +72,7 @@ pub async fn answer(tools: &JobTools, requester: &Requester, call: Tool) -> Tool
         .notices
         .deliver(requester, DeliveryMode::Take, result.text.len())
     {
-        result.text += &delivery.text();
+        result.text += &phrases::notices(&delivery);
         result.receipt.add(delivery.receipt());
     }
     result

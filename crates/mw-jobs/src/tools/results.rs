@@ -1,10 +1,9 @@
 //! How results are put to a model. A job's output only ever appears through [`quote`].
 
-use std::fmt::Write;
-
 use jiff::Timestamp;
 use mw_protocol::request::{Output, Started, ToolResult, Verdict, Waited};
 use mw_protocol::{Condition, Error, HumanDuration, JobView, Receipt, Shown, WorkId, words};
+use mw_text::phrases;
 use serde_json::json;
 
 use crate::wording::{LAST_LINES_BYTES, MAX_OUTPUT_BYTES, quote, unquote};
@@ -79,16 +78,15 @@ pub fn started(
         format!("Started {}.", job.label())
     };
     if let Some(pid) = job.pid {
-        let _ = write!(text, " Pid {pid}.");
+        text += &format!(" Pid {pid}.");
     }
     if let Some(deadline) = job.deadline {
-        let _ = write!(
-            text,
+        text += &format!(
             " Time limit {}.",
             HumanDuration::between(job.started_at, deadline)
         );
     }
-    let _ = writeln!(text, " Log: {}", words::one_line(&job.log));
+    text += &format!(" Log: {}\n", words::one_line(&job.log));
     if job.sandboxed {
         text += "It is sandboxed, and all of .git is read-only to it: leave commits to a normal call.\n";
     }
@@ -96,23 +94,23 @@ pub fn started(
 }
 
 pub fn state(job: &JobView) -> String {
-    let mut text = format!("{}{}.\n", words::outcome(job), words::listening(job));
+    let mut text = format!("{}{}.\n", phrases::outcome(job), phrases::listening(job));
     for port in job
         .ports
         .iter()
         .filter(|port| port.forwarded || port.reason.is_some())
     {
-        let _ = writeln!(text, "Note: {}.", words::forwarding("it", port));
+        text += &format!("Note: {}.\n", phrases::forwarding("it", port));
     }
-    for caveat in words::caveats(job) {
-        let _ = writeln!(text, "Note: {caveat}.");
+    for caveat in phrases::caveats(job) {
+        text += &format!("Note: {caveat}.\n");
     }
     text
 }
 
 /// How a wait went, short of what it found each job in.
 pub fn verdict(waited: &Waited, until: Option<&Condition>) -> String {
-    let mut text = match (waited.verdict, until) {
+    let mut text = match (waited.verdict, until.map(phrases::condition)) {
         (Verdict::Met, None) => String::new(),
         (Verdict::Met, Some(until)) => {
             format!(
@@ -125,7 +123,7 @@ pub fn verdict(waited: &Waited, until: Option<&Condition>) -> String {
         (_, None) => "The wait timed out. Nothing was stopped.\n".to_owned(),
     };
     for finding in &waited.findings {
-        let _ = writeln!(text, "Note: {finding}.");
+        text += &format!("Note: {finding}.\n");
     }
     text
 }
@@ -141,23 +139,21 @@ pub fn last_lines(lines: &str) -> String {
 pub fn output(output: &Output, heading: &str) -> String {
     let mut text = state(&output.job);
     if output.skipped_bytes > 0 {
-        let _ = writeln!(
-            text,
-            "Left out: {} of earlier output.",
+        text += &format!(
+            "Left out: {} of earlier output.\n",
             words::size(output.skipped_bytes)
         );
     }
     if output.dropped_bytes > 0 {
-        let _ = writeln!(
-            text,
-            "Left out: {} that the log no longer holds.",
+        text += &format!(
+            "Left out: {} that the log no longer holds.\n",
             words::size(output.dropped_bytes)
         );
     }
     match output.text.to_string() {
-        lines if lines.is_empty() => drop(writeln!(text, "No {heading}.")),
+        lines if lines.is_empty() => text += &format!("No {heading}.\n"),
         lines => {
-            let _ = writeln!(text, "Its {heading}:");
+            text += &format!("Its {heading}:\n");
             text += &quote(&lines, MAX_OUTPUT_BYTES - text.len() - 1024);
         }
     }
@@ -179,13 +175,13 @@ pub fn listed(job: &JobView, now: Timestamp) -> String {
         .filter(|_| !job.has_ended())
         .map(|pid| format!(", pid {pid}"))
         .unwrap_or_default();
-    let ports = words::listening(job);
+    let ports = phrases::listening(job);
     format!(
         "{} {} {}, {}{pid}{ports}, {} of output: {} in {}\n",
-        job.state.mark(),
+        phrases::mark(job.state),
         job.label(),
-        words::standing(job),
-        words::timing(job, now),
+        phrases::standing(job),
+        phrases::timing(job, now),
         words::size(job.output_bytes),
         words::quoted(&job.command),
         words::quoted(&job.cwd),

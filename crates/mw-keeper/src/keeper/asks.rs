@@ -29,6 +29,7 @@ impl Keeper {
 
     fn consider(&mut self, ask: KeeperRequest) -> Result<(Interest, Option<KeeperReply>)> {
         let now = Instant::now();
+        // If it cannot be put back, its reader reports that.
         let _ = self.log.restore();
         let answer = match ask {
             KeeperRequest::Subscribe => return Ok((Interest::Journal, Some(KeeperReply::Done))),

@@ -29,7 +29,7 @@ pub struct Findings {
     pub temporary_file: Option<PathBuf>,
 }
 
-/// `overlays` pairs each cache with the holder's overlay of it.
+/// `overlays` pairs each cache with the namespace process's overlay of it.
 pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Result<Findings> {
     let mut plan = Plan::default();
     plan.mount("/tmp", Mount::Own(scope.tmp()));
@@ -258,7 +258,7 @@ fn cover(plan: &mut Plan, scope: &SandboxScope, path: &Path) -> bool {
         if found.is_dir() {
             Mount::Hidden
         } else {
-            Mount::Cover(scope.directory.join(crate::holder::EMPTY_FILE))
+            Mount::Cover(scope.directory.join(crate::namespaces::EMPTY_FILE))
         },
     );
     !found.is_dir()
@@ -307,11 +307,8 @@ fn untracked(
 
 /// A socket on a read-only mount still accepts connections.
 fn listening_sockets() -> BTreeSet<PathBuf> {
-    let table =
-        String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap_or_default()).into_owned();
-    let paths: BTreeSet<&str> = table
-        .lines()
-        .filter_map(|line| Some(&line[line.find(" /")? + 1..]))
+    let paths: BTreeSet<String> = mw_sys::system::unix_socket_paths()
+        .into_iter()
         .filter(|path| !path.starts_with("/run/") && !path.starts_with("/proc/"))
         .collect();
     paths

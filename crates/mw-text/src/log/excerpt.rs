@@ -159,6 +159,7 @@ fn render(
         if segment.position > position {
             let line_is_open = out.last().map_or(following, |&last| last != b'\n');
             let cut = segment.position - position;
+            // Writing to memory cannot fail.
             let _ = writeln!(
                 out,
                 "{}[meanwhile: {cut} bytes cut here]",
@@ -175,6 +176,7 @@ fn render(
             let (line, rest) = bytes.split_at(memchr(b'\n', bytes).unwrap_or(bytes.len()));
             let before = clean::clean_line(clean::whole_characters(&line[..seen.min(line.len())]));
             let now = clean::clean_line(line);
+            // Writing to memory cannot fail.
             let _ = match now.strip_prefix(&*before) {
                 Some(added) => write!(out, "{added}"),
                 None if repaints => write!(out, "\r{now}"),
@@ -220,10 +222,12 @@ fn search(
                     starts.drain(..starts.len().saturating_sub(most));
                 }
                 for line in before.drain(..).chain([line]) {
+                    // Writing to memory cannot fail.
                     let _ = writeln!(out, "{line}");
                 }
                 (after, adjacent) = (context, true);
             } else if after > 0 {
+                // Writing to memory cannot fail.
                 let _ = writeln!(out, "{line}");
                 after -= 1;
             } else {

@@ -130,6 +130,7 @@ impl Writer {
     /// Goes on under another name. The old one stays readable, but falls behind.
     pub fn rename(&mut self, path: &Path) -> io::Result<()> {
         self.restore()?;
+        // If one is there and stays, the next step reports that.
         let _ = std::fs::remove_file(path);
         std::fs::hard_link(&self.path, path)?;
         path.clone_into(&mut self.path);
@@ -140,6 +141,7 @@ impl Writer {
 
     /// Brings the file down to head and tail, if that leaves anything out.
     pub fn cut(&mut self) {
+        // If it cannot be put back, the next step reports that.
         let _ = self.restore();
         let overflow = self.overflow.take();
         let new_bytes = overflow.as_ref().map_or(0, |overflow| overflow.bytes);
@@ -157,6 +159,7 @@ impl Writer {
             }
             Err(_) => self.lost_bytes += new_bytes,
         }
+        // At worst a needless file stays.
         let _ = std::fs::remove_file(next);
     }
 

@@ -182,10 +182,10 @@ impl LocalStart {
             nice: launch.nice,
             bwrap: sandbox.bwrap.clone(),
             landlock: self.settings.config()?.sandbox.landlock,
-            holder: sandbox.holder_socket.clone(),
+            namespaces: sandbox.namespaces_socket.clone(),
         };
         Ok(Launch {
-            argv: vec![programs::OWN.into(), mw_sandbox::WARDEN.into()],
+            argv: vec![programs::OWN.into(), mw_sandbox::GUARD.into()],
             process_env: outside,
             nice: 0,
             keep_daemons: Vec::new(),

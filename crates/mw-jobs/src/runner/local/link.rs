@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mw_keeper::control::{KeeperReply, KeeperRequest, Versioned};
-use mw_protocol::{Error, Result, WorkId, socket, words};
+use mw_protocol::{Error, Result, WorkId};
 use mw_store::Record;
 use mw_sys::process::ProcessId;
+use mw_sys::socket;
+use mw_text::phrases;
 use rustix::io::Errno;
 
 use super::files::{self, local};
@@ -94,7 +96,7 @@ pub async fn ask(job: &Tracked, request: KeeperRequest) -> Result<Option<KeeperR
 
 /// Sends a request that needs a running command. Returns once the record shows what the keeper has done about it.
 pub async fn tell(job: &Tracked, request: KeeperRequest) -> Result<()> {
-    let too_late = || Error::conflict(format!("too late: {}", words::outcome(&job.view())));
+    let too_late = || Error::conflict(format!("too late: {}", phrases::outcome(&job.view())));
     if let KeeperReply::Journaled(offset) = ask(job, request).await?.ok_or_else(too_late)? {
         let applied = job.until(|record| record.run.journal_offset >= offset);
         if tokio::time::timeout(JOURNAL_TIMEOUT, applied)

@@ -22,6 +22,7 @@ pub fn kill(keeper: ProcessId, command: Option<ProcessId>) -> Vec<Leftover> {
             break;
         }
         for stat in &found {
+            // One that cannot be frozen is dealt with when the kill fails too.
             let _ = ProcessId::from(stat).signal(Signal::STOP);
         }
         frozen.append(&mut found);

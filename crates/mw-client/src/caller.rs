@@ -1,0 +1,34 @@
+//! Who this process speaks for.
+
+use mw_protocol::request::Caller;
+use mw_protocol::{Context, OsText, ProcessEnv, Result};
+use mw_sys::process::{self, ProcessId};
+
+/// The agent that owns `key`, or else the person at this terminal.
+pub fn identify(key: Option<&str>) -> Caller {
+    match key.filter(|key| !key.is_empty()) {
+        // Keys often read "agent:session".
+        Some(key) => Caller::Agent {
+            name: key.split(':').next().unwrap_or(key).to_owned(),
+            key: key.to_owned(),
+        },
+        None => Caller::User {
+            terminal: terminal(),
+            cwd: std::env::current_dir().unwrap_or_default().into(),
+        },
+    }
+}
+
+/// A terminal's number is reused by the next window, but its session's leader is not.
+fn terminal() -> Option<String> {
+    let this = process::stat(std::process::id()).filter(|this| this.tty_nr != 0)?;
+    ProcessId::of(this.session as u32).map(String::from)
+}
+
+/// This process's environment, in `directory` if one is given.
+pub fn process_env(directory: Option<&std::path::Path>) -> Result<ProcessEnv> {
+    let cwd = directory.map_or_else(std::env::current_dir, std::path::absolute);
+    Ok(mw_sys::process::own_env(OsText::from(
+        cwd.cannot("find the current directory")?,
+    )))
+}

@@ -1,0 +1,16 @@
+//! Other people's agents: setting them up, and getting notices to them. What is installed into
+//! each is under `integrations/`.
+
+#![forbid(unsafe_code)]
+
+pub mod codex;
+pub mod hook;
+mod host;
+pub mod mcp;
+mod merge;
+mod monitor_line;
+pub mod plan;
+pub mod relay;
+pub mod session;
+
+pub use host::Host;

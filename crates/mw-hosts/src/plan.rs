@@ -1,0 +1,222 @@
+//! What `mw setup` would change in an agent's files. Nothing is written until [`Change::apply`].
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use mw_protocol::{Context, Error, Result, words};
+use serde_json::{Value, json};
+
+use crate::{Host, merge};
+
+macro_rules! integration {
+    ($path:literal) => {
+        include_str!(concat!("../../../integrations/", $path))
+    };
+}
+
+const SANDBOX: &str = "--sandbox";
+const CLAUDE_PLUGIN: [(&str, &str); 5] = [
+    (
+        ".claude-plugin/plugin.json",
+        integration!("claude/.claude-plugin/plugin.json"),
+    ),
+    (".mcp.json", integration!("claude/.mcp.json")),
+    ("hooks/hooks.json", integration!("claude/hooks/hooks.json")),
+    (
+        "monitors/monitors.json",
+        integration!("claude/monitors/monitors.json"),
+    ),
+    (
+        "skills/jobs/SKILL.md",
+        integration!("claude/skills/jobs/SKILL.md"),
+    ),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Installed { sandboxed: bool },
+    Removed,
+}
+
+/// None stands for no file.
+pub struct Change {
+    pub path: PathBuf,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// The whole file is ours, as opposed to a part of the user's.
+    pub is_ours: bool,
+}
+
+/// Fails if a file of the user's cannot be parsed.
+pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
+    let program = std::env::current_exe().cannot("find mw")?;
+    let program = program
+        .to_str()
+        .ok_or_else(|| Error::invalid("the path of mw must be UTF-8"))?;
+    let ours = Ours {
+        program,
+        sandboxed: goal == Goal::Installed { sandboxed: true },
+    };
+    let (directory, is_wanted) = (host.directory()?, goal != Goal::Removed);
+    let own = |path: PathBuf, text: String| {
+        Ok(Change {
+            before: read(&path)?,
+            path,
+            after: is_wanted.then_some(text),
+            is_ours: true,
+        })
+    };
+    let merged = |name: &str, template: &str, merge: merge::Merge| {
+        let (path, part) = (directory.join(name), ours.json(template)?);
+        let before = read(&path)?;
+        let after = merge::keeping_style(before.as_deref(), |text| merge(text, &part, is_wanted));
+        let after = after.map_err(|cause| {
+            Error::invalid(format!("cannot parse {}: {cause}", path.display()))
+                .hint("nothing was changed; mend the file and try again")
+        })?;
+        Result::<_>::Ok(Change {
+            path,
+            before,
+            after,
+            is_ours: false,
+        })
+    };
+    let mut changes = match host {
+        Host::Claude => CLAUDE_PLUGIN
+            .iter()
+            .map(|(name, text)| {
+                let text = if name.ends_with(".json") {
+                    format!("{:#}\n", ours.json(text)?)
+                } else {
+                    (*text).to_owned()
+                };
+                own(directory.join("skills/meanwhile").join(name), text)
+            })
+            .collect::<Result<_>>()?,
+        Host::Codex => {
+            vec![merged(
+                "config.toml",
+                integration!("codex/server.json"),
+                merge::codex,
+            )?]
+        }
+        Host::Pi => vec![own(
+            directory.join("extensions/meanwhile.js"),
+            ours.script(integration!("pi/meanwhile.js")),
+        )?],
+        Host::Opencode => vec![own(
+            directory.join("plugins/meanwhile.js"),
+            ours.script(integration!("opencode/meanwhile.js")),
+        )?],
+        Host::Gemini => {
+            vec![merged(
+                "settings.json",
+                integration!("gemini/settings.json"),
+                merge::gemini,
+            )?]
+        }
+    };
+    changes.retain(|change| change.before != change.after);
+    Ok(changes)
+}
+
+/// What has been set up, as far as the files tell.
+pub fn current(host: Host) -> Result<Goal> {
+    let removals = changes(host, Goal::Removed)?;
+    let count =
+        |text: &Option<String>| text.as_deref().unwrap_or_default().matches(SANDBOX).count();
+    Ok(if removals.is_empty() {
+        Goal::Removed
+    } else {
+        Goal::Installed {
+            sandboxed: removals
+                .iter()
+                .any(|change| count(&change.before) > count(&change.after)),
+        }
+    })
+}
+
+/// Agents seldom have the user's `PATH`, so `mw` is named in full.
+struct Ours<'a> {
+    program: &'a str,
+    sandboxed: bool,
+}
+
+impl Ours<'_> {
+    fn json(&self, template: &str) -> Result<Value> {
+        let mut value = serde_json::from_str(template).cannot("read a built-in template")?;
+        self.fill(&mut value);
+        Ok(value)
+    }
+
+    fn fill(&self, value: &mut Value) {
+        match value {
+            Value::String(text) if text == "mw" => self.program.clone_into(text),
+            Value::String(line) if line.starts_with("mw ") => {
+                line.replace_range(..2, &words::command_line(&[self.program]));
+            }
+            Value::Array(arguments) if arguments.first().is_some_and(|first| first == "mcp") => {
+                arguments.extend(self.sandboxed.then(|| SANDBOX.into()));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.fill(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.fill(field)),
+            _ => {}
+        }
+    }
+
+    /// One file, with the relay in place of its import. opencode takes every export for a plugin.
+    fn script(&self, adapter: &str) -> String {
+        let installed = json!({"program": self.program, "options": Vec::from_iter(self.sandboxed.then_some(SANDBOX))});
+        let relay = integration!("relay.js")
+            .replace("export ", "")
+            .replace(r#"{ program: "mw", options: [] }"#, &installed.to_string());
+        let guidance = format!("GUIDANCE = {}", json!(mw_jobs::tools::INSTRUCTIONS));
+        adapter
+            .replace(r#"GUIDANCE = """#, &guidance)
+            .replace("import { relay, server } from \"../relay.js\";\n", &relay)
+    }
+}
+
+fn read(path: &Path) -> Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read
+            .map(Some)
+            .cannot(format_args!("read {}", path.display())),
+    }
+}
+
+impl Change {
+    pub fn apply(&self) -> Result<()> {
+        if read(&self.path)? != self.before {
+            return Err(Error::conflict(format!(
+                "{} has changed meanwhile, so it was left alone",
+                self.path.display()
+            )));
+        }
+        // The file may be a link into a directory of dotfiles.
+        let path = mw_policy::resolve(&self.path);
+        if self.after.is_none() && !self.path.is_symlink() {
+            fs::remove_file(&path).cannot(format_args!("remove {}", path.display()))?;
+            let own_directories = path
+                .ancestors()
+                .skip(1)
+                .take(3)
+                .filter(|directory| directory.to_string_lossy().contains("/skills/meanwhile"));
+            own_directories.for_each(|directory| drop(fs::remove_dir(directory)));
+            return Ok(());
+        }
+        let mode = fs::metadata(&path).map(|file| file.permissions());
+        let is_json = self.path.extension().is_some_and(|ending| ending == "json");
+        mw_config::replace_file(
+            &path,
+            self.after
+                .as_deref()
+                .unwrap_or(if is_json { "{}\n" } else { "" })
+                .as_bytes(),
+        )?;
+        mode.map_or(Ok(()), |mode| fs::set_permissions(&path, mode))
+            .cannot(format_args!("write {}", path.display()))
+    }
+}

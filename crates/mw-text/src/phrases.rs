@@ -1,0 +1,175 @@
+//! How jobs and turns are put into words, for the command line, the views and the tools alike.
+
+use jiff::Timestamp;
+use mw_protocol::agent::Outcome;
+use mw_protocol::words::{count, quoted, size};
+use mw_protocol::{
+    Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover, Port, State, Watch,
+};
+
+/// The sign that stands for a state in lists and alerts.
+pub fn mark(state: State) -> char {
+    match state {
+        State::Running => '●',
+        State::Exited(Exit::Code(0)) => '○',
+        State::Exited(_) => '✗',
+        State::Stopped(_) => '■',
+        State::Unknown => '?',
+    }
+}
+
+/// `j3 (build) exited 1 after 42s`, without a full stop.
+pub fn outcome(job: &JobView) -> String {
+    let (label, time) = (job.label(), job.run_time());
+    if job.waiting_for_input {
+        return format!("{label} is waiting for input after {time}");
+    }
+    state_after(&label, job.state, time)
+}
+
+/// Like [`outcome`], for a job that is known only by its label.
+pub fn state_after(label: &str, state: State, time: HumanDuration) -> String {
+    match state {
+        State::Running => format!("{label} is still running after {time}"),
+        State::Exited(Exit::Code(code)) => {
+            format!("{label} exited with code {code} after {time}")
+        }
+        State::Exited(_) => format!("{label} was {state} after {time}"),
+        State::Stopped(by) => format!("{label} was stopped by the {by} after {time}"),
+        State::Unknown => {
+            format!(
+                "{label} ended in an unknown state: its keeper was killed or the machine restarted"
+            )
+        }
+    }
+}
+
+/// How a turn of our agent ended, without a full stop.
+pub fn turn_outcome(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Done => "the turn is done".to_owned(),
+        Outcome::Failed(error) => format!("the turn failed: {error}"),
+        Outcome::Interrupted => "the turn was interrupted".to_owned(),
+        Outcome::OutOfCalls { limit } => {
+            format!(
+                "the turn reached its limit of {}, so its work may be unfinished",
+                count(*limit, "tool call")
+            )
+        }
+        Outcome::Cancelled => "the turn was cancelled, because the daemon stopped".to_owned(),
+        Outcome::Dropped { prompt } => {
+            format!(
+                "the queued prompt {} did not run; send it again",
+                quoted(prompt)
+            )
+        }
+    }
+}
+
+/// What else a reader of the outcome must know, a sentence each.
+pub fn caveats(job: &JobView) -> Vec<String> {
+    let mut caveats: Vec<String> = job.leftovers.iter().map(leftover).collect();
+    caveats.extend(
+        job.stop_reason
+            .iter()
+            .map(|reason| format!("it was stopped because {reason}")),
+    );
+    caveats.extend(job.notes.iter().cloned());
+    if job.lost_bytes > 0 {
+        let at_least = if job.has_ended() { "" } else { "at least " };
+        let lost = size(job.lost_bytes);
+        caveats.push(format!(
+            "{at_least}{lost} of output was lost because the log could not be written"
+        ));
+    }
+    caveats
+}
+
+/// `running`, `needs input`, `exited 1`, and so on.
+pub fn standing(job: &JobView) -> String {
+    if job.waiting_for_input {
+        "needs input".to_owned()
+    } else {
+        job.state.to_string()
+    }
+}
+
+/// `59m left`, `up 3m` or `2h ago`.
+pub fn timing(job: &JobView, now: Timestamp) -> String {
+    match (job.ended_at, job.deadline) {
+        (Some(ended), _) => ago(ended, now),
+        (None, Some(deadline)) => format!("{} left", HumanDuration::between(now, deadline).rough()),
+        (None, None) => format!("up {}", job.run_time()),
+    }
+}
+
+/// `2h ago`.
+pub fn ago(then: Timestamp, now: Timestamp) -> String {
+    format!("{} ago", HumanDuration::between(then, now).rough())
+}
+
+/// `, listening on :3000`, or nothing.
+pub fn listening(job: &JobView) -> String {
+    if job.ports.is_empty() {
+        String::new()
+    } else {
+        format!(", listening on {}", ports(job))
+    }
+}
+
+/// `:3000 :5432 (not forwarded)`.
+pub fn ports(job: &JobView) -> String {
+    let describe = |port: &Port| match port.reason {
+        Some(_) => format!(":{} (not forwarded)", port.port),
+        None => format!(":{}", port.port),
+    };
+    job.ports.iter().map(describe).collect::<Vec<_>>().join(" ")
+}
+
+/// What became of a sandboxed job's port.
+pub fn forwarding(label: &str, Port { port, reason, .. }: &Port) -> String {
+    match reason {
+        None => format!("{label} listens on port {port}, forwarded to http://localhost:{port}"),
+        Some(reason) => format!("{label} listens on port {port}, which is not forwarded: {reason}"),
+    }
+}
+
+/// What became of a process that a job left behind.
+pub fn leftover(Leftover { pid, command, fate }: &Leftover) -> String {
+    let what = match fate {
+        Fate::Stopped => "stopped a process that it left running",
+        Fate::Kept => "kept a shared helper that it started",
+        Fate::Survived => "could not stop a process, which still runs",
+    };
+    format!("{what}: pid {pid}, {}", quoted(command))
+}
+
+/// `the watch "ERROR"`, or `the monitor`.
+pub fn watch(watch: &Watch) -> String {
+    match watch {
+        Watch::Pattern { pattern, .. } => format!("the watch {}", quoted(pattern)),
+        Watch::Monitor {
+            pattern: Some(pattern),
+            ..
+        } => format!("the monitor {}", quoted(pattern)),
+        Watch::Monitor { pattern: None, .. } => "the monitor".to_owned(),
+    }
+}
+
+/// `a listener on port 3000`, and so on.
+pub fn condition(condition: &Condition) -> String {
+    match condition {
+        Condition::Line(pattern) => format!("a line that matches {}", quoted(pattern)),
+        Condition::Port(port) => format!("a listener on port {port}"),
+        Condition::Http(url) => format!("a good answer from {}", quoted(url)),
+    }
+}
+
+/// What a model reads of some notices.
+pub fn notices(Delivery { notices, more }: &Delivery) -> String {
+    let mut text: String = notices.iter().map(|notice| notice.text.as_str()).collect();
+    if *more > 0 {
+        text += &format!("[meanwhile: {} pending]\n", count(*more, "more notice"));
+    }
+    text
+}

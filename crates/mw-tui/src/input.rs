@@ -1,0 +1,5 @@
+//! What the user types.
+
+pub mod keys;
+pub mod raw_mode;
+pub mod row;

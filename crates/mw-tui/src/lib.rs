@@ -1,0 +1,12 @@
+//! What `mw` draws in a terminal: a conversation, the dashboard of jobs, and tables.
+
+#![forbid(unsafe_code)]
+
+pub mod chat;
+pub mod dashboard;
+mod input;
+pub mod plain_view;
+pub mod table;
+pub mod transcript;
+
+pub use input::raw_mode::RawMode;

@@ -1,0 +1,138 @@
+//! Text in aligned columns.
+
+use mw_client::print::Style;
+use mw_protocol::words;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+const GAP: usize = 2;
+const MIN_LAST_WIDTH: usize = 12;
+
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<Vec<Cell>>,
+}
+
+struct Cell {
+    style: Style,
+    text: String,
+    width: usize,
+}
+
+impl Table {
+    /// Cells may hold any text; it is made safe here.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = (Style, String)>) {
+        let safe = |text: String| {
+            if text.contains(words::is_disruptive) {
+                words::one_line(&text)
+            } else {
+                text
+            }
+        };
+        let cell = |(style, text)| {
+            let text = safe(text);
+            Cell {
+                style,
+                width: if text.is_ascii() {
+                    text.len()
+                } else {
+                    text.width()
+                },
+                text,
+            }
+        };
+        self.rows.push(cells.into_iter().map(cell).collect());
+    }
+
+    pub fn field(&mut self, name: &str, value: impl ToString) {
+        self.row([
+            (Style::Dim, name.to_owned()),
+            (Style::Plain, value.to_string()),
+        ]);
+    }
+
+    /// Columns that are empty in every row take no room. Given a width, the last column is cut to it.
+    pub fn render(&self, width: Option<usize>) -> String {
+        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widest = |column| {
+            self.rows
+                .iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell: &Cell| cell.width)
+                .max()
+        };
+        let widths: Vec<usize> = (0..columns)
+            .map(|column| widest(column).unwrap_or(0))
+            .collect();
+        let mut out = String::new();
+        for row in &self.rows {
+            let Some((last, leading)) = row.split_last() else {
+                continue;
+            };
+            let mut used = 0;
+            for (cell, &width) in leading.iter().zip(&widths).filter(|(_, width)| **width > 0) {
+                out += &cell.style.paint(&cell.text);
+                out.extend(std::iter::repeat_n(' ', width - cell.width + GAP));
+                used += width + GAP;
+            }
+            out += &last.style.paint(&fit(
+                &last.text,
+                width.map_or(usize::MAX, |width| {
+                    width.saturating_sub(used).max(MIN_LAST_WIDTH)
+                }),
+            ));
+            out.truncate(out.trim_end_matches(' ').len());
+            out.push('\n');
+        }
+        out
+    }
+}
+
+/// The text within `width` columns, ending in `…` if it was cut.
+pub fn fit(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut used = 1;
+    let kept = text.chars().take_while(|c| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    });
+    kept.chain(['…']).collect()
+}
+
+/// The width of stdout, if it is a terminal.
+pub fn terminal_width() -> Option<usize> {
+    rustix::termios::tcgetwinsize(std::io::stdout())
+        .ok()
+        .map(|size| size.ws_col.into())
+        .filter(|&width| width > 0)
+}
+
+/// Breaks a text into rows of this width. `first` and `rest` stand before the first row and the others.
+pub fn wrap(text: &str, width: usize, first: &str, rest: &str) -> Vec<String> {
+    let options = textwrap::Options::new(width)
+        .initial_indent(first)
+        .subsequent_indent(rest)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&text.replace('\t', " "), options)
+        .into_iter()
+        .map(String::from)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_line_up_and_the_last_column_is_cut() {
+        let mut table = Table::default();
+        for row in [["名前", "", "a\x1b[2J"], ["b", "", "一二三四五六七八九十"]] {
+            table.row(row.map(|text| (Style::Plain, text.to_owned())));
+        }
+        assert_eq!(
+            table.render(Some(20)),
+            "名前  a\\u{1b}[2J\nb     一二三四五六…\n"
+        );
+    }
+}
