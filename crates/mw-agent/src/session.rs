@@ -384,3 +384,6 @@ impl Session {
         {}
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -51,7 +51,7 @@ async fn converse(mut state: ClientState, client: &mut Framed) -> io::Result<()>
     loop {
         let envelope: Envelope = client.receive().await?;
         // A request's contents may hold a secret, and so may an error's message, which can quote them.
-        let (name, began) = (envelope.request.name(), Instant::now());
+        let (name, began) = (<&str>::from(&envelope.request), Instant::now());
         tracing::debug!("{name} requested");
         let response = tokio::select! {
             biased;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use mw_protocol::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Host {
     Claude,
     Codex,
@@ -15,15 +16,9 @@ pub enum Host {
 }
 
 impl Host {
-    /// Its program's, too.
+    /// Its name, which is that of its program too.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Pi => "pi",
-            Self::Opencode => "opencode",
-            Self::Gemini => "gemini",
-        }
+        self.into()
     }
 
     /// Where it keeps its settings.

@@ -6,7 +6,6 @@ use mw_config::Settings;
 use mw_policy::PolicyContext;
 use mw_protocol::{Error, Grants, HumanDuration, JobId, JobSpec, Kind, Result, Sandbox, StoppedBy};
 use mw_store::Store;
-use mw_sys::fail_point;
 
 use crate::control::Control;
 use crate::files::SpecFile;
@@ -83,7 +82,6 @@ impl Calls {
                 limit,
                 lifetime: self.settings.config()?.jobs.default_lifetime,
             };
-            fail_point::reach("move-decided");
             self.runner.move_to_job(call, to).await?;
         }
         call.id().job().ok_or_else(|| {

@@ -30,6 +30,8 @@ mod scheduler;
 mod services;
 mod supervisor;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod tools;
 pub mod waiting;
 pub mod wire;

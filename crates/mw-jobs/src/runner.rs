@@ -11,10 +11,10 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use mw_keeper::journal::JournalEntry;
-use mw_protocol::request::{Input, Process, Screen};
+use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    ConversationId, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port, RequestId,
-    Result, Size, StoppedBy, Watch, WorkId,
+    ConversationId, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port, Process,
+    RequestId, Result, Size, StoppedBy, Watch, WorkId,
 };
 use mw_store::{Place, Record};
 use mw_sys::listeners::Listeners;

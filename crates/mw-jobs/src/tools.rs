@@ -4,11 +4,13 @@ pub mod arguments;
 mod calls;
 mod context;
 mod definitions;
+mod describe;
 mod registry;
 mod results;
 mod waiting;
 
 pub use context::{Context, JobTool, JobTools};
-pub use definitions::{Definition, Describe, INSTRUCTIONS, object};
+pub use definitions::INSTRUCTIONS;
+pub use describe::{Definition, Describe, schema_of};
 pub use registry::{answer, definitions, unknown_tool};
 pub use results::{About, ToolOutput, failure};

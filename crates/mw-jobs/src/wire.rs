@@ -1,68 +1,88 @@
 //! Frames and process exits, for async code.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use futures_util::StreamExt;
 use mw_protocol::frame;
 use mw_sys::process::ProcessId;
 use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
+use tokio_util::bytes::BytesMut;
+use tokio_util::codec::{self, LengthDelimitedCodec};
+
+const FIRST_BUFFER_BYTES: usize = 1 << 10;
+const MAX_EARLY_FRAMES: usize = 1024;
 
 /// A Unix socket that carries frames.
 pub struct Framed {
-    stream: UnixStream,
-    received: Vec<u8>,
+    frames: codec::Framed<UnixStream, LengthDelimitedCodec>,
+    /// What came while [`Self::closed`] was waiting.
+    early: VecDeque<BytesMut>,
 }
 
 impl Framed {
+    /// Takes over a socket.
     pub fn new(stream: UnixStream) -> Self {
+        let codec = LengthDelimitedCodec::builder()
+            .max_frame_length(frame::MAX_BYTES)
+            .new_codec();
+        // Most connections are idle, and there is one for each job.
         Self {
-            stream,
-            received: Vec::new(),
+            frames: codec::Framed::with_capacity(stream, codec, FIRST_BUFFER_BYTES),
+            early: VecDeque::new(),
         }
     }
 
+    /// Takes over a blocking socket.
     pub fn from_std(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         UnixStream::from_std(stream).map(Self::new)
     }
 
+    /// Sends a value as one frame.
     pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
-        self.stream.write_all(&frame::encode(value)?).await
+        self.send_json(&serde_json::to_string(value)?).await
     }
 
+    /// Sends JSON text as one frame. The codec's own buffer would keep the size of the largest for good.
     pub async fn send_json(&mut self, body: &str) -> io::Result<()> {
-        self.stream
+        self.frames
+            .get_mut()
             .write_all(&frame::around(body.as_bytes())?)
             .await
     }
 
-    /// Loses nothing when cancelled.
+    /// The next frame's value. Loses nothing when cancelled.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        loop {
-            if let Some(value) = frame::take(&mut self.received)? {
-                return Ok(value);
-            }
-            self.fill().await?;
+        match self.early.pop_front() {
+            Some(body) => frame::decode(&body),
+            None => frame::decode(&self.next_body().await?),
         }
     }
 
     /// Returns when the other side hangs up, or sends far more than it should before an answer.
     pub async fn closed(&mut self) {
-        while self.received.len() <= frame::MAX_BYTES && self.fill().await.is_ok() {}
+        while self.early.len() < MAX_EARLY_FRAMES
+            && self.early.iter().map(BytesMut::len).sum::<usize>() <= frame::MAX_BYTES
+            && let Ok(body) = self.next_body().await
+        {
+            self.early.push_back(body);
+        }
     }
 
-    async fn fill(&mut self) -> io::Result<()> {
-        // Memory is taken only once there is something to read: most connections are idle.
-        self.stream.readable().await?;
-        self.received.reserve(1 << 10);
-        match self.stream.read_buf(&mut self.received).await? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => Ok(()),
+    async fn next_body(&mut self) -> io::Result<BytesMut> {
+        match self.frames.next().await {
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => Err(io::Error::new(
+                error.kind(),
+                "a frame is over the limit of 16 MiB",
+            )),
+            body => body.unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into())),
         }
     }
 }

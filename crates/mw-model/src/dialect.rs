@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::fault::Fault;
 use crate::history::Message;
+use crate::json::{items, text};
 use crate::{Model, Request};
 
 /// A reply with more is refused.
@@ -129,16 +130,6 @@ fn key(model: &Model) -> &str {
 
 fn bearer(model: &Model) -> (&'static str, String) {
     ("authorization", format!("Bearer {}", key(model)))
-}
-
-/// Empty for anything but a string.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// Empty for anything but an array.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Takes the objects out of an array in an event. Writing to a field of anything else would panic.

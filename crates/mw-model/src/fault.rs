@@ -8,7 +8,7 @@ use mw_protocol::{Error, ErrorKind, HumanDuration, words};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
-use crate::dialect::{items, text};
+use crate::json::{items, text};
 use crate::{Failure, Model};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);

@@ -236,3 +236,46 @@ impl<'a> Builder<'a> {
 fn invent_id(entry: &TranscriptEntry, index: usize) -> String {
     blake3::hash(format!("{} {index}", entry.id).as_bytes()).to_hex()[..9].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The text that each of these calls is answered with, after results for these ids.
+    fn answers(calls: &[&str], results: &[Option<&str>]) -> Vec<String> {
+        let call = |id: &&str| ToolCall {
+            id: (*id).to_owned(),
+            tool: "t".to_owned(),
+            arguments: json!({}),
+            signatures: None,
+        };
+        let calls: Vec<ToolCall> = calls.iter().map(call).collect();
+        let texts: Vec<String> = (0..results.len()).map(|index| index.to_string()).collect();
+        let mut builder = Builder::default();
+        builder
+            .unanswered
+            .extend(calls.iter().map(|call| (call.id.clone(), call)));
+        for (id, text) in results.iter().zip(&texts) {
+            builder.result(*id, text, false);
+        }
+        builder.answer_the_rest();
+        let Some(Message::Results(results)) = builder.messages.pop() else {
+            panic!("no results");
+        };
+        results
+            .iter()
+            .map(|result| result.text.replace(NO_RESULT, "-"))
+            .collect()
+    }
+
+    #[test]
+    fn a_result_answers_the_call_that_has_its_id() {
+        assert_eq!(answers(&["a", "b", "c"], &[Some("b")]), ["-", "0", "-"]);
+        assert_eq!(
+            answers(&["a", "b"], &[Some("stray"), Some("a")]),
+            ["1", "-"]
+        );
+        assert_eq!(answers(&["", ""], &[Some(""), Some("")]), ["0", "1"]);
+        assert_eq!(answers(&["a", "b"], &[None]), ["0", "-"]);
+    }
+}

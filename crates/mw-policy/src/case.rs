@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::act::Act;
 use crate::places::Places;
-use crate::{Needs, PermissionRequest, Policy, Verdict, exits, interactive, line, verdict};
+use crate::{
+    Needs, PermissionRequest, Policy, Reading, Verdict, exits, interactive, line, verdict,
+};
 
 /// A line, with the policy that it is judged by.
 #[derive(Serialize, Deserialize)]
@@ -27,17 +29,6 @@ pub enum Purpose {
     Sandboxed(Vec<PermissionRequest>),
     /// Type it into a job with this tool, where it may reach a shell.
     Typed { tool: String },
-}
-
-/// How closely a line is read.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Reading {
-    /// With the shell parser. For some lines that takes time, memory or stack without limit.
-    Parsed,
-    /// Split at punctuation. The line counts as not understood, but a `sudo` in it is still seen.
-    Skimmed,
-    /// Not at all. The line asks in every mode, and can be no job.
-    Unread,
 }
 
 /// What a line may do, and whether it is allowed to.

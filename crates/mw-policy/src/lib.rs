@@ -10,6 +10,7 @@
 mod act;
 mod any_path;
 mod case;
+mod context;
 mod exits;
 mod expand;
 mod glob;
@@ -19,45 +20,9 @@ pub mod places;
 mod programs;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-
-pub use case::{Case, Judgement, Purpose, Reading};
+pub use case::{Case, Judgement, Purpose};
+pub use context::{PolicyContext, Reading};
 pub use exits::{Needs, PermissionRequest};
 pub use places::resolve;
 pub use programs::is_powerful_socket;
-use serde::{Deserialize, Serialize};
 pub use verdict::{Policy, Verdict};
-
-/// Where a line would run.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PolicyContext {
-    #[serde(with = "any_path")]
-    pub cwd: PathBuf,
-    #[serde(with = "any_path")]
-    pub home: PathBuf,
-    #[serde(with = "any_path")]
-    pub project: Option<PathBuf>,
-    #[serde(with = "any_path")]
-    pub scratch: PathBuf,
-    /// meanwhile's own configuration directory.
-    #[serde(with = "any_path")]
-    pub own_config: PathBuf,
-    /// meanwhile's other roots, which hold keys and environments.
-    #[serde(with = "any_path")]
-    pub own_roots: Vec<PathBuf>,
-    /// The shell's exported variables. Any other has an unknown value.
-    pub variables: BTreeMap<String, String>,
-    /// The `PATH` of the user's own terminal.
-    pub trusted_path: String,
-    /// The shell's functions and aliases.
-    pub defined: BTreeSet<String>,
-    pub is_zsh: bool,
-    /// In a sandbox: where its `/tmp` really is, and its overlays.
-    #[serde(with = "any_path")]
-    pub tmp: Option<PathBuf>,
-    #[serde(with = "any_path")]
-    pub caches: Vec<PathBuf>,
-    /// Standing grants.
-    pub grants: mw_protocol::Grants,
-}

@@ -105,7 +105,7 @@ pub struct Usage {
     pub cpu_percent: f64,
     pub memory_bytes: u64,
     /// None are left once the job has ended.
-    pub processes: Vec<crate::request::Process>,
+    pub processes: Vec<crate::Process>,
     pub is_last: bool,
 }
 

@@ -123,9 +123,12 @@ pub enum Exit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[derive(strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum StoppedBy {
     User,
     Agent,
+    #[strum(to_string = "time limit")]
     TimeLimit,
     Daemon,
     Conversation,
@@ -154,19 +157,6 @@ impl fmt::Display for State {
             Self::Stopped(by) => write!(f, "stopped by {by}"),
             Self::Unknown => f.write_str("unknown"),
         }
-    }
-}
-
-impl fmt::Display for StoppedBy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::User => "user",
-            Self::Agent => "agent",
-            Self::TimeLimit => "time limit",
-            Self::Daemon => "daemon",
-            Self::Conversation => "conversation",
-            Self::Sandbox => "sandbox",
-        })
     }
 }
 
@@ -262,4 +252,14 @@ pub enum Fate {
     Kept,
     /// It belongs to another user, or is stuck in the kernel.
     Survived,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub command: String,
+    pub cpu_seconds: f64,
+    /// Resident, so shared pages count for each process that has them.
+    pub memory_bytes: u64,
 }

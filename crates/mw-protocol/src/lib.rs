@@ -13,6 +13,7 @@ mod job;
 mod notice;
 mod os_text;
 mod permission;
+mod process_env;
 mod proxies;
 pub mod request;
 mod sandbox;
@@ -24,13 +25,14 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use ids::{
     CallId, ConversationId, EntryId, JobId, JobRef, NoticeId, RequestId, RunId, TurnId, WorkId,
 };
-pub use job::{Exit, Fate, JobView, Kind, Leftover, Lifetime, Port, State, StoppedBy};
+pub use job::{Exit, Fate, JobView, Kind, Leftover, Lifetime, Port, Process, State, StoppedBy};
 pub use notice::{Delivery, Notice, NoticeKind, Receipt, Shown};
 pub use os_text::OsText;
 pub use permission::{Effect, Mode, Rule, Subject};
+pub use process_env::ProcessEnv;
 pub use proxies::Proxies;
 pub use sandbox::{Grants, Sandbox};
-pub use spec::{Command, Condition, JobSpec, ProcessEnv, Shell, Size, Watch};
+pub use spec::{Command, Condition, JobSpec, Shell, Size, Watch};
 
 /// The version of this build.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

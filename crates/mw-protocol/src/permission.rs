@@ -1,8 +1,5 @@
 //! Permission modes and rules, as users write them.
 
-use std::fmt;
-use std::str::FromStr;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +10,9 @@ use crate::Error;
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
+#[derive(strum::Display, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+#[strum(parse_err_ty = Error, parse_err_fn = Self::unknown)]
 pub enum Mode {
     Plan,
     Manual,
@@ -32,36 +32,16 @@ impl Mode {
         Self::Full,
     ];
 
+    /// What users call it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Plan => "plan",
-            Self::Manual => "manual",
-            Self::Cautious => "cautious",
-            Self::Auto => "auto",
-            Self::Full => "full",
-        }
+        self.into()
     }
-}
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Mode {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let found = Self::ALL
-            .into_iter()
-            .find(|mode| mode.name().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| {
-            Error::invalid(format!(
-                "the modes are {}",
-                Self::ALL.map(Self::name).join(", ")
-            ))
-        })
+    fn unknown(_: &str) -> Error {
+        Error::invalid(format!(
+            "the modes are {}",
+            Self::ALL.map(Self::name).join(", ")
+        ))
     }
 }
 

@@ -87,20 +87,13 @@ pub trait Call: Clone + Into<Request> {
 
 macro_rules! requests {
     ($($name:ident => $reply:ty,)*) => {
-        #[derive(Debug, Serialize, Deserialize)]
+        /// Any request. As a `&str` it is its name, without its contents.
+        #[derive(Debug, Serialize, Deserialize, strum::IntoStaticStr)]
         #[serde(rename_all = "snake_case")]
         pub enum Request {
             $($name(Box<$name>),)*
         }
 
-        impl Request {
-            /// Which request this is, without its contents.
-            pub fn name(&self) -> &'static str {
-                match self {
-                    $(Self::$name(_) => stringify!($name),)*
-                }
-            }
-        }
         $(
             impl Call for $name {
                 type Reply = $reply;

@@ -1,11 +1,8 @@
 //! What to run, where and how: everything that a start carries.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{HumanDuration, Kind, Lifetime, OsText, Sandbox, words};
+use crate::{HumanDuration, Kind, Lifetime, OsText, ProcessEnv, Sandbox, words};
 
 /// A request for a job. What is `None` comes from the configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,61 +125,5 @@ impl Command {
             Self::Line(line) => line.to_string().trim_end_matches('\n').to_owned(),
             Self::Argv(argv) => words::command_line(argv),
         }
-    }
-}
-
-/// What a job inherits from whoever starts it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ProcessEnv {
-    pub cwd: OsText,
-    #[serde(with = "pairs")]
-    pub env: BTreeMap<OsText, OsText>,
-    pub umask: u32,
-    /// The soft limit on descriptors. The daemon raises its own, which jobs must not inherit.
-    pub open_files: Option<u64>,
-}
-
-impl ProcessEnv {
-    /// The value of a variable.
-    pub fn var(&self, name: &str) -> Option<&OsText> {
-        self.env.get(&name.into())
-    }
-
-    /// A variable's value without the white space around it, unless that leaves nothing.
-    pub fn text(&self, name: &str) -> Option<String> {
-        Some(self.var(name)?.to_string().trim().to_owned()).filter(|value| !value.is_empty())
-    }
-
-    pub fn set_var(&mut self, name: &str, value: impl Into<OsText>) {
-        self.env.insert(name.into(), value.into());
-    }
-}
-
-/// Leaves the environment out, so that it cannot reach a log by accident.
-impl fmt::Debug for ProcessEnv {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ProcessEnv")
-            .field("cwd", &self.cwd)
-            .finish_non_exhaustive()
-    }
-}
-
-/// A map as a list of pairs, since a variable's name need not be a valid JSON key.
-mod pairs {
-    use serde::{Deserializer, Serializer};
-
-    use super::{BTreeMap, Deserialize, OsText};
-
-    pub fn serialize<S: Serializer>(
-        map: &BTreeMap<OsText, OsText>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        to.collect_seq(map)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<BTreeMap<OsText, OsText>, D::Error> {
-        Vec::<(OsText, OsText)>::deserialize(from).map(BTreeMap::from_iter)
     }
 }

@@ -70,7 +70,7 @@ impl Repository {
             ])
             .args(files.iter().filter(|file| file.starts_with(&self.top)))
             .current_dir(&self.top)
-            .env("PATH", crate::probe::SYSTEM_PATH)
+            .env("PATH", mw_sys::programs::SYSTEM_PATH)
             .stdin(Stdio::null())
             .stderr(Stdio::null())
             .output();

@@ -12,7 +12,6 @@ use crate::lockdown::{self, Fence};
 use crate::plan::Plan;
 
 pub(crate) const STAGE: &str = "--probe";
-pub(crate) const SYSTEM_PATH: &str = "/usr/bin:/usr/local/bin:/bin:/run/current-system/sw/bin";
 
 /// A setting, the value that rules the sandbox out, and the way round it.
 const SWITCHES: [(&str, &str, &str); 3] = [
@@ -38,7 +37,7 @@ const SWITCHES: [(&str, &str, &str); 3] = [
 pub fn find_bwrap(configured: Option<&Path>) -> Option<PathBuf> {
     match configured {
         Some(path) => path.is_file().then(|| path.to_owned()),
-        None => which::which_in("bwrap", Some(SYSTEM_PATH), "/").ok(),
+        None => which::which_in("bwrap", Some(mw_sys::programs::SYSTEM_PATH), "/").ok(),
     }
 }
 

@@ -58,33 +58,4 @@ pub fn open_and_migrate(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_older_database_is_backed_up_and_a_newer_one_is_left_alone() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("test.db");
-        let steps = [
-            M::up("CREATE TABLE t (a); INSERT INTO t VALUES (1);"),
-            M::up("UPDATE t SET a = 2;"),
-        ];
-        let a = |db: Connection| {
-            db.query_row("SELECT a FROM t", [], |row| row.get::<_, i64>(0))
-                .unwrap()
-        };
-
-        assert_eq!(a(open_and_migrate(&path, &steps[..1]).unwrap()), 1);
-        assert_eq!(a(open_and_migrate(&path, &steps).unwrap()), 2);
-        assert_eq!(
-            a(Connection::open(dir.path().join("test.v1.db")).unwrap()),
-            1
-        );
-
-        let error = open_and_migrate(&path, &steps[..1])
-            .unwrap_err()
-            .to_string();
-        assert!(error.contains("a newer meanwhile"), "{error}");
-        assert_eq!(a(Connection::open(&path).unwrap()), 2);
-    }
-}
+mod tests;

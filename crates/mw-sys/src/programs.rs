@@ -7,6 +7,9 @@ use mw_protocol::ProcessEnv;
 /// The program of whichever process opens this path, even after an upgrade has replaced its file.
 pub const OWN: &str = "/proc/self/exe";
 
+/// The directories in which the system keeps its programs.
+pub const SYSTEM_PATH: &str = "/usr/bin:/usr/local/bin:/bin:/run/current-system/sw/bin";
+
 /// Where a process with this directory and environment would find a program.
 pub fn find(name: &Path, process_env: &ProcessEnv) -> Option<PathBuf> {
     let cwd = process_env.cwd.as_path();

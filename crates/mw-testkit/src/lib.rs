@@ -260,6 +260,19 @@ impl Home {
         ProcessId::of(self.json(&["status"])["pid"].as_u64().unwrap() as u32).unwrap()
     }
 
+    /// Replaces the daemon with one that dies at a fail point. The next daemon is a normal one.
+    pub fn doom_daemon(&self, fail_point: &str) -> ProcessId {
+        self.ok(&["daemon", "stop", "--keep-jobs"]);
+        let mut daemon = self.command(program("mwd"));
+        daemon
+            .arg("--detach")
+            .env("MW_FAIL_POINT", fail_point)
+            .current_dir("/");
+        assert!(daemon.stdout(Stdio::null()).status().unwrap().success());
+        eventually("the daemon", || self.root.join("data/daemon.sock").exists());
+        self.daemon()
+    }
+
     pub fn kill_daemon(&self) {
         kill(self.daemon());
     }

@@ -2,10 +2,8 @@
 
 use jiff::Timestamp;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::request::{
-    BriefListing, Details, Glance, List, Listing, Process, Show, Stop, Stopped,
-};
-use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, State, WorkId, words};
+use mw_protocol::request::{BriefListing, Details, Glance, List, Listing, Show, Stop, Stopped};
+use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, Process, State, WorkId, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
 

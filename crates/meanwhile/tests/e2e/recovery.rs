@@ -1,14 +1,7 @@
 //! Jobs outlive the daemon, and the daemon outlives keepers.
 
-use std::io::Write;
-
-use mw_client::Connection;
-use mw_protocol::request::{Caller, Envelope, Hello, Start};
-use mw_protocol::{Command, JobSpec, RequestId, frame};
-use mw_sys::socket;
 use mw_testkit::{Home, await_exit, eventually, kill};
 use mw_testkit::{assert_fields, assert_has};
-use rustix::process::Signal;
 
 #[test]
 fn a_job_that_ends_while_no_daemon_runs_keeps_its_output_and_code() {
@@ -102,51 +95,22 @@ fn a_deleted_runtime_directory_is_rebuilt() {
 }
 
 #[test]
-fn a_repeated_start_runs_once_wherever_the_daemon_dies() {
-    let home = Home::new();
-    let caller = Caller::User {
-        terminal: None,
-        cwd: "/".into(),
-    };
-    let connect = || socket::connect(&home.root.join("runtime/daemon.sock")).unwrap();
-    for round in 0..30u32 {
-        let command = Command::Line(format!("echo {round} >>ran").into());
-        let spec = JobSpec::new(command, mw_sys::process::own_env(home.work.clone().into()));
-        let start = Start {
-            request_id: RequestId::fresh(),
-            spec,
-            lingers: false,
-        };
-
-        let daemon = home.daemon();
-        let envelope = Envelope {
-            caller: caller.clone(),
-            request: start.clone().into(),
-        };
-        let mut first = connect();
-        first
-            .write_all(
-                &[
-                    frame::encode(&Hello::ours()).unwrap(),
-                    frame::encode(&envelope).unwrap(),
-                ]
-                .concat(),
-            )
-            .unwrap();
-        // Not a wait: it moves the crash through the steps of a start.
-        std::thread::sleep(std::time::Duration::from_micros(250) * round);
-        daemon.signal(Signal::KILL).unwrap();
-        await_exit(daemon);
-
-        home.daemon();
-        let job = Connection::new(connect())
-            .call(&caller, &start)
-            .unwrap()
-            .job;
-        home.ok(&["wait", &job.id.to_string()]);
+fn a_job_runs_once_and_raises_one_notice_wherever_the_daemon_dies() {
+    for point in ["run-recorded", "launch-sent", "end-applied", "end-saved"] {
+        let home = Home::new();
+        let doomed = home.doom_daemon(point);
+        let job = home.start_k(&[], "echo ran >>ran; exit 7");
+        await_exit(doomed);
+        assert_has!(home.notice("ended"), format!("{job} exited with code 7"));
+        assert_eq!(home.read("ran"), "ran\n", "{point}");
+        assert_eq!(
+            home.json(&["jobs", "--all"]).as_array().unwrap().len(),
+            1,
+            "{point}"
+        );
+        home.kill_daemon();
+        assert!(home.notices(&[]).is_empty(), "{point}");
     }
-    assert_eq!(home.read("ran"), home.sh("seq 0 29").stdout);
-    assert_eq!(home.json(&["jobs"]).as_array().unwrap().len(), 30);
 }
 
 #[test]

@@ -190,6 +190,17 @@ fn a_turn_that_a_crash_cut_short_can_be_undone_and_unused_snapshots_go() {
 }
 
 #[test]
+fn an_undo_that_a_crash_cuts_short_is_finished_and_takes_back_one_turn() {
+    let agent = Agent::new(FULL);
+    agent.shell(["echo one >a"]);
+    agent.shell(["echo two >a; echo new >b"]);
+    let doomed = agent.home.doom_daemon("undo-recorded");
+    agent.home.ok(&["undo"]);
+    assert!(!doomed.is_alive());
+    assert_eq!(agent.home.sh("cat a b").stdout, "one\n");
+}
+
+#[test]
 fn what_may_be_the_only_copy_is_not_removed_unforced() {
     for (line, fear) in [
         ("mv notes.local notes", r#"removed "notes.local""#),

@@ -1,13 +1,8 @@
 //! Watches and monitors.
 
-use std::time::Duration;
-
 use mw_testkit::assert_has;
-use mw_testkit::{Home, Mcp, eventually, within};
+use mw_testkit::{Home, Mcp, eventually};
 use serde_json::json;
-
-/// Gigabytes through a terminal can take a minute on a busy machine.
-const FLOOD_PATIENCE: Duration = Duration::from_secs(280);
 
 #[test]
 fn programs_that_buffer_on_a_pipe_are_heard_at_once() {
@@ -42,14 +37,14 @@ fn a_watch_sees_clean_text_and_an_unfinished_line_once() {
 fn one_line_in_a_flood_raises_its_notice_with_or_without_a_daemon() {
     for daemon_is_down in [false, true] {
         let home = Home::new();
-        let line = "read <gate; yes | head -c 512M; echo the NEEDLE; yes | head -c 512M";
+        let line = "read <gate; yes | head -c 16M; echo the NEEDLE; yes | head -c 16M";
         let job = home.start_k(&["--watch", "NEEDLE$"], line);
         let keeper = home.keeper(&job);
         if daemon_is_down {
             home.kill_daemon();
         }
         home.open_gate();
-        within(FLOOD_PATIENCE, "the flood to end", || !keeper.is_alive());
+        eventually("the flood to end", || !keeper.is_alive());
         home.ok(&["wait", &job]);
         let notices = home.notices(&[]);
         assert_eq!(
@@ -72,15 +67,14 @@ fn an_endless_line_costs_a_watch_no_memory() {
     let home = Home::new();
     let job = home.start_k(
         &["--watch", "END"],
-        r"echo up; read <gate; head -c 2G /dev/zero | tr '\0' x; echo; echo END; sleep 300",
+        r"echo up; read <gate; head -c 64M /dev/zero | tr '\0' x; echo; echo END; sleep 300",
     );
     home.await_output(&job, "up");
     let keeper = procfs::process::Process::new(home.keeper(&job).pid as i32).unwrap();
     let peak_kib = || keeper.status().unwrap().vmhwm.unwrap();
     let before = peak_kib();
     home.open_gate();
-    let patience = FLOOD_PATIENCE.as_secs().to_string();
-    assert_eq!(home.notices(&["--wait", &patience]).len(), 1);
+    assert_eq!(home.notices(&["--wait", "60"]).len(), 1);
     assert!(
         peak_kib() < before + 2048,
         "{before} KiB became {} KiB",

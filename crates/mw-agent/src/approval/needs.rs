@@ -2,8 +2,8 @@
 
 use mw_policy::PermissionRequest;
 use mw_protocol::{Error, Grants, Result, words};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::shell::HiddenShell;
 
@@ -11,38 +11,29 @@ const MAX_REQUESTS: usize = 32;
 const MAX_PATH_BYTES: usize = 4095;
 
 /// The `needs` argument.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
     expecting = "an object with `write`, `hosts`, `network`, `sockets`, `unmask` or `outside`, and `reason`"
 )]
 pub struct Declared {
+    /// Files or directories
     write: Option<Vec<String>>,
+    /// Names to reach over HTTP or HTTPS; *.name and name:port work too
     hosts: Option<Vec<String>>,
+    /// All of the network
     network: Option<bool>,
+    /// Unix sockets
     sockets: Option<Vec<String>>,
+    /// Masked files, or variables as $NAME
     unmask: Option<Vec<String>>,
+    /// No sandbox at all
     outside: Option<bool>,
     pub(super) reason: Option<String>,
 }
 
 impl Declared {
-    /// What a model is told about the argument.
-    pub fn schema() -> Value {
-        let list = |description| json!({"type": "array", "items": {"type": "string"}, "description": description});
-        let flag = |description| json!({"type": "boolean", "description": description});
-        json!({"type": "object", "description": "In auto mode: what it needs beyond the sandbox. Ask for the least that will do", "properties": {
-            "write": list("Files or directories"),
-            "hosts": list("Names to reach over HTTP or HTTPS; *.name and name:port work too"),
-            "network": flag("All of the network"),
-            "sockets": list("Unix sockets"),
-            "unmask": list("Masked files, or variables as $NAME"),
-            "outside": flag("No sandbox at all"),
-            "reason": {"type": "string"},
-        }})
-    }
-
     /// What it asks for, with its paths made absolute.
     pub(super) fn requests(&self, shell: &HiddenShell) -> Result<Vec<PermissionRequest>> {
         let each = |list: &Option<Vec<String>>| list.clone().into_iter().flatten();

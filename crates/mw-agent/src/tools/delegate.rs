@@ -1,11 +1,11 @@
 //! The `subagent` tool.
 
+use mw_jobs::tools::Describe;
 use mw_jobs::tools::arguments::JobWait;
-use mw_jobs::tools::{Definition, Describe, object};
 use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote};
 use mw_protocol::words;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::jobs;
 use super::tool::{Context, Output, Part, Tool};
@@ -16,7 +16,7 @@ use crate::subagents::Assignment;
 
 const LONGEST_WAIT_SECONDS: f64 = 8.0 * 3600.0;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Subagent {
     task: String,
@@ -25,19 +25,11 @@ pub struct Subagent {
 }
 
 impl Describe for Subagent {
-    fn definition() -> Definition {
-        Definition {
-            name: "subagent",
-            description: "Hand a self-contained task to another agent, which has your tools and permissions and none of this conversation, and get its answer. \
+    const NAME: &str = "subagent";
+    const DESCRIPTION: &str = "Hand a self-contained task to another agent, which has your tools and permissions and none of this conversation, and get its answer. \
             In the background it is a job, whose notice comes once it and its own jobs are done, and job_output has its whole answer. \
-            Its services end with it. Five run at once at most.",
-            schema: object(
-                &["task"],
-                json!({"task": {"type": "string"}, "background": {"type": "boolean"}}),
-            ),
-            read_only: false,
-        }
-    }
+            Its services end with it. Five run at once at most.";
+    const IS_READ_ONLY: bool = false;
 }
 
 impl Tool for Subagent {

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mw_jobs::tools::{Definition, Describe, object};
+use mw_jobs::tools::Describe;
 use mw_jobs::waiting::off_thread;
 use mw_jobs::wording::MAX_OUTPUT_BYTES;
 use mw_policy::{Policy, Verdict};
 use mw_protocol::{Context as _, Error, Mode, Result, words};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::disk::{self, MAX_FILE_BYTES, missing, too_large};
 use super::known_files::{self, Knowledge, Version};
@@ -22,22 +22,24 @@ use crate::undo::Reach;
 const MAX_LINE_CHARS: usize = 2000;
 const MAX_DIFF_BYTES: usize = 64 << 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadFile {
     path: String,
+    /// The first line, from 1
     offset: Option<usize>,
+    /// How many lines
     limit: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WriteFile {
     path: String,
     content: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EditFile {
     path: String,
@@ -48,45 +50,21 @@ pub struct EditFile {
 }
 
 impl Describe for ReadFile {
-    fn definition() -> Definition {
-        let text = json!({"type": "string"});
-        Definition {
-            name: "read_file",
-            description: "Read a text file, with line numbers, up to 32 KiB at a time. A relative path counts from the shell's directory.",
-            schema: object(
-                &["path"],
-                json!({"path": text, "offset": {"type": "integer", "description": "The first line, from 1"}, "limit": {"type": "integer", "description": "How many lines"}}),
-            ),
-            read_only: true,
-        }
-    }
+    const NAME: &str = "read_file";
+    const DESCRIPTION: &str = "Read a text file, with line numbers, up to 32 KiB at a time. A relative path counts from the shell's directory.";
+    const IS_READ_ONLY: bool = true;
 }
 
 impl Describe for WriteFile {
-    fn definition() -> Definition {
-        let text = json!({"type": "string"});
-        Definition {
-            name: "write_file",
-            description: "Create a file, with any missing directories, or replace all of it.",
-            schema: object(&["path", "content"], json!({"path": text, "content": text})),
-            read_only: false,
-        }
-    }
+    const NAME: &str = "write_file";
+    const DESCRIPTION: &str = "Create a file, with any missing directories, or replace all of it.";
+    const IS_READ_ONLY: bool = false;
 }
 
 impl Describe for EditFile {
-    fn definition() -> Definition {
-        let text = json!({"type": "string"});
-        Definition {
-            name: "edit_file",
-            description: "Replace exact text in a file. old_string must occur exactly once, unless replace_all is set.",
-            schema: object(
-                &["path", "old_string", "new_string"],
-                json!({"path": text, "old_string": text, "new_string": text, "replace_all": {"type": "boolean"}}),
-            ),
-            read_only: false,
-        }
-    }
+    const NAME: &str = "edit_file";
+    const DESCRIPTION: &str = "Replace exact text in a file. old_string must occur exactly once, unless replace_all is set.";
+    const IS_READ_ONLY: bool = false;
 }
 
 impl Tool for ReadFile {

@@ -39,14 +39,14 @@ impl Tool for JobWait {
 
 impl Tool for JobStop {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        permit_control(context, Self::definition().name, &self.id, None).await?;
+        permit_control(context, Self::NAME, &self.id, None).await?;
         Ok(JobTool::run(self, &job_context(context)).await?.into())
     }
 }
 
 impl Tool for JobInput {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        permit_control(context, Self::definition().name, &self.id, Some(&self.text)).await?;
+        permit_control(context, Self::NAME, &self.id, Some(&self.text)).await?;
         Ok(JobTool::run(self, &job_context(context)).await?.into())
     }
 }

@@ -1,7 +1,8 @@
 //! The `shell` tool: a line in the foreground, or as a job.
 
-use mw_jobs::tools::{Definition, Describe, JobTool, arguments};
+use mw_jobs::tools::{Describe, JobTool, arguments, schema_of};
 use mw_protocol::{Error, Kind};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -14,11 +15,16 @@ use crate::session::Awaited;
 const USUAL_TIMEOUT_SECONDS: u32 = 30;
 const MAX_TIMEOUT_SECONDS: u32 = 600;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Shell {
     command: String,
+    /// Default 30, at most 600. At the timeout the command runs on, as a job if that is allowed
     timeout_seconds: Option<f64>,
+    /// In auto mode: what it needs beyond the sandbox. Ask for the least that will do
+    #[serde(default)]
+    needs: Declared,
+    /// Run it as a job and return at once; a notice reports its end. The options after this one are for jobs
     background: Option<bool>,
     name: Option<Value>,
     #[serde(default)]
@@ -29,38 +35,25 @@ pub struct Shell {
     ready: Option<Value>,
     #[serde(default)]
     tty: bool,
-    #[serde(default)]
-    needs: Declared,
 }
 
 impl Describe for Shell {
-    /// It takes the place of `job_start`, and has the same options.
-    fn definition() -> Definition {
-        let mut schema = arguments::JobStart::definition().schema;
-        if let Some(properties) = schema["properties"].as_object_mut() {
-            properties.retain(|name, _| name != "wait_seconds");
-            let timeout = "Default 30, at most 600. At the timeout the command runs on, as a job if that is allowed";
-            properties.shift_insert(
-                1,
-                "timeout_seconds".into(),
-                json!({"type": "number", "description": timeout}),
-            );
-            properties.shift_insert(2, "needs".into(), Declared::schema());
-            let background = "Run it as a job and return at once; a notice reports its end. The options after this one are for jobs";
-            properties.shift_insert(
-                3,
-                "background".into(),
-                json!({"type": "boolean", "description": background}),
-            );
-        }
-        let description = "Run a shell line and get its output and exit code. For builds, test suites, servers and anything else that is \
+    const NAME: &str = "shell";
+    const DESCRIPTION: &str = "Run a shell line and get its output and exit code. For builds, test suites, servers and anything else that is \
         slow or endless, set background. Do not add & or nohup, do not sleep, and do not start the same work twice.";
-        Definition {
-            name: "shell",
-            description,
-            schema,
-            read_only: false,
+    const IS_READ_ONLY: bool = false;
+
+    /// It takes the place of `job_start`, so the options that they share are described as they are there.
+    fn schema() -> Value {
+        let (mut schema, own) = (arguments::JobStart::schema(), schema_of::<Self>());
+        let mut properties = own["properties"].as_object().cloned().unwrap_or_default();
+        for (name, property) in &mut properties {
+            if let Some(shared) = schema["properties"].get(name) {
+                *property = shared.clone();
+            }
         }
+        schema["properties"] = properties.into();
+        schema
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tools' arguments, and errors that tell a model which argument it meant.
 
 use mw_protocol::{Condition, Error, HumanDuration, JobRef, Lifetime, Result, words};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -34,38 +35,52 @@ const MAY_BE_EMPTY: [&str; 4] = ["text", "content", "old_string", "new_string"];
 /// Arguments for which 0 is no value.
 const NEVER_ZERO: [&str; 5] = ["port", "max_minutes", "max_wakes", "tail", "limit"];
 
-#[derive(Deserialize)]
+// The comments on these fields are what models read.
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobStart {
     pub command: String,
     pub cwd: Option<String>,
+    /// Starting a name that already runs returns that job
     pub name: Option<String>,
+    /// A server or watcher, which runs until stopped
     #[serde(default)]
     pub service: bool,
+    /// Time limit; default 60, or 480 for a service
     pub max_minutes: Option<f64>,
+    /// conversation: stop it when this session ends
+    #[schemars(with = "Option<String>", extend("enum" = ["daemon", "conversation"]))]
     pub lifetime: Option<Lifetime>,
+    /// A notice when a line matches; once, or up to 3 times
     pub watch: Option<WatchOption>,
+    /// Return only when one of these holds
     pub ready: Option<Ready>,
+    /// Give it a terminal, for job_input
     #[serde(default)]
     pub tty: bool,
+    /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `pattern`")]
 pub struct WatchOption {
     pub pattern: String,
     pub max_wakes: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     expecting = "an object with `line`, `port` or `http`"
 )]
 pub struct Ready {
+    /// Regex for a line
     pub line: Option<String>,
+    /// The job listens on this TCP port
     pub port: Option<u16>,
+    /// This localhost URL of the job answers 2xx or 3xx
     pub http: Option<String>,
 }
 
@@ -84,21 +99,28 @@ impl Ready {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Monitor {
     pub command: Option<String>,
     pub cwd: Option<String>,
+    /// Job id or name
+    #[schemars(with = "Option<String>")]
     pub id: Option<JobRef>,
+    /// Only lines that match this regex
     pub pattern: Option<String>,
     pub max_minutes: Option<f64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobInput {
+    /// Job id or name
+    #[schemars(with = "String")]
     pub id: JobRef,
+    /// \u0003 is Ctrl+C, \u0004 Ctrl+D
     pub text: String,
+    /// Press Enter after it; default true, but not after a control key
     pub enter: Option<bool>,
 }
 
@@ -115,42 +137,60 @@ impl JobInput {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobList {
+    /// Include other conversations
     #[serde(default)]
     pub all: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobOutput {
+    /// Job id or name
+    #[schemars(with = "String")]
     pub id: JobRef,
+    /// The last N lines, up to 2000
     pub tail: Option<usize>,
+    /// Everything, cut in the middle to 32 KiB
     #[serde(default)]
     pub all: bool,
+    /// Lines that match this regex, with context
     pub grep: Option<String>,
+    /// Default 30, up to 600; 0 to peek
     pub wait_seconds: Option<f64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobWait {
+    /// None: wait for any notice
+    #[schemars(with = "Vec<String>")]
     #[serde(default)]
     pub ids: Vec<JobRef>,
+    /// One job is enough
     #[serde(default)]
     pub any: bool,
+    /// Regex for a line
     pub line: Option<String>,
+    /// false: a line that you have seen counts too
     pub new: Option<bool>,
+    /// The job listens on this TCP port
     pub port: Option<u16>,
+    /// This localhost URL of the job answers 2xx or 3xx
     pub http: Option<String>,
+    /// Default 45
     pub timeout_seconds: Option<f64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobStop {
+    /// Job id or name
+    #[schemars(with = "String")]
     pub id: JobRef,
+    /// Kill without a grace period
     #[serde(default)]
     pub now: bool,
 }

@@ -11,7 +11,7 @@ use mw_store::Store;
 use mw_sys::clock::Clock;
 use tokio_util::sync::CancellationToken;
 
-use super::definitions::Describe;
+use super::describe::Describe;
 use super::results::ToolOutput;
 use crate::control::Control;
 use crate::notices::Notices;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::arguments::{self, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor};
 use super::context::{Context, JobTool, JobTools};
-use super::definitions::Definition;
+use super::describe::Definition;
 use super::results::{ToolOutput, failure};
 use crate::requester::Requester;
 

@@ -1,7 +1,6 @@
 //! Who serves a model, and the key for it.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +10,9 @@ use crate::Error;
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
+#[derive(strum::Display, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = Error, parse_err_fn = Self::unknown)]
 pub enum Provider {
     Anthropic,
     /// The Responses API.
@@ -30,14 +32,9 @@ impl Provider {
         Self::Ollama,
     ];
 
+    /// What users call it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Anthropic => "anthropic",
-            Self::Openai => "openai",
-            Self::OpenaiChat => "openai-chat",
-            Self::Gemini => "gemini",
-            Self::Ollama => "ollama",
-        }
+        self.into()
     }
 
     /// Where its key usually is.
@@ -49,27 +46,12 @@ impl Provider {
             Self::Ollama => &["OLLAMA_API_KEY"],
         }
     }
-}
 
-impl fmt::Display for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Provider {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let found = Self::ALL
-            .into_iter()
-            .find(|provider| provider.name().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| {
-            Error::invalid(format!(
-                "the providers are {}",
-                Self::ALL.map(Self::name).join(", ")
-            ))
-        })
+    fn unknown(_: &str) -> Error {
+        Error::invalid(format!(
+            "the providers are {}",
+            Self::ALL.map(Self::name).join(", ")
+        ))
     }
 }
 

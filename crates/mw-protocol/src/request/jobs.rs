@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, OsText, RequestId, Size, State,
-    Watch, WorkId,
+    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, OsText, Process, RequestId, Size,
+    State, Watch, WorkId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,16 +78,6 @@ pub struct Details {
     /// Of the whole tree, ended processes included. Known only while the job runs.
     pub cpu_seconds: Option<f64>,
     pub memory_bytes: Option<u64>,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Process {
-    pub pid: u32,
-    pub parent: u32,
-    pub command: String,
-    pub cpu_seconds: f64,
-    /// Resident, so shared pages count for each process that has them.
-    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

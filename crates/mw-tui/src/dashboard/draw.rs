@@ -1,7 +1,7 @@
 //! One frame of the inspector.
 
+use mw_protocol::Process;
 use mw_protocol::board::{self, Colour, Pen};
-use mw_protocol::request::Process;
 use mw_protocol::{Exit, JobView, State, words};
 use mw_text::phrases;
 use ratatui::Frame;

@@ -1,6 +1,6 @@
 //! A run's processes, and what they use.
 
-use mw_protocol::request::Process;
+use mw_protocol::Process;
 use mw_sys::process::{self, ProcessId, Stat, resident_bytes, seconds};
 
 use crate::runner::TreeUsage;
