@@ -108,5 +108,5 @@ def sandbox_at_rest(rig: Rig) -> Iterator[Row]:
     before = nanoseconds()
     time.sleep(REST_SECONDS)
     percent = (nanoseconds() - before) / (REST_SECONDS * 1e9) * 100
-    name = "A sandboxed server at rest, with its holder and the daemon"
+    name = "A sandboxed server at rest, with its namespace process and the daemon"
     yield Row(name, f"{percent:.3f}% of a core", "", "≤ 0.1%", percent <= 0.1)

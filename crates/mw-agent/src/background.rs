@@ -37,7 +37,7 @@ pub async fn free_turn(
         hint: None,
         ..error
     };
-    let mut shell = HiddenShell::open(settings, jobs, conversation, None).await?;
+    let mut shell = HiddenShell::as_stored(settings, conversation).await?;
     let is_sandboxed = call.record().work.is_sandboxed();
     shell.switch(is_sandboxed);
     let limit = may_move(jobs, &shell, &call).await.map_err(refused)?;

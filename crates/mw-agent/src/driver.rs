@@ -5,7 +5,7 @@ mod wake;
 
 use std::sync::Arc;
 
-use mw_jobs::Bound;
+use mw_jobs::Dependents;
 use mw_jobs::best_effort::{OrWarn, unless_missing};
 use mw_jobs::waiting::within;
 use mw_protocol::agent::{Ask, Outcome, Usage};
@@ -43,7 +43,7 @@ impl Driver {
     }
 
     /// Closes a conversation, and stops what is bound to it. Its notices stay pending, and start no turn.
-    pub async fn close(&self, session: &Session, bound: Bound) -> Result<()> {
+    pub async fn close(&self, session: &Session, dependents: Dependents) -> Result<()> {
         let (jobs, id) = (&self.turns.jobs, session.id());
         jobs.conversations.close(id)?;
         self.cancel_turns(session).await;
@@ -51,12 +51,12 @@ impl Driver {
             .conversations
             .get(id)?
             .is_some_and(|own| own.parent.is_some());
-        let bound = if is_a_subagent {
-            Bound::Everything
+        let dependents = if is_a_subagent {
+            Dependents::Everything
         } else {
-            bound
+            dependents
         };
-        jobs.lifetimes.end_conversation(id, bound).await?;
+        jobs.lifetimes.end_conversation(id, dependents).await?;
         let shell_state = self.turns.settings.roots().shell_dir(id);
         unless_missing(std::fs::remove_dir_all(shell_state)).or_warn("remove a shell's state");
         session.forget_access();
@@ -117,7 +117,7 @@ impl Driver {
             };
             let is_a_script = session.script().is_some();
             if is_a_script && self.has_settled(session) {
-                return self.close(session, Bound::WithServices).await;
+                return self.close(session, Dependents::WithServices).await;
             }
             if !is_a_script && next_chance.is_none() {
                 break;
@@ -158,13 +158,14 @@ impl Driver {
             let (driver, session, usage) =
                 (Arc::clone(self), Arc::clone(session), Arc::clone(&usage));
             async move {
-                let running = driver.turns.run(session, turn, ask, &usage);
-                interrupt.run_until_cancelled(Box::pin(running)).await
+                driver
+                    .turns
+                    .run(session, turn, ask, interrupt, &usage)
+                    .await
             }
         });
         let outcome = match task.await {
-            Ok(Some(ended)) => ended.unwrap_or_else(Outcome::Failed),
-            Ok(None) => Outcome::Interrupted,
+            Ok(ended) => ended.unwrap_or_else(Outcome::Failed),
             Err(panic) => Outcome::Failed(Error::because("finish the turn", panic)),
         };
         tracing::debug!("{} ends its turn", session.id());

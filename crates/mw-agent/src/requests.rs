@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mw_config::Settings;
 use mw_jobs::waiting::off_thread;
-use mw_jobs::{Bound, Requester, Services};
+use mw_jobs::{Dependents, Requester, Services};
 use mw_model::Access;
 use mw_protocol::agent::{
     Ask, Asked, Background, Backgrounded, Bookmark, Event, Found, GiveAnswer, Outcome, Overview,
@@ -212,7 +212,8 @@ impl Requests {
         let (driver, session) = (Arc::clone(&self.driver), self.session_of(requester)?);
         let successor = self.jobs.conversations.in_new_conversation(requester)?;
         // In a task of its own, so that it is carried through even if the client leaves.
-        let closing = tokio::spawn(async move { driver.close(&session, Bound::ByLifetime).await });
+        let closing =
+            tokio::spawn(async move { driver.close(&session, Dependents::ByLifetime).await });
         closing.await.cannot("close the conversation")??;
         Ok(successor.conversation()?.key())
     }

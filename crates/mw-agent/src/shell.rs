@@ -63,51 +63,64 @@ pub struct HiddenShell {
 }
 
 impl HiddenShell {
-    /// Loads a conversation's shell. Applies what has changed in the user's terminal, if a prompt comes with one.
+    /// Loads a conversation's shell, and takes over what its last call left. Applies what has
+    /// changed in the user's terminal, if a prompt comes with one.
     pub async fn open(
         settings: &Settings,
         jobs: &Services,
         conversation: &Conversation,
         terminal: Option<&ProcessEnv>,
     ) -> Result<Self> {
-        let (settings, conversation, terminal) =
-            (settings.clone(), conversation.clone(), terminal.cloned());
-        let (mut shell, terminal, masked) =
-            off_thread(move || Self::load(settings, conversation, terminal)).await?;
+        let (mut shell, terminal, masked) = Self::load(settings, conversation, terminal).await?;
         shell.catch_up(jobs)?;
         shell.saved.follow(terminal);
         shell.other.follow(masked);
         shell.store().map(|()| shell)
     }
 
-    /// The shell as it was stored, with the user's terminal as it is now, whole and without its secrets.
-    fn load(
-        settings: Settings,
-        conversation: Conversation,
-        terminal: Option<ProcessEnv>,
+    /// A conversation's shell as its running call found it. This changes nothing.
+    pub async fn as_stored(settings: &Settings, conversation: &Conversation) -> Result<Self> {
+        Ok(Self::load(settings, conversation, None).await?.0)
+    }
+
+    /// The shell as it is stored, with the user's terminal as it is now, whole and without its secrets.
+    async fn load(
+        settings: &Settings,
+        conversation: &Conversation,
+        given: Option<&ProcessEnv>,
     ) -> Result<(Self, ProcessEnv, ProcessEnv)> {
         let directory = settings.roots().shell_dir(conversation.id);
-        let (earlier, earlier_inside) = stored_states(&directory).unzip();
-        // The runtime root does not outlive a logout, so a wake turn may find nothing.
-        let of_daemon = || {
-            mw_sys::process::own_env(
-                conversation
-                    .project
-                    .clone()
-                    .or_else(std::env::home_dir)
-                    .unwrap_or_else(|| "/".into())
-                    .into(),
-            )
+        let terminal_now = |earlier: Option<&Saved>| {
+            let known = given.or(earlier.map(|earlier| &earlier.terminal)).cloned();
+            // The runtime root does not outlive a logout, so a wake turn may find nothing.
+            let mut terminal = known.unwrap_or_else(|| {
+                let cwd = conversation.project.clone().or_else(std::env::home_dir);
+                mw_sys::process::own_env(cwd.unwrap_or_else(|| "/".into()).into())
+            });
+            terminal.env.retain(|name, _| is_carried(name));
+            terminal
         };
-        let mut terminal = terminal
-            .or_else(|| Some(earlier.as_ref()?.terminal.clone()))
-            .unwrap_or_else(of_daemon);
-        terminal.env.retain(|name, _| is_carried(name));
-
-        let config = settings.config()?;
-        let program = choose_program(config.shell.program.as_deref(), &terminal)?;
-        let is_zsh = is_named(&program, "zsh");
-        let script = first_script(is_zsh, config.shell.init.as_deref())?;
+        let earlier = given.map_or_else(|| stored_states(&directory), |_| None);
+        let (program, script, grants) = {
+            let terminal = terminal_now(earlier.as_ref().map(|(outside, _)| outside));
+            let sandbox = sandbox(&terminal, conversation.project.as_deref());
+            let (settings, id) = (settings.clone(), conversation.id);
+            off_thread(move || {
+                let config = &settings.config()?.shell;
+                let program = choose_program(config.program.as_deref(), &terminal)?;
+                let script = first_script(is_named(&program, "zsh"), config.init.as_deref())?;
+                let scope = sandbox_scope(&settings, id, &sandbox);
+                Result::<_>::Ok((
+                    program,
+                    script,
+                    scope.map(|scope| scope.grants).unwrap_or_default(),
+                ))
+            })
+            .await?
+        };
+        // Only now, since a call may have ended meanwhile.
+        let (earlier, earlier_inside) = stored_states(&directory).unzip();
+        let (terminal, is_zsh) = (terminal_now(earlier.as_ref()), is_named(&program, "zsh"));
         let resume = |earlier: Option<Saved>, terminal: &ProcessEnv| {
             let fresh = Saved {
                 is_zsh,
@@ -127,19 +140,11 @@ impl HiddenShell {
             }
         };
         let mut masked = terminal.clone();
-        let scope = sandbox_scope(
-            &settings,
-            conversation.id,
-            &sandbox(&terminal, conversation.project.as_deref()),
-        );
-        variables::mask(
-            &mut masked,
-            &scope.map(|scope| scope.grants).unwrap_or_default(),
-        );
+        variables::mask(&mut masked, &grants);
         let shell = Self {
-            settings,
+            settings: settings.clone(),
             conversation: conversation.id,
-            project: conversation.project,
+            project: conversation.project.clone(),
             directory,
             program,
             saved: resume(earlier, &terminal),

@@ -48,7 +48,7 @@ pub struct Subagent {
 
 impl Subagent {
     /// Lets it run on.
-    pub fn release(&mut self) {
+    pub fn detach(&mut self) {
         self.stopper = None;
     }
 }

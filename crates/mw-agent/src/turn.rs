@@ -17,6 +17,7 @@ use mw_sys::clock::Clock;
 use mw_text::phrases;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use crate::approval::Approver;
 use crate::models::Models;
@@ -77,12 +78,13 @@ impl Turns {
             .requester_in(conversation, Starter::our_agent(), presence)
     }
 
-    /// Takes one turn. Without an `ask` it is a wake turn. It may be cancelled at any `await`.
+    /// Takes one turn. Without an `ask` it is a wake turn. An interrupt takes effect once its prompt is in the transcript.
     pub async fn run(
         &self,
         session: Arc<Session>,
         id: TurnId,
         ask: Option<Ask>,
+        interrupt: CancellationToken,
         usage: &Mutex<Usage>,
     ) -> Result<Outcome> {
         let (mut turn, mode_note) = self.prepare(session, id, ask.as_ref(), usage).await?;
@@ -106,7 +108,8 @@ impl Turns {
         if let Some(text) = mode_note {
             turn.record(Event::Note { text })?;
         }
-        turn.converse(most_calls).await
+        let conversing = interrupt.run_until_cancelled(Box::pin(turn.converse(most_calls)));
+        conversing.await.unwrap_or(Ok(Outcome::Interrupted))
     }
 
     /// Also returns why the turn's mode is not the one that was chosen, if it is not.

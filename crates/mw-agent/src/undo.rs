@@ -15,7 +15,7 @@ mod scan;
 mod snapshots;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::locks::Locks;
 use self::saves::Window;
 pub use self::saves::{Changes, Reach, changed_at};
 use self::scan::Tree;
@@ -44,24 +45,28 @@ pub struct Undo {
     snapshots: Snapshots,
     /// Of each conversation whose turn has made a call that may change files.
     turns: Mutex<HashMap<ConversationId, TurnActivity>>,
+    /// Each is held while a file tool compares and replaces that file, in whichever conversation.
+    files: Locks<PathBuf, ()>,
 }
 
 /// What a running turn may have done to its project.
 #[derive(Default)]
 struct TurnActivity {
-    traces: Traces,
+    last_scan: LastScan,
     /// When its calls could change files, and those of its subagents.
     calls: Vec<Window>,
     /// Held while a file tool writes, which an interrupt cannot stop halfway.
     writing: Arc<tokio::sync::Mutex<()>>,
 }
 
+/// How far the scan has got that finds the project as the turn leaves it.
 #[derive(Default)]
-enum Traces {
+enum LastScan {
+    /// No call can have changed a file.
     #[default]
-    None,
-    Unscanned,
-    /// Unless another call follows, this finds the project as the turn leaves it.
+    Needless,
+    Due,
+    /// It counts unless another call follows.
     Scanning(AbortOnDropHandle<Option<Arc<Tree>>>),
 }
 
@@ -81,6 +86,7 @@ impl Undo {
             sessions,
             snapshots,
             turns: Mutex::default(),
+            files: Locks::new([]),
         }
     }
 
@@ -128,19 +134,19 @@ impl Undo {
 
     /// Notes that a turn is about to make a call that may change a file.
     pub(crate) fn expect_change(&self, conversation: ConversationId) {
-        self.turns.lock().entry(conversation).or_default().traces = Traces::Unscanned;
+        self.turns.lock().entry(conversation).or_default().last_scan = LastScan::Due;
     }
 
     /// Scans while the model thinks about a step's results, unless a job may change more meanwhile.
     pub(crate) fn scan_ahead(self: &Arc<Self>, conversation: ConversationId) {
         if let Some(TurnActivity {
-            traces: traces @ Traces::Unscanned,
+            last_scan: last_scan @ LastScan::Due,
             ..
         }) = self.turns.lock().get_mut(&conversation)
             && self.agents_work(conversation).is_empty()
         {
             let undo = Arc::clone(self);
-            *traces = Traces::Scanning(AbortOnDropHandle::new(tokio::spawn(async move {
+            *last_scan = LastScan::Scanning(AbortOnDropHandle::new(tokio::spawn(async move {
                 let open = undo.snapshots.lock(conversation).await;
                 let project = open.interval.as_ref()?.project.as_path();
                 undo.snapshots.scan(project).await.ok()
@@ -151,7 +157,7 @@ impl Undo {
     /// Records what a turn has changed.
     pub(crate) async fn end_turn(self: &Arc<Self>, session: &Arc<Session>, turn: TurnId) {
         let activity = self.turns.lock().remove(&session.id()).unwrap_or_default();
-        let has_acted = !matches!(activity.traces, Traces::None);
+        let has_acted = !matches!(activity.last_scan, LastScan::Needless);
         let (undo, session) = (Arc::clone(self), Arc::clone(session));
         let ending = tokio::spawn(async move {
             if let Err(error) = undo.end_interval(session.id(), turn, activity).await {
@@ -168,12 +174,14 @@ impl Undo {
         &self,
         conversation: ConversationId,
         turn: TurnId,
-        TurnActivity { traces, calls, .. }: TurnActivity,
+        TurnActivity {
+            last_scan, calls, ..
+        }: TurnActivity,
     ) -> Result<()> {
-        let has_acted = !matches!(traces, Traces::None);
-        let scanned = match traces {
-            Traces::Scanning(scan) => scan.await.ok().flatten(),
-            Traces::None | Traces::Unscanned => None,
+        let has_acted = !matches!(last_scan, LastScan::Needless);
+        let scanned = match last_scan {
+            LastScan::Scanning(scan) => scan.await.ok().flatten(),
+            LastScan::Needless | LastScan::Due => None,
         };
         let mut open = self.snapshots.lock(conversation).await;
         let Some(interval) = open

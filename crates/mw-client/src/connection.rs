@@ -8,6 +8,7 @@ use mw_protocol::request::{Call, Caller, Envelope, Hello, PROTOCOL, Response};
 use mw_protocol::{Error, VERSION, frame};
 use serde::de::DeserializeOwned;
 
+/// Why a request got no reply.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     /// The daemon went away. The request may be sent again on a new connection.
@@ -33,6 +34,7 @@ impl From<io::Error> for CallError {
 const UNKNOWN_REQUEST: &str = "malformed frame: unknown variant";
 const RESTART: &str = "run `mw daemon restart`; running jobs carry on";
 
+/// One connection to the daemon.
 pub struct Connection {
     stream: BufReader<UnixStream>,
     greeting: Option<Hello>,

@@ -7,6 +7,7 @@ use mw_protocol::{Error, Exit, JobView, State, words};
 use mw_text::phrases;
 use serde::Serialize;
 
+/// Why a command stops early.
 pub enum Failure {
     Error(Error),
     /// Whoever read our output has had enough.
@@ -19,6 +20,7 @@ impl From<Error> for Failure {
     }
 }
 
+/// The result of a step that may print.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 pub fn data(bytes: impl AsRef<[u8]>) -> Outcome {
@@ -108,6 +110,7 @@ fn message(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+/// A colour or an attribute of text, as its SGR code.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
     Plain = 0,
@@ -139,7 +142,7 @@ impl Style {
         }
     }
 
-    /// For stdout.
+    /// The text in this style, if stdout takes colours.
     pub fn paint(self, text: &str) -> String {
         static COLOUR: std::sync::LazyLock<bool> =
             std::sync::LazyLock::new(|| has_colour(&io::stdout()));

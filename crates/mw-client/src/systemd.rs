@@ -14,13 +14,17 @@ const PROPERTIES: [&str; 3] = ["Type=notify", "KillMode=process", "OOMPolicy=con
 const HEADER: &str =
     "# Written by `mw daemon install`. To change it, use `systemctl --user edit meanwhile`.\n";
 
+/// The variables that a daemon is started with.
 pub type Environment = [(&'static str, OsString)];
 
+/// The user's systemd manager.
 pub struct Manager {
     runtime_dir: PathBuf,
 }
 
 impl Manager {
+    /// Finds the manager.
+    ///
     /// None unless one answers, and would start the daemon where this process lives.
     pub fn find(roots: &Roots) -> Option<Self> {
         let is_set =

@@ -42,7 +42,7 @@ impl<T: DeserializeOwned + Default> Live<T> {
         Ok(Arc::clone(&self.last_good))
     }
 
-    /// For work that must go on while the file is broken.
+    /// The file's last good contents, for work that must go on while it is broken.
     pub fn last_good(&mut self) -> Arc<T> {
         self.current()
             .unwrap_or_else(|_| Arc::clone(&self.last_good))

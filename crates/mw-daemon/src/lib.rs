@@ -68,7 +68,7 @@ pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Resul
     // One thread runs all the logic, so nothing changes between two `await`s. Others only wait, read and compute.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(8)
+        .max_blocking_threads(64)
         .thread_keep_alive(Duration::from_millis(500))
         .build()
         .cannot("start the runtime")?;

@@ -26,6 +26,8 @@ type Attempt<T> = Result<T, Box<dyn Error>>;
 pub struct Wakers(Mutex<HashMap<String, JoinHandle<()>>>);
 
 impl Wakers {
+    /// Makes sure that a thread's notices are being relayed.
+    ///
     /// One that Codex has turned away rests until the thread's next call, which its notices ride along with.
     pub fn ensure(&self, thread: &str, like: &Client) {
         let (Caller::Agent { key, .. }, mut wakers) = (&like.caller, self.0.lock()) else {

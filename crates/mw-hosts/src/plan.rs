@@ -39,6 +39,8 @@ pub enum Goal {
     Removed,
 }
 
+/// A change to one file.
+///
 /// None stands for no file.
 pub struct Change {
     pub path: PathBuf,

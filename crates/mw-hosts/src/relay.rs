@@ -81,6 +81,8 @@ fn print_lines(mut client: Client) -> Outcome {
     }
 }
 
+/// Prints notices as plain lines.
+///
 /// For a monitor of Claude Code's, to which each line is a notification. It follows the session over `/clear`.
 pub fn as_lines(roots: &Roots, host: Host) -> Outcome {
     let agent = session::agent_process()

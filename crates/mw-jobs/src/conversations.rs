@@ -94,7 +94,7 @@ impl Conversations {
     /// The same requester in an open conversation, as new work needs.
     pub fn reopened(&self, requester: &Requester) -> Result<Requester> {
         let own = requester.conversation()?;
-        if !own.is_closed {
+        if !self.is_closed(own.id)? {
             return Ok(requester.clone());
         }
         let successor = self

@@ -194,10 +194,10 @@ impl Forwards {
                 // Finding who has it walks all of /proc, so that is done once.
                 (Some(_), Some(reason)) => Some(reason),
                 (Some(listener), None) => {
-                    let user = describe_user(&self.table, listener).await;
+                    let process = describe_process(&self.table, listener).await;
                     Some(format!(
                         "it is held by {}",
-                        user.as_deref().unwrap_or("another user's program")
+                        process.as_deref().unwrap_or("another user's program")
                     ))
                 }
             };
@@ -315,10 +315,10 @@ impl Forwards {
 }
 
 /// Names the process that has a listener open, with its job if it has one. None if it is another user's.
-pub(crate) async fn describe_user(table: &JobTable, listener: Listener) -> Option<String> {
+pub(crate) async fn describe_process(table: &JobTable, listener: Listener) -> Option<String> {
     let (pid, command) = off_thread(move || {
-        let user = listener.process()?;
-        Some((user.pid as u32, process::describe(&user)))
+        let owner = listener.process()?;
+        Some((owner.pid as u32, process::describe(&owner)))
     })
     .await?;
     let process = format!("pid {pid}, {}", words::quoted(&command));

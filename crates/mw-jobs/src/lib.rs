@@ -39,7 +39,7 @@ pub mod wording;
 
 pub use alerts::Alerts;
 pub use claims::Presence;
-pub use lifetimes::Bound;
+pub use lifetimes::Dependents;
 pub use observe::{Skip, TerminalTail, Views, search_for};
 pub use policy::plain_context;
 pub use requester::Requester;

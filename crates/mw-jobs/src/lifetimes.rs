@@ -35,7 +35,7 @@ pub struct Lifetimes {
 
 /// Which jobs are stopped with their conversation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Bound {
+pub enum Dependents {
     /// Its calls, and the jobs that asked for that lifetime.
     ByLifetime,
     /// Its agent's services too.
@@ -62,12 +62,18 @@ impl Lifetimes {
     }
 
     /// Stops what was to last only as long as a conversation.
-    pub async fn end_conversation(&self, conversation: ConversationId, bound: Bound) -> Result<()> {
+    pub async fn end_conversation(
+        &self,
+        conversation: ConversationId,
+        dependents: Dependents,
+    ) -> Result<()> {
         let is_bound = |record: &Record| {
             let is_a_service = record.job().is_some_and(|job| job.role == Role::Service);
-            bound == Bound::Everything
+            dependents == Dependents::Everything
                 || record.work.lifetime() == Lifetime::Conversation
-                || (bound == Bound::WithServices && is_a_service && record.work.is_an_agents())
+                || (dependents == Dependents::WithServices
+                    && is_a_service
+                    && record.work.is_an_agents())
         };
         let jobs = self
             .table
@@ -131,7 +137,9 @@ impl Lifetimes {
             .iter()
             .any(|(leased, _)| *leased == conversation)
         {
-            let ended = self.end_conversation(conversation, Bound::ByLifetime).await;
+            let ended = self
+                .end_conversation(conversation, Dependents::ByLifetime)
+                .await;
             ended.or_warn(format_args!("stop the jobs of {conversation}"));
         }
         // Only now, so that the next daemon finishes what a crash cuts short.

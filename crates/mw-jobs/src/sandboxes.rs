@@ -40,7 +40,7 @@ pub struct Sandboxes {
 struct Use {
     /// Held while they are made or ended.
     changing: Arc<tokio::sync::Mutex<()>>,
-    /// Each [`ReadySandbox`] has a clone.
+    /// Counts the starts that are under way: each [`ReadySandbox`] has a clone.
     starts: Arc<()>,
 }
 
@@ -123,7 +123,7 @@ impl Sandboxes {
     /// Ends a conversation's namespaces, unless a sandbox runs or is about to.
     pub(crate) async fn retire(&self, conversation: ConversationId) {
         if scope::directory(self.settings.roots(), conversation).exists() {
-            self.retired(conversation).await;
+            self.end_namespaces(conversation).await;
         }
     }
 
@@ -156,7 +156,7 @@ impl Sandboxes {
 
     /// Removes a conversation's leftovers. Returns whether they could go, which they cannot under a running sandbox.
     pub(crate) async fn remove_leftovers(&self, conversation: ConversationId) -> bool {
-        let Some(changing) = self.retired(conversation).await else {
+        let Some(changing) = self.end_namespaces(conversation).await else {
             return false;
         };
         let roots = self.settings.roots();
@@ -175,7 +175,7 @@ impl Sandboxes {
     }
 
     /// Ends a conversation's namespaces if it can. No new ones are made while the guard is held.
-    async fn retired(&self, conversation: ConversationId) -> Option<OwnedMutexGuard<()>> {
+    async fn end_namespaces(&self, conversation: ConversationId) -> Option<OwnedMutexGuard<()>> {
         let Use { changing, starts } = self.use_of(conversation);
         drop(starts);
         let changing = changing.lock_owned().await;

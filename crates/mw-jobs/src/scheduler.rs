@@ -79,16 +79,9 @@ impl Scheduler {
             lingers,
         } = start;
         let (ready, ready_timeout) = (spec.ready.clone(), spec.ready_timeout);
-        let (job, already_running) = match self.started_earlier(&request_id).await? {
-            Some(earlier) => earlier,
-            None => {
-                let checked = self.check(requester, spec).await?;
-                match self.admit(requester, &request_id, checked, role)? {
-                    Admitted::Launching(launching) => (launching.started().await?, false),
-                    Admitted::AlreadyRunning(job) => (job, true),
-                }
-            }
-        };
+        let (job, already_running) = self
+            .find_or_start(requester, &request_id, spec, role)
+            .await?;
         job.started().await;
         if lingers && !already_running {
             tokio::select! {
@@ -111,6 +104,7 @@ impl Scheduler {
         id: CallId,
         mut spec: JobSpec,
     ) -> Result<Tracked> {
+        self.settings.config()?;
         admission::check_spec(&spec)?;
         let prepared = self
             .runner
@@ -156,17 +150,17 @@ impl Scheduler {
         let old = self.table.find(requester, &job)?;
         let record = old.record().clone();
         requester.may_change(&record)?;
-        if let Some(Job {
-            role: Role::Subagent(_),
-            ..
-        }) = record.job()
-        {
+        let spec = self.spec_of(&record)?;
+        let is_a_subagent = record
+            .job()
+            .is_some_and(|job| matches!(job.role, Role::Subagent(_)));
+        // A job that was rebuilt from its files has lost its role, but still has its title.
+        if is_a_subagent || spec.title.is_some() {
             return Err(Error::conflict(format!(
                 "{} is a subagent, and only its agent can start another",
                 record.label()
             )));
         }
-        let spec = self.spec_of(&record)?;
         let starter = self.restarter(requester, &record)?;
         // Do not stop a job for a start that is sure to fail.
         let Checked { spec, .. } = self.check(&starter, spec).await?;
@@ -226,6 +220,28 @@ impl Scheduler {
                     .collect()
             },
         )
+    }
+
+    /// Returns the request's job, and whether that was running already.
+    async fn find_or_start(
+        &self,
+        requester: &Requester,
+        request: &RequestId,
+        spec: JobSpec,
+        role: Role,
+    ) -> Result<(Tracked, bool)> {
+        if let Some(earlier) = self.started_earlier(request).await? {
+            return Ok(earlier);
+        }
+        let checked = self.check(requester, spec).await?;
+        // The same request may have come on another connection meanwhile.
+        if let Some(earlier) = self.started_earlier(request).await? {
+            return Ok(earlier);
+        }
+        Ok(match self.admit(requester, request, checked, role)? {
+            Admitted::Launching(launching) => (launching.started().await?, false),
+            Admitted::AlreadyRunning(job) => (job, true),
+        })
     }
 
     async fn check(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {

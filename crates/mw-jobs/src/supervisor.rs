@@ -55,9 +55,9 @@ struct Supervisor {
     record: Record,
     publisher: Publisher,
     /// What the entries that the database has yet to take do to the notices.
-    unstored: Vec<Change>,
+    pending_notices: Vec<Change>,
     /// What they mean to the user.
-    untold: Vec<JobNews>,
+    pending_alerts: Vec<JobNews>,
     /// How long to wait before doing what has failed, or was put off.
     retry: Option<Duration>,
 }
@@ -132,8 +132,8 @@ impl Supervisors {
             shared: Arc::clone(self),
             record,
             publisher,
-            unstored: Vec::new(),
-            untold: Vec::new(),
+            pending_notices: Vec::new(),
+            pending_alerts: Vec::new(),
             retry: None,
         };
         (supervisor, tracked)
@@ -197,7 +197,7 @@ impl Supervisor {
             let end = self.unknown_end(leftovers);
             journal_entry::apply(&mut self.record, &end);
         }
-        self.unstored
+        self.pending_notices
             .extend(Change::bare_end(&self.record, self.shared.clock.now()));
         self.retry = Some(Duration::ZERO);
         while let Some(pause) = self.retry {
@@ -259,8 +259,9 @@ impl Supervisor {
         }
         let record = &self.record;
         let last_lines = || mw_text::keep_end(&notices::last_lines(record, 10), 2 << 10);
-        self.untold.extend(JobNews::of(entry, record, last_lines));
-        self.unstored
+        self.pending_alerts
+            .extend(JobNews::of(entry, record, last_lines));
+        self.pending_notices
             .extend(Change::all_for(entry, record, self.shared.clock.now()));
     }
 
@@ -284,19 +285,19 @@ impl Supervisor {
             fail_point::reach("end-applied");
         }
         self.shared.table.save(record, |db| {
-            self.untold
+            self.pending_alerts
                 .iter()
                 .try_for_each(|news| news.store(db, record))?;
-            self.unstored
+            self.pending_notices
                 .iter()
                 .try_for_each(|change| change.store(db, record.conversation))
         })?;
         if record.has_ended() {
             fail_point::reach("end-saved");
         }
-        if !(self.unstored.is_empty() && self.untold.is_empty()) {
-            self.unstored.clear();
-            self.untold.clear();
+        if !(self.pending_notices.is_empty() && self.pending_alerts.is_empty()) {
+            self.pending_notices.clear();
+            self.pending_alerts.clear();
             self.shared.notices.announce(record.conversation);
         }
         Ok(())

@@ -19,7 +19,7 @@ use mw_sys::clock::Clock;
 use tokio::time::{Instant, sleep};
 
 use self::fake_runner::{FakeRunner, MISSING};
-use crate::lifetimes::Bound;
+use crate::lifetimes::Dependents;
 use crate::observe::Skip;
 use crate::requester::Requester;
 use crate::services::{Foundation, Services};
@@ -176,6 +176,46 @@ async fn a_repeated_request_gets_its_job_also_after_the_end() {
         assert_eq!((again.job.id, again.already_running), (id, was_running));
     }
     assert_eq!(rig.runner.executed(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_comes_twice_at_once_starts_one_job() {
+    let rig = Rig::new("").await;
+    let (first, second) = tokio::join!(rig.request("1", line("a")), rig.request("1", line("a")));
+    assert_eq!(first.unwrap().job.id, second.unwrap().job.id);
+    assert_eq!(rig.runner.executed(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_id_of_a_removed_run_is_not_given_out_again() {
+    let rig = Rig::new("").await;
+    let call = rig
+        .jobs
+        .scheduler
+        .start_call(&rig.user, CallId(5), line("a"))
+        .await
+        .unwrap();
+    rig.jobs.calls.stop(&call).await.unwrap();
+    rig.jobs.calls.forget(&call).unwrap();
+    let job = rig
+        .jobs
+        .table
+        .get(rig.start(line("b")).await)
+        .unwrap()
+        .unwrap();
+    assert_ne!(job.record().run.id, call.record().run.id);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_work_avoids_a_conversation_that_has_closed_since_its_request_came() {
+    let (rig, id) = (Rig::new("").await, |requester: &Requester| {
+        requester.conversation().unwrap().id
+    });
+    rig.jobs.conversations.close(id(&rig.user)).unwrap();
+    assert_ne!(
+        id(&rig.jobs.conversations.reopened(&rig.user).unwrap()),
+        id(&rig.user)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -342,7 +382,7 @@ async fn the_end_of_a_conversation_stops_only_what_was_bound_to_it() {
     let conversation = rig.user.conversation().unwrap().id;
     rig.jobs
         .lifetimes
-        .end_conversation(conversation, Bound::WithServices)
+        .end_conversation(conversation, Dependents::WithServices)
         .await
         .unwrap();
     assert_eq!(

@@ -3,6 +3,7 @@
 use mw_protocol::HumanDuration;
 use mw_protocol::request::Deadline;
 use mw_sys::clock::Clock;
+use tokio::sync::Semaphore;
 
 /// The work's result, unless the deadline comes first.
 pub async fn within<T>(
@@ -31,4 +32,16 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
             Err(_) => std::future::pending().await,
         },
     }
+}
+
+/// Like [`off_thread`], for work that takes much time or memory. Only a few run at once, so that
+/// threads are left for quick look-ups.
+pub async fn in_bulk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    static TURNS: Semaphore = Semaphore::const_new(8);
+    let turn = TURNS.acquire().await;
+    off_thread(move || {
+        let _turn = turn;
+        work()
+    })
+    .await
 }

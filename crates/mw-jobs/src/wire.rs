@@ -111,11 +111,11 @@ impl ProcessEnd {
     }
 
     /// Whether the process was gone before this was made.
-    pub fn was_long_ago(&self) -> bool {
+    pub fn was_already_gone(&self) -> bool {
         self.0.is_none()
     }
 
-    /// Also reaps the process, if it is our child.
+    /// Returns once the process has ended, and reaps it if it is our child.
     pub async fn reached(&self) {
         use rustix::process::{WaitId, WaitIdOptions, waitid};
         if let Some(pidfd) = &self.0 {

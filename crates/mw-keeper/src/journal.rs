@@ -116,6 +116,8 @@ impl Writer {
         !self.unwritten.is_empty()
     }
 
+    /// Writes the queued entries.
+    ///
     /// After a failure the same bytes go to the same place next time, so nothing is doubled.
     pub fn flush(&mut self) -> io::Result<()> {
         self.file.write_all_at(&self.unwritten, self.length)?;
@@ -142,7 +144,7 @@ pub fn read(path: &Path, offset: u64) -> io::Result<(Vec<JournalEntry>, u64)> {
     parse(file).map(|(entries, length)| (entries, offset + length))
 }
 
-/// Also returns their length. An unfinished last line is left for next time, and a damaged line is passed over.
+/// Reads entries, and returns them with their length. An unfinished last line is left for next time, and a damaged line is passed over.
 pub fn parse(mut file: impl BufRead) -> io::Result<(Vec<JournalEntry>, u64)> {
     let (mut entries, mut line, mut offset) = (Vec::new(), Vec::new(), 0);
     while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {

@@ -115,7 +115,7 @@ impl Life {
         action
     }
 
-    /// Nothing has begun to end it.
+    /// Whether nothing has begun to end the job.
     pub fn is_running(&self) -> bool {
         self.phase == Phase::Running
     }

@@ -85,6 +85,8 @@ impl Tree {
         exit
     }
 
+    /// Whether no process is left.
+    ///
     /// Only the kernel's word that we have no children is free of races, so a listing decides
     /// only when something is known to stay.
     pub fn is_empty(&self) -> bool {

@@ -143,7 +143,7 @@ impl Fault {
         })
     }
 
-    /// From an answer with an error status.
+    /// The fault in an answer that has an error status.
     pub fn of_status(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         let body = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body.trim()));
@@ -159,7 +159,7 @@ impl Fault {
         fault
     }
 
-    /// From an error that came inside a stream.
+    /// The fault in an error that came inside a stream.
     pub fn in_stream(event: &Value) -> Self {
         Self::reported(None, event)
     }

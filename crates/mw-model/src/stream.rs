@@ -94,7 +94,7 @@ impl Reader {
             })
     }
 
-    /// For when the stream has ended.
+    /// The whole reply, once the stream has ended.
     pub fn finish(mut self) -> Result<Whole, Fault> {
         // A last event may lack its blank line. One that is cut short is of no use.
         if let Err(fault) = self.push(b"\n\n")

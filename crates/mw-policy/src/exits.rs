@@ -71,7 +71,7 @@ pub(crate) fn files_written(steps: &[Step]) -> Vec<PathBuf> {
 }
 
 impl Policy {
-    /// For a file tool, which needs no mount and so may create exactly this file.
+    /// What a file tool needs beyond the sandbox. It needs no mount, and so may create exactly this file.
     pub fn needs_of_file(&self, path: &Path, writes: bool) -> Needs {
         let (places, path) = (Places::new(&self.setting), resolve(path));
         let act = if writes {

@@ -31,7 +31,7 @@ impl Walker<'_> {
             .collect()
     }
 
-    /// For where a word is neither split nor matched against files, as in an assignment.
+    /// Expands a word that is neither split nor matched against files, as in an assignment.
     pub fn expand_one(&mut self, raw: &str) -> Arg {
         self.text(raw).arg
     }

@@ -91,7 +91,7 @@ impl Walker<'_> {
         });
     }
 
-    /// For a line or a command inside another.
+    /// Walks a line or a command that lies inside another.
     pub fn nested(&mut self, walk: impl FnOnce(&mut Self)) {
         self.work += 1;
         if self.depth > 0 && (self.depth >= 2 * MAX_NESTING || self.work > MAX_STEPS) {

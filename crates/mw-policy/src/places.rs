@@ -96,7 +96,7 @@ pub fn has_startup_ending(directory: &Path, name: &str) -> bool {
         .any(|(parent, file)| file == name && directory.ends_with(parent))
 }
 
-/// Those that are known by their place, and not only by their name. They need not exist.
+/// The masked paths that are known by their place, and not only by their name. They need not exist.
 pub fn masked_places(home: &Path) -> Vec<PathBuf> {
     listed(home, &[MASKED_IN_HOME, MASKED_IN_SYSTEM])
 }
@@ -237,7 +237,7 @@ impl<'a> Places<'a> {
         path.starts_with(resolve(&self.setting.scratch).join("jobs"))
     }
 
-    /// In the project or in `$SCRATCH`.
+    /// Whether a path is in the project or in `$SCRATCH`.
     pub fn is_workspace(&self, path: &Path) -> bool {
         self.is_scratch(path)
             || self

@@ -38,6 +38,7 @@ pub struct Recent {
     pub commands: Option<String>,
 }
 
+/// The turn that a prompt was queued as.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Asked {
     pub turn: TurnId,
@@ -47,6 +48,8 @@ pub struct Asked {
     pub notes: Vec<String>,
 }
 
+/// Answers a question.
+///
 /// Does nothing if the question is no longer open.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GiveAnswer {
@@ -65,6 +68,7 @@ pub struct Background {
     pub confirmed: Option<CallId>,
 }
 
+/// What Ctrl+B has done.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backgrounded {
@@ -84,6 +88,7 @@ pub struct OpenShell {
     pub process_env: ProcessEnv,
 }
 
+/// How to get into the hidden shell.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ShellAccess {
@@ -101,6 +106,7 @@ pub enum ShellAccess {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct New {}
 
+/// Asks for the whole transcript of the caller's conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct History {}
 
@@ -108,6 +114,7 @@ pub struct History {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conversations {}
 
+/// One conversation, as `mw resume` lists it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overview {
     pub id: ConversationId,
@@ -130,6 +137,7 @@ pub struct Search {
     pub text: String,
 }
 
+/// An entry that a search has found.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Found {
     pub conversation: ConversationId,
@@ -152,6 +160,7 @@ pub struct Undo {
     pub force: bool,
 }
 
+/// What one turn has changed in its project.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TurnChanges {
     pub turn: TurnId,
@@ -162,6 +171,7 @@ pub struct TurnChanges {
     pub not_covered: Vec<String>,
 }
 
+/// One file that a turn has changed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ChangedFile {
     /// From the project's top.
@@ -176,6 +186,7 @@ pub struct SetMode {
     pub mode: Option<Mode>,
 }
 
+/// The permission mode that holds for a caller.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ModeInForce {
     pub mode: Mode,
@@ -183,12 +194,14 @@ pub struct ModeInForce {
     pub note: Option<String>,
 }
 
+/// Asks for the provider's models.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Models {
     #[serde(rename = "surroundings")]
     pub process_env: ProcessEnv,
 }
 
+/// The models that a provider offers.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ModelList {
     pub provider: Provider,

@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobId, JobView, WorkId};
 
+/// Waits until a job has changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitChanges {
     /// From the last reply. Without one, or with one that is too old, the reply has every job.
     pub after: Option<String>,
 }
 
+/// The jobs that have changed.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     pub cursor: String,
@@ -25,6 +27,7 @@ pub struct Changes {
     pub conversation: String,
 }
 
+/// Waits for more of a job's output, with its colours.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitLines {
     pub job: WorkId,
@@ -34,6 +37,7 @@ pub struct AwaitLines {
     pub search: Option<String>,
 }
 
+/// How far a viewer has got in a job's output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     /// Where the first line that is not finished begins.
@@ -41,6 +45,7 @@ pub struct Place {
     pub end: u64,
 }
 
+/// More of a job's output.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Lines {
     /// Bytes that were passed over before these.
@@ -53,9 +58,10 @@ pub struct Lines {
     pub is_last: bool,
 }
 
-/// It holds no control character.
+/// One line of output. It holds no control character.
 pub type Line = Vec<Run>;
 
+/// A stretch of text in one style.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub text: String,
@@ -63,6 +69,7 @@ pub struct Run {
     pub pen: Pen,
 }
 
+/// The style of some text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Pen {
@@ -83,6 +90,7 @@ pub struct Pen {
     pub found: bool,
 }
 
+/// A colour that a job has asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Colour {
@@ -99,6 +107,7 @@ pub struct Measure {
     pub quickly: bool,
 }
 
+/// What a job uses at this moment.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// 100 is one core.
@@ -116,6 +125,7 @@ pub struct Web {
     pub port: Option<u16>,
 }
 
+/// Where the web page is served, and the token for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WebAddress {
     pub url: String,

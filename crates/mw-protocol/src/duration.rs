@@ -37,7 +37,7 @@ impl HumanDuration {
         }
     }
 
-    /// From one instant to another, or zero if they are in the wrong order.
+    /// The time from one instant to another, or zero if they are in the wrong order.
     pub fn between(from: Timestamp, to: Timestamp) -> Self {
         let millis = to.as_millisecond().saturating_sub(from.as_millisecond());
         Self {

@@ -4,8 +4,10 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+/// A result whose failure can be shown to a person or a model.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What failed, and what to do next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -14,6 +16,7 @@ pub struct Error {
     pub hint: Option<String>,
 }
 
+/// What sort of failure an error is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {

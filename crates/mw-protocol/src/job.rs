@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CallId, HumanDuration, JobId, WorkId};
 
+/// A job, as every interface shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Job")]
 pub struct JobView {
@@ -85,6 +86,7 @@ impl JobView {
     }
 }
 
+/// What a job's end depends on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -95,6 +97,7 @@ pub enum Kind {
     Service,
 }
 
+/// How long a job may outlast its conversation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Lifetime {
@@ -104,6 +107,7 @@ pub enum Lifetime {
     Conversation,
 }
 
+/// Whether a job runs, or else how it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "StateFields", try_from = "StateFields")]
 pub enum State {
@@ -114,6 +118,7 @@ pub enum State {
     Unknown,
 }
 
+/// How a command ended by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
@@ -121,6 +126,7 @@ pub enum Exit {
     Signal(i32),
 }
 
+/// Who or what stopped a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[derive(strum::Display)]
@@ -244,6 +250,7 @@ pub struct Leftover {
     pub fate: Fate,
 }
 
+/// What became of a process that a job left behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
@@ -254,6 +261,7 @@ pub enum Fate {
     Survived,
 }
 
+/// One process of a running job.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
     pub pid: u32,

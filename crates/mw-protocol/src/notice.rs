@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobId, JobView, NoticeId, WorkId};
 
+/// News of a job for its conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub id: NoticeId,
@@ -17,6 +18,7 @@ pub struct Notice {
     pub text: String,
 }
 
+/// What a notice is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NoticeKind {
@@ -26,6 +28,7 @@ pub enum NoticeKind {
     Port,
 }
 
+/// The notices that a receiver gets at once.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delivery {
     pub notices: Vec<Notice>,
@@ -68,7 +71,7 @@ pub struct Shown {
 }
 
 impl Receipt {
-    /// For an agent that was shown how these jobs stand, in a wait or a read.
+    /// The receipt of an agent that was shown how these jobs stand, in a wait or a read.
     pub fn for_states<'a>(jobs: impl IntoIterator<Item = &'a JobView>) -> Self {
         let news = |job: &JobView| match job {
             _ if job.has_ended() => Some((job.id, NoticeKind::Ended)),

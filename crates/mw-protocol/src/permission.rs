@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 
 // The strictest comes first.
+/// How much the agent may do unasked.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -45,6 +46,7 @@ impl Mode {
     }
 }
 
+/// A standing answer for some commands or paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "RuleFields", try_from = "RuleFields")]
 pub struct Rule {
@@ -52,6 +54,7 @@ pub struct Rule {
     pub subject: Subject,
 }
 
+/// What a rule does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
@@ -60,6 +63,7 @@ pub enum Effect {
     Deny,
 }
 
+/// What a rule is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// Every command that begins with these words.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ProcessEnv;
 
+/// The proxies for HTTP and HTTPS.
+///
 /// Each is a URL, which may hold a login, or is empty.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proxies {
@@ -16,7 +18,7 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    /// As curl reads them: the lower-case name comes first, and `ALL_PROXY` last.
+    /// The proxies of an environment, as curl reads them: the lower-case name comes first, and `ALL_PROXY` last.
     pub fn of(process_env: &ProcessEnv) -> Self {
         let first = |names: &[&str]| {
             let spellings = names

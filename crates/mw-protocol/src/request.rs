@@ -49,6 +49,7 @@ impl Hello {
     }
 }
 
+/// A request, with who makes it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope {
     pub caller: Caller,
@@ -68,6 +69,7 @@ pub enum Caller {
     Agent { name: String, key: String },
 }
 
+/// The answer to a request.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Response<T> {
@@ -166,6 +168,7 @@ pub struct Notices {
     pub deadline: Deadline,
 }
 
+/// How a receiver takes notices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryMode {
@@ -176,6 +179,7 @@ pub enum DeliveryMode {
     Peek,
 }
 
+/// Sends a receipt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Acknowledge {
     pub receipt: Receipt,
@@ -192,9 +196,11 @@ pub struct PromptAlert {
     pub text: String,
 }
 
+/// Asks how the daemon is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {}
 
+/// How the daemon is.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DaemonStatus {
     pub pid: u32,
@@ -205,6 +211,7 @@ pub struct DaemonStatus {
     pub warnings: Vec<String>,
 }
 
+/// Whether sandboxes work on this machine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SandboxStatus {
     pub available: bool,
@@ -215,6 +222,7 @@ pub struct SandboxStatus {
     pub landlock_sockets: bool,
 }
 
+/// Stops the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shutdown {
     pub jobs: RunningJobs,
@@ -247,6 +255,7 @@ pub struct Tool {
     pub process_env: ProcessEnv,
 }
 
+/// What a job tool gives another program's agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolResult {
     pub text: String,

@@ -13,6 +13,8 @@ const CACHE_VARIABLES: [&str; 6] = [
     "npm_config_cache",
 ];
 
+/// A request to run in the sandbox.
+///
 /// Nothing in it comes from what runs inside. So it names the home and the caches itself, and does
 /// not leave them to the job's environment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

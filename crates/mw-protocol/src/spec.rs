@@ -34,6 +34,7 @@ pub struct JobSpec {
     pub title: Option<String>,
 }
 
+/// A shell that runs a job's line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shell {
     /// It gets two more arguments: a file with the prelude, and one with the line.
@@ -80,7 +81,7 @@ pub enum Condition {
     Http(String),
 }
 
-/// Of a terminal.
+/// The size of a terminal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     pub columns: u16,
@@ -110,6 +111,7 @@ impl JobSpec {
     }
 }
 
+/// What a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {

@@ -164,6 +164,8 @@ fn to_end(copied: io::Result<u64>, to: &TcpStream) {
     });
 }
 
+/// Reads the head of a request.
+///
 /// None while the head is not whole.
 pub fn parse(bytes: &[u8], login: &str) -> Result<Option<Request>, Refusal> {
     let bad = |why: &str| (400, why.to_owned());

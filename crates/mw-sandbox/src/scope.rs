@@ -61,7 +61,7 @@ impl SandboxScope {
             .chain(self.grants.write.iter().map(Path::new))
     }
 
-    /// Those that exist.
+    /// The user's caches that exist.
     pub fn caches(&self) -> Vec<PathBuf> {
         let usual = USUAL_CACHES.split(' ').map(|name| self.home.join(name));
         let mut caches: Vec<PathBuf> = usual

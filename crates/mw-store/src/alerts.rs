@@ -25,7 +25,7 @@ impl Topic {
 }
 
 impl Reader {
-    /// Oldest first.
+    /// The lines that wait for a terminal, oldest first.
     pub fn alerts(&self, terminal: &str) -> Result<Vec<(ConversationId, PromptAlert)>> {
         let sql = "SELECT conversation, mark, text FROM bulletins WHERE terminal = ? ORDER BY id";
         self.query(sql, [terminal], |row| {
@@ -37,6 +37,7 @@ impl Reader {
         })
     }
 
+    /// Whether any line waits for a terminal.
     pub fn has_alerts(&self, terminal: &str) -> Result<bool> {
         self.exists(
             "SELECT 1 FROM bulletins WHERE terminal = ? LIMIT 1",
@@ -44,12 +45,15 @@ impl Reader {
         )
     }
 
+    /// The terminals for which lines wait.
     pub fn terminals_with_alerts(&self) -> Result<Vec<String>> {
         self.values("SELECT DISTINCT terminal FROM bulletins", [])
     }
 }
 
 impl Writer<'_> {
+    /// Adds a line.
+    ///
     /// Does nothing for a conversation that has no terminal.
     pub fn add_alert(
         &self,
@@ -67,6 +71,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Deletes the line about a topic.
     pub fn withdraw_alert(&self, conversation: ConversationId, topic: Topic) -> Result<()> {
         let sql = "DELETE FROM bulletins WHERE conversation = ? AND topic = ?";
         self.execute(sql, (conversation.0, topic.name()))
@@ -81,6 +86,7 @@ impl Writer<'_> {
         self.execute(sql, [conversation.0, entry.0])
     }
 
+    /// Deletes all of a terminal's lines.
     pub fn delete_alerts(&self, terminal: &str) -> Result<()> {
         self.execute("DELETE FROM bulletins WHERE terminal = ?", [terminal])
     }

@@ -9,6 +9,7 @@ use mw_sys::process::ProcessId;
 use crate::column::{Row, Text};
 use crate::handle::{Reader, Result, Writer};
 
+/// The jobs, notices and transcript of one terminal or one agent's session.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conversation {
     pub id: ConversationId,
@@ -72,6 +73,7 @@ macro_rules! select_newest {
 }
 
 impl Reader {
+    /// The conversation that has this id.
     pub fn conversation(&self, id: ConversationId) -> Result<Option<Conversation>> {
         self.one_conversation(select_newest!("id = ?"), [id.0])
     }
@@ -102,18 +104,20 @@ impl Reader {
         self.query(sql, [], read_conversation)
     }
 
-    /// Closed ones too, whose jobs may still be stopping.
+    /// A conversation's subagents. Closed ones count too, since their jobs may still be stopping.
     pub fn subagents_of(&self, parent: ConversationId) -> Result<Vec<ConversationId>> {
         let sql = "SELECT id FROM conversations WHERE parent = ?";
         self.values(sql, [parent.0])
     }
 
+    /// The mode that a terminal or key has chosen.
     pub fn mode(&self, owner: &ConversationOwner) -> Result<Option<Mode>> {
         Ok(self
             .value::<Text<Mode>>("SELECT mode FROM modes WHERE seat = ?", [owner.name()])?
             .map(|mode| mode.0))
     }
 
+    /// Each process that keeps a conversation open.
     pub fn leases(&self) -> Result<Vec<(ConversationId, ProcessId)>> {
         self.query("SELECT conversation, process FROM holders", [], |row| {
             Ok((row.get("conversation")?, row.text("process")?))
@@ -130,6 +134,7 @@ impl Reader {
 }
 
 impl Writer<'_> {
+    /// Makes a conversation, which is its owner's newest from now on.
     pub fn create_conversation(
         &self,
         owner: &ConversationOwner,
@@ -168,6 +173,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Changes which project a conversation is about.
     pub fn set_project(&self, conversation: ConversationId, project: Option<&Path>) -> Result<()> {
         self.execute(
             "UPDATE conversations SET project = ? WHERE id = ?",
@@ -175,6 +181,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Marks a conversation as closed.
     pub fn close_conversation(&self, conversation: ConversationId) -> Result<()> {
         self.execute(
             "UPDATE conversations SET closed = 1 WHERE id = ?",
@@ -182,6 +189,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Notes that the user has seen a conversation up to an entry.
     pub fn mark_seen(&self, conversation: ConversationId, entry: EntryId) -> Result<()> {
         self.withdraw_alerts_to(conversation, entry)?;
         self.execute(
@@ -190,6 +198,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Stores the mode that a terminal or key has chosen.
     pub fn set_mode(&self, owner: &ConversationOwner, mode: Mode) -> Result<()> {
         self.execute(
             "INSERT OR REPLACE INTO modes VALUES (?, ?)",
@@ -197,6 +206,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Notes that a process keeps a conversation open.
     pub fn add_lease(&self, conversation: ConversationId, process: ProcessId) -> Result<()> {
         self.execute(
             "INSERT OR IGNORE INTO holders VALUES (?, ?)",
@@ -204,6 +214,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Forgets a lease.
     pub fn remove_lease(&self, conversation: ConversationId, process: ProcessId) -> Result<()> {
         let sql = "DELETE FROM holders WHERE conversation = ? AND process = ?";
         self.execute(sql, (conversation.0, Text(process)))

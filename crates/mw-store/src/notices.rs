@@ -47,6 +47,7 @@ impl Report {
     }
 }
 
+/// What a notice reports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -64,6 +65,7 @@ pub enum Event {
 }
 
 impl Event {
+    /// The kind of notice that this makes.
     pub fn kind(&self) -> NoticeKind {
         match self {
             Self::Ended { .. } => NoticeKind::Ended,
@@ -83,6 +85,7 @@ pub struct Pending {
     pub by_agent: bool,
 }
 
+/// Something that may happen only so often in an hour.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Budget {
@@ -97,13 +100,14 @@ impl Reader {
         self.value(sql, (job.0, Text(kind)))
     }
 
+    /// What a pending notice says.
     pub fn report(&self, notice: NoticeId) -> Result<Option<Report>> {
         Ok(self
             .value::<Json<Report>>("SELECT report FROM notices WHERE id = ?", [notice.0])?
             .map(|report| report.0))
     }
 
-    /// Oldest first.
+    /// A conversation's pending notices, oldest first.
     pub fn pending_notices(&self, conversation: ConversationId) -> Result<Vec<Pending>> {
         self.query(
             "SELECT id, job, kind, by_agent FROM notices WHERE conversation = ? ORDER BY id",
@@ -155,6 +159,7 @@ impl Reader {
 }
 
 impl Writer<'_> {
+    /// Adds a pending notice.
     pub fn add_notice(&self, conversation: ConversationId, report: &Report) -> Result<()> {
         let sql = "INSERT INTO notices (conversation, job, kind, at, report, by_agent) VALUES (?, ?, ?, ?, ?, ?)";
         self.execute(
@@ -170,6 +175,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Changes what a pending notice says.
     pub fn replace_report(&self, notice: NoticeId, report: &Report) -> Result<()> {
         self.execute(
             "UPDATE notices SET report = ? WHERE id = ?",
@@ -177,6 +183,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Notes that someone may have seen a notice, so that it no longer changes.
     pub fn mark_delivered(&self, notice: NoticeId) -> Result<()> {
         self.execute(
             "UPDATE notices SET delivered = 1 WHERE id = ? AND NOT delivered",
@@ -184,6 +191,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Deletes one of a conversation's notices.
     pub fn delete_notice(&self, conversation: ConversationId, notice: NoticeId) -> Result<()> {
         self.execute(
             "DELETE FROM notices WHERE id = ? AND conversation = ?",
@@ -191,6 +199,7 @@ impl Writer<'_> {
         )
     }
 
+    /// Deletes a job's notices of one kind.
     pub fn delete_notices_of_kind(
         &self,
         conversation: ConversationId,

@@ -10,7 +10,7 @@ use crate::handle::{Reader, Result, Writer};
 const MAX_LISTED: u32 = 50;
 
 impl Reader {
-    /// Those of terminals, the last used first.
+    /// The conversations of terminals, the last used first.
     pub fn overviews(&self) -> Result<Vec<Overview>> {
         let sql = "SELECT c.id, project, closed, entries.at,
                        (SELECT substr(prompt, 1, 200) FROM turns WHERE conversation = c.id ORDER BY id LIMIT 1) AS first_prompt,

@@ -7,6 +7,7 @@ use mw_protocol::{ConversationId, EntryId, RequestId, TurnId};
 use crate::column::{Json, Micros, Row, Text};
 use crate::handle::{Reader, Result, Writer};
 
+/// A turn of our agent.
 pub struct Turn {
     pub id: TurnId,
     pub conversation: ConversationId,
@@ -54,6 +55,7 @@ impl Reader {
         )
     }
 
+    /// The turn that this request queued.
     pub fn turn_started_by(&self, request: &RequestId) -> Result<Option<Turn>> {
         Ok(self
             .query(
@@ -64,7 +66,7 @@ impl Reader {
             .pop())
     }
 
-    /// Running or queued, oldest first.
+    /// The turns that run or are queued, oldest first.
     pub fn unended_turns(&self) -> Result<Vec<Turn>> {
         self.query(
             "SELECT id, conversation, prompt FROM turns WHERE NOT ended ORDER BY id",
@@ -99,7 +101,7 @@ impl Reader {
         self.value(sql, [conversation.0])
     }
 
-    /// From the last summary on.
+    /// A conversation's entries from its last summary on.
     pub fn entries_for_the_model(
         &self,
         conversation: ConversationId,
@@ -114,6 +116,7 @@ impl Reader {
         )
     }
 
+    /// A conversation's entries after this one.
     pub fn entries_after(
         &self,
         conversation: ConversationId,
@@ -141,6 +144,7 @@ impl Reader {
 }
 
 impl Writer<'_> {
+    /// Stores a new turn. Without a prompt it is a wake turn.
     pub fn insert_turn(
         &self,
         conversation: ConversationId,
@@ -162,10 +166,12 @@ impl Writer<'_> {
         Ok(TurnId(self.last_row()))
     }
 
+    /// Marks a turn as ended.
     pub fn end_turn(&self, turn: TurnId) -> Result<()> {
         self.execute("UPDATE turns SET ended = 1 WHERE id = ?", [turn.0])
     }
 
+    /// Appends to a conversation's transcript.
     pub fn add_entry(
         &self,
         conversation: ConversationId,

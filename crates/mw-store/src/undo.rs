@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::column::{Json, Micros, Row, Text};
 use crate::handle::{Reader, Result, Writer};
 
+/// What one turn has changed in its project.
 #[derive(Clone, Debug)]
 pub struct Undoable {
     pub turn: TurnId,
@@ -20,6 +21,7 @@ pub struct Undoable {
     pub changes: Vec<Change>,
 }
 
+/// Whether a turn's changes are in place.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UndoState {
@@ -29,7 +31,7 @@ pub enum UndoState {
     Redoing,
 }
 
-/// None where there was nothing.
+/// What a path held before a turn and after it. None means that there was nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub path: OsText,
@@ -37,6 +39,7 @@ pub struct Change {
     pub after: Option<Content>,
 }
 
+/// What a path holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
@@ -54,29 +57,33 @@ pub enum Content {
 }
 
 impl Reader {
-    /// Its newest turn first.
+    /// The recorded turns of one conversation or of all, newest first.
     pub fn undoable(&self, conversation: Option<ConversationId>) -> Result<Vec<Undoable>> {
         let sql = "SELECT * FROM undoable WHERE ?1 IS NULL OR conversation = ?1 ORDER BY turn DESC";
         self.query(sql, [conversation.map(|id| id.0)], read)
     }
 
+    /// What a turn has changed.
     pub fn undoable_turn(&self, turn: TurnId) -> Result<Option<Undoable>> {
         Ok(self
             .query("SELECT * FROM undoable WHERE turn = ?", [turn.0], read)?
             .pop())
     }
 
+    /// The turn that a conversation took back last.
     pub fn last_undone(&self, conversation: ConversationId) -> Result<Option<TurnId>> {
         let sql = "SELECT turn FROM undoable WHERE conversation = ? AND state = 'undone' ORDER BY at DESC LIMIT 1";
         self.value(sql, [conversation.0])
     }
 
+    /// The prompt of a turn. A wake turn has none.
     pub fn prompt_of(&self, turn: TurnId) -> Result<Option<String>> {
         self.value("SELECT prompt FROM turns WHERE id = ?", [turn.0])
     }
 }
 
 impl Writer<'_> {
+    /// Stores what a turn has changed.
     pub fn put_undoable(&self, undoable: &Undoable) -> Result<()> {
         let Undoable {
             turn,
@@ -106,6 +113,8 @@ impl Writer<'_> {
         )
     }
 
+    /// Forgets the changes from before an instant, or up to a turn.
+    ///
     /// One that is half taken back stays.
     pub fn forget_undoable(&self, before: Timestamp, up_to: TurnId) -> Result<()> {
         self.execute(

@@ -17,6 +17,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 
 use crate::process::{self, ProcessId};
 
+/// A listening TCP socket.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Listener {
     pub address: SocketAddr,
@@ -35,7 +36,7 @@ impl Listeners {
         Self::through(&diagnostics()?)
     }
 
-    /// Those of the network that this sock_diag socket was made in.
+    /// The listeners of the network that this sock_diag socket was made in.
     pub fn through(socket: &OwnedFd) -> io::Result<Self> {
         let mut all = query(socket, AF_INET, StateFlags::LISTEN, SocketId::new_v4())?;
         // A kernel without IPv6 has no such listeners.
@@ -50,6 +51,7 @@ impl Listeners {
         Ok(Self(all.into_iter().map(listener).collect()))
     }
 
+    /// The listeners on this port.
     pub fn on(&self, port: u16) -> Self {
         Self(
             self.0
@@ -60,7 +62,7 @@ impl Listeners {
         )
     }
 
-    /// Those that a descendant of this process has open.
+    /// The listeners that a descendant of this process has open.
     pub fn below(&self, root: ProcessId) -> Self {
         if self.0.is_empty() || !root.is_alive() {
             return Self::default();
@@ -83,10 +85,12 @@ impl Listeners {
         self.0.is_empty()
     }
 
+    /// Each listener.
     pub fn iter(&self) -> impl Iterator<Item = &Listener> {
         self.0.iter()
     }
 
+    /// Their ports, each once and in order.
     pub fn ports(&self) -> Vec<Port> {
         let numbers: BTreeSet<u16> = self
             .iter()

@@ -8,6 +8,7 @@ use rustix::thread::UnshareFlags;
 
 use crate::check;
 
+/// Moves this process into new user, mount and network namespaces.
 pub fn unshare_user_mounts_and_network() -> io::Result<()> {
     // SAFETY: only `FILES` can invalidate a descriptor, and it is not among these.
     Ok(unsafe {
@@ -17,6 +18,7 @@ pub fn unshare_user_mounts_and_network() -> io::Result<()> {
     }?)
 }
 
+/// Switches on the loopback interface of a new network namespace.
 pub fn bring_up_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut name = [0; libc::IFNAMSIZ];

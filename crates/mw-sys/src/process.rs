@@ -83,6 +83,7 @@ impl ProcessId {
         }
     }
 
+    /// Sends a signal, and never to another process that has the pid now.
     pub fn signal(self, signal: Signal) -> Result<(), Errno> {
         pidfd_send_signal(self.pidfd()?, signal)
     }

@@ -10,7 +10,7 @@ use crate::process;
 
 const MAX_POLLED: u64 = 1024;
 
-/// From the least to the most certain.
+/// Whether a process reads its terminal, from the least to the most certain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reading {
     No,
@@ -44,6 +44,7 @@ fn call(number: i64) -> Option<Call> {
     })
 }
 
+/// Whether the terminal's foreground processes wait for it.
 pub fn by_foreground(master: &OwnedFd, slave: &OwnedFd) -> Reading {
     let (Ok(foreground), Ok(slave)) =
         (rustix::termios::tcgetpgrp(master), rustix::fs::fstat(slave))

@@ -14,6 +14,7 @@ use crate::clean;
 
 const MATCHED_BYTES: usize = 4 << 10;
 
+/// A pattern that lines are matched against.
 pub struct Pattern {
     regex: Regex,
     /// Whether a match in a line is also one in any text that holds the line.

@@ -11,7 +11,7 @@ const LINE_CHARS: usize = 200;
 /// Stands before each line that a command printed.
 pub const GUTTER: &str = "  │ ";
 
-/// It holds no control character but tabs.
+/// One line for a person. It holds no control character but tabs.
 pub struct Line {
     pub style: Style,
     pub text: String,

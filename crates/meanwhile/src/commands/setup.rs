@@ -172,7 +172,7 @@ fn ask(goal: Goal) -> Result<Option<Goal>> {
     })
 }
 
-/// For `mw doctor`.
+/// What `mw doctor` says about the other agents.
 pub fn checks() -> impl Iterator<Item = Check> {
     Host::value_variants()
         .iter()

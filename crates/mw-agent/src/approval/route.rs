@@ -54,7 +54,7 @@ impl Approver {
         }
         let reach = Reach {
             named: judgement.files_written,
-            is_all: judgement.is_fully_known,
+            names_every_file: judgement.is_fully_known,
         };
         let needs = judgement.needs;
         if self.mode != Mode::Auto {

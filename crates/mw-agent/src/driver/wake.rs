@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mw_jobs::Bound;
+use mw_jobs::Dependents;
 use mw_jobs::best_effort::OrWarn;
 use mw_protocol::agent::Event;
 use mw_protocol::request::{Deadline, PromptAlert};
@@ -50,7 +50,7 @@ impl Driver {
             let (driver, session) = (Arc::clone(self), sessions.get(child));
             tokio::spawn(async move {
                 driver
-                    .close(&session, Bound::Everything)
+                    .close(&session, Dependents::Everything)
                     .await
                     .or_warn(format_args!("close {child}"));
             });

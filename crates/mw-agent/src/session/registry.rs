@@ -17,7 +17,7 @@ pub struct Sessions {
     store: Store,
     clock: Clock,
     all: Mutex<HashMap<ConversationId, Arc<Session>>>,
-    /// It holds each session once at most.
+    /// It needs no bound, since it holds each session once at most.
     to_drive: mpsc::UnboundedSender<Arc<Session>>,
     is_halted: AtomicBool,
 }

@@ -48,7 +48,7 @@ impl Tool for Subagent {
             .await?;
         let job = subagent.job;
         if self.background {
-            subagent.release();
+            subagent.detach();
             let text = format!(
                 "Started {job}. It is a subagent. A notice will report its end, with the last lines of its answer; job_output has all of it. Do not poll.\n"
             );
@@ -64,7 +64,7 @@ impl Tool for Subagent {
         let mut job_context = jobs::job_context(context);
         job_context.outlasts_notices = true;
         let waited = jobs::wait(context, wait, job_context, Awaited::Jobs).await;
-        subagent.release();
+        subagent.detach();
         let mut waited = waited?;
         let state = context
             .jobs

@@ -299,14 +299,14 @@ async fn change(
     context
         .changes
         .begin(Reach {
-            named: vec![path],
-            is_all: true,
+            named: vec![path.clone()],
+            names_every_file: true,
         })
         .await;
     let umask = context.shell.process_env().umask;
     let mut output = context
         .changes
-        .write(move || replacement.make(umask, allowed, knowledge))
+        .write(path, move || replacement.make(umask, allowed, knowledge))
         .await?;
     // A user who was asked has seen it already.
     output

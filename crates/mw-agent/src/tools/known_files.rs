@@ -74,7 +74,7 @@ pub fn knowledge(context: &Context, path: &Path, version: &Version) -> Result<Kn
         changed_at,
         ..
     } = version;
-    let is_its_own_change = changed_at.is_some_and(|at| context.changes.explain(path, at));
+    let is_its_own_change = changed_at.is_some_and(|at| context.changes.made_by_a_call(path, at));
     if seen.last().is_some_and(|last| last.hash != *hash) {
         // The model's own command may have built on a save that the model never saw.
         return Ok(if is_its_own_change {

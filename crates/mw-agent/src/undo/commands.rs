@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mw_jobs::waiting::off_thread;
+use mw_jobs::waiting::in_bulk;
 use mw_jobs::{Requester, Tracked};
 use mw_protocol::agent::{self, ChangedFile, Event, TurnChanges};
 use mw_protocol::{Context, Error, Result, words};
@@ -91,7 +91,7 @@ impl Undo {
             .undoing
             .lock(turn.project.as_path().to_owned())
             .await;
-        let checked = off_thread(move || {
+        let checked = in_bulk(move || {
             if turn.state == UndoState::Done && !force {
                 if let Some(force_reason) = turn.force_reason {
                     return Err(Error::conflict(force_reason).hint(
@@ -113,7 +113,7 @@ impl Undo {
         );
         self.store.write(|db| db.put_undoable(&turn))?;
         mw_sys::fail_point::reach("undo-recorded");
-        turn = off_thread(move || {
+        turn = in_bulk(move || {
             let covered: Vec<_> = turn
                 .changes
                 .iter()
@@ -208,7 +208,7 @@ impl Undo {
             self.store.read(|db| db.prompt_of(turn))?,
             self.snapshots.blobs.clone(),
         );
-        off_thread(move || {
+        in_bulk(move || {
             let (covered, others): (Vec<_>, Vec<_>) = changes.into_iter().partition(is_covered);
             let wants_diffs = room > 0;
             let mut file = |change: &Change| {

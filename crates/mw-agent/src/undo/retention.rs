@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use mw_jobs::waiting::off_thread;
+use mw_jobs::waiting::in_bulk;
 use mw_protocol::{HumanDuration, Result, TurnId};
 use mw_store::UndoState;
 
@@ -49,7 +49,7 @@ impl Undo {
             let interval = self.snapshots.open.lock(conversation).await;
             trees.extend(interval.as_ref().map(|interval| Arc::clone(&interval.tree)));
         }
-        let newest_dropped = off_thread(move || {
+        let newest_dropped = in_bulk(move || {
             let mut needed: HashSet<&str> = trees.iter().flat_map(|tree| tree.blobs()).collect();
             let (mut bytes, mut newest_dropped) = (0, None);
             for turn in &turns {

@@ -22,7 +22,7 @@ const TOO_QUICK_FOR_A_SAVE: SignedDuration = SignedDuration::from_secs(2);
 pub struct Reach {
     pub named: Vec<PathBuf>,
     /// If not, it runs a program that may change any other too.
-    pub is_all: bool,
+    pub names_every_file: bool,
 }
 
 /// The time in which one call could change files.
@@ -43,7 +43,7 @@ impl Window {
         let is_quick = end.duration_since(self.start) < TOO_QUICK_FOR_A_SAVE;
         (self.start - STAMP_LAG..=end).contains(&at)
             && (self.reach.named.iter().any(|named| named == path)
-                || (!self.reach.is_all && (is_new || is_quick)))
+                || (!self.reach.names_every_file && (is_new || is_quick)))
     }
 }
 
@@ -87,7 +87,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// For the calls of this conversation.
+    /// The place for this conversation's calls.
     pub fn new(undo: &Arc<Undo>, conversation: &Conversation) -> Self {
         Self {
             undo: Arc::clone(undo),
@@ -96,7 +96,7 @@ impl Changes {
         }
     }
 
-    /// Call it just before a call changes files.
+    /// Notes that a call is about to change these files.
     pub async fn begin(&self, reach: Reach) {
         self.look_for_saves(reach.clone()).await;
         let window = Window {
@@ -109,17 +109,21 @@ impl Changes {
     }
 
     /// Changes a file on another thread. If the turn is interrupted meanwhile, [`Self::end`] waits for that.
-    pub async fn write<T: Send + 'static>(&self, change: impl FnOnce() -> T + Send + 'static) -> T {
+    pub async fn write<T: Send + 'static>(
+        &self,
+        file: PathBuf,
+        change: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let writing = self.activity(|activity| Arc::clone(&activity.writing));
-        let writing = writing.lock_owned().await;
+        let locks = (writing.lock_owned().await, self.undo.files.lock(file).await);
         off_thread(move || {
-            let _writing = writing;
+            let _locks = locks;
             change()
         })
         .await
     }
 
-    /// Call it when a call has returned, or has been stopped.
+    /// Notes that a call has returned, or has been stopped.
     pub async fn end(&self) {
         let writing = self
             .undo
@@ -141,7 +145,7 @@ impl Changes {
     }
 
     /// Whether one of this turn's own calls explains that a file was changed at this time.
-    pub fn explain(&self, path: &Path, at: Timestamp) -> bool {
+    pub fn made_by_a_call(&self, path: &Path, at: Timestamp) -> bool {
         self.activity(|activity| {
             activity
                 .calls
@@ -164,7 +168,7 @@ impl Changes {
             return;
         };
         let copy = interval.clone();
-        interval.force_reason = if reach.is_all {
+        interval.force_reason = if reach.names_every_file {
             off_thread(move || {
                 let named = reach
                     .named
@@ -198,7 +202,7 @@ mod tests {
     #[test]
     fn a_call_explains_what_it_names_and_other_old_files_only_if_it_was_quick() {
         let second = |second| Timestamp::from_second(second).unwrap();
-        for (is_all, end, path, at, is_new, expected) in [
+        for (names_every_file, end, path, at, is_new, expected) in [
             (true, 60, "/named", 30, false, true),
             (true, 60, "/named", 61, false, false),
             (true, 11, "/other", 10, true, false),
@@ -208,7 +212,7 @@ mod tests {
         ] {
             let reach = Reach {
                 named: vec!["/named".into()],
-                is_all,
+                names_every_file,
             };
             let call = Window {
                 start: second(10),
@@ -219,7 +223,7 @@ mod tests {
             assert_eq!(
                 call.explains(Path::new(path), second(at), is_new),
                 expected,
-                "{is_all} {end} {path} {at}"
+                "{names_every_file} {end} {path} {at}"
             );
         }
     }

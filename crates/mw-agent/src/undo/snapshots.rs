@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mw_jobs::waiting::off_thread;
+use mw_jobs::waiting::in_bulk;
 use mw_protocol::{Context, ConversationId, OsText, Result, TurnId};
 use mw_store::{UndoState, Undoable};
 use parking_lot::Mutex;
@@ -100,6 +100,8 @@ impl Snapshots {
         self.directory.join(format!("open/{conversation}"))
     }
 
+    /// The project as it is now.
+    ///
     /// Call it while holding an [`Open`].
     pub async fn scan(&self, project: &Path) -> Result<Arc<Tree>> {
         let known = self
@@ -110,7 +112,7 @@ impl Snapshots {
             .cloned();
         let earlier = known.map(|(_, tree)| tree).unwrap_or_default();
         let (root, blobs) = (project.to_owned(), self.blobs.clone());
-        let tree = Arc::new(off_thread(move || scan::scan(&root, &earlier, &blobs)).await?);
+        let tree = Arc::new(in_bulk(move || scan::scan(&root, &earlier, &blobs)).await?);
         let mut recent = self.recent.lock();
         recent.retain(|(known, _)| known != project);
         recent.insert(0, (project.to_owned(), Arc::clone(&tree)));
@@ -118,11 +120,13 @@ impl Snapshots {
         Ok(tree)
     }
 
+    /// Opens an interval.
+    ///
     /// It is on disk before any file is changed, so that a turn that a crash cuts short can be undone.
     pub async fn begin(&self, open: &mut Open<'_>, interval: Interval) -> Result<()> {
         let (file, copy) = (self.file(open.conversation), interval.clone());
         *open.interval = Some(interval);
-        off_thread(move || {
+        in_bulk(move || {
             mw_config::replace_file(
                 &file,
                 &serde_json::to_vec(&copy).cannot("encode a snapshot")?,

@@ -14,7 +14,7 @@ use mw_text::log::{self, Excerpt};
 use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked};
-use crate::waiting::{off_thread, within};
+use crate::waiting::{in_bulk, within};
 
 /// Reading less than this takes less time than handing it to another thread.
 const SMALL_READ_BYTES: u64 = 64 << 10;
@@ -179,7 +179,7 @@ impl Output {
             }),
             log => log::lines(&log?, from, search.as_ref(), is_last),
         };
-        off_thread(read).await.cannot("read the log")
+        in_bulk(read).await.cannot("read the log")
     }
 
     /// What a call's terminal shows last, and whether it asks for something.
@@ -225,7 +225,7 @@ impl Output {
         let text = match text.as_bytes().len() as u64 {
             _ if !raw => text.to_string(),
             ..=SMALL_READ_BYTES => mw_text::render(text.as_bytes()),
-            _ => off_thread(move || mw_text::render(text.as_bytes())).await,
+            _ => in_bulk(move || mw_text::render(text.as_bytes())).await,
         };
         Ok((text, cursor))
     }
@@ -263,7 +263,7 @@ impl Output {
             return log::excerpt(&log, range, options, is_whole);
         }
         let options = options.clone();
-        off_thread(move || log::excerpt(&log, range, &options, is_whole)).await
+        in_bulk(move || log::excerpt(&log, range, &options, is_whole)).await
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::http::Target;
 use crate::runner::Runner;
-use crate::waiting::off_thread;
+use crate::waiting::in_bulk;
 
 /// The kernel does not announce a new listener, so it is looked for, less and less often.
 const FIRST_LOOK: Duration = Duration::from_millis(5);
@@ -22,7 +22,7 @@ pub type Finding = Mutex<Option<String>>;
 /// Refuses a bad pattern. A short one can take a fifth of a second to compile.
 pub async fn check_pattern(pattern: &str) -> Result<()> {
     let pattern = pattern.to_owned();
-    off_thread(move || mw_text::pattern(&pattern).map(drop)).await
+    in_bulk(move || mw_text::pattern(&pattern).map(drop)).await
 }
 
 /// Refuses a condition that could never hold.

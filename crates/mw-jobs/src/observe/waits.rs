@@ -199,10 +199,12 @@ impl Waits {
             return findings;
         }
         if let Some(&listener) = listeners.iter().next() {
-            findings.push(match forwards::describe_user(&self.table, listener).await {
-                Some(user) => format!("port {port} is held by {user}"),
-                None => format!("port {port} is held by a process of user {}", listener.uid),
-            });
+            findings.push(
+                match forwards::describe_process(&self.table, listener).await {
+                    Some(user) => format!("port {port} is held by {user}"),
+                    None => format!("port {port} is held by a process of user {}", listener.uid),
+                },
+            );
         }
         for job in self.views.of(std::slice::from_ref(job)).await {
             if !job.ports.is_empty() {

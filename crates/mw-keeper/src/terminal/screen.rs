@@ -75,6 +75,8 @@ impl Emulator {
         self.terminal.resize(size.columns.into(), size.rows.into());
     }
 
+    /// Whether the program uses the whole screen.
+    ///
     /// On the alternate screen, or like `top`: taking single keys, and drawing without scrolling.
     pub fn is_full_screen(&self, takes_keys: bool) -> bool {
         let draws_in_place = self

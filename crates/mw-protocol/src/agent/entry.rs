@@ -17,6 +17,7 @@ pub struct TranscriptEntry {
     pub event: Event,
 }
 
+/// What an entry of a transcript says.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
@@ -71,6 +72,7 @@ pub enum Event {
     },
 }
 
+/// One whole reply of a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
@@ -94,6 +96,7 @@ pub struct Original {
     pub is_first: bool,
 }
 
+/// A model's request to use a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub id: String,
@@ -104,6 +107,7 @@ pub struct ToolCall {
     pub signatures: Option<Vec<String>>,
 }
 
+/// A piece of a model's reasoning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Thought {
@@ -139,6 +143,7 @@ pub struct KnownFile {
     pub lines: Option<std::ops::Range<usize>>,
 }
 
+/// Something that the user is asked to permit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     /// What is asked, and why.
@@ -158,6 +163,7 @@ impl Question {
     }
 }
 
+/// The user's answer to a question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
@@ -168,6 +174,7 @@ pub enum Answer {
     Expired,
 }
 
+/// How a turn ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -186,6 +193,7 @@ pub enum Outcome {
     },
 }
 
+/// The tokens that a turn has cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// Including those that were cached.

@@ -59,6 +59,7 @@ pub struct LiveStatus {
     pub waits: bool,
 }
 
+/// A job, as the live status lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RunningJob {
     pub id: JobId,
@@ -66,6 +67,7 @@ pub struct RunningJob {
     pub command: String,
 }
 
+/// The foreground call that runs now.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RunningCall {
     pub id: CallId,
@@ -82,6 +84,7 @@ pub enum Asks {
     Secret,
 }
 
+/// What is new in a conversation since a bookmark.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct News {
     pub entries: Vec<TranscriptEntry>,

@@ -9,6 +9,7 @@ use crate::{
     State, Watch, WorkId,
 };
 
+/// Starts a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     pub request_id: RequestId,
@@ -25,6 +26,7 @@ pub struct Restart {
     pub job: JobRef,
 }
 
+/// The job that a start or a restart was answered with.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Started {
     pub job: JobView,
@@ -35,12 +37,14 @@ pub struct Started {
     pub ready_timeout: Option<HumanDuration>,
 }
 
+/// Lists jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct List {
     /// Every conversation's jobs, not only the caller's.
     pub all: bool,
 }
 
+/// A list of jobs.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
     /// Running first, then newest first.
@@ -54,6 +58,7 @@ pub struct Glance {
     pub all: bool,
 }
 
+/// A list of jobs, with less about the ended ones.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BriefListing {
     pub unfinished: Listing,
@@ -64,11 +69,13 @@ pub struct BriefListing {
 /// Id, name, state, end, bytes of output, starter, and the start of the command.
 pub type EndedJob = (JobId, Option<String>, State, Timestamp, u64, String, String);
 
+/// Asks for all about one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Show {
     pub job: JobRef,
 }
 
+/// A job, with its processes.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Details {
     #[serde(flatten)]
@@ -80,6 +87,7 @@ pub struct Details {
     pub memory_bytes: Option<u64>,
 }
 
+/// Reads a job's output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Read {
     pub job: JobRef,
@@ -90,6 +98,7 @@ pub struct Read {
     pub deadline: Deadline,
 }
 
+/// Which part of a job's output is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Range {
@@ -99,6 +108,7 @@ pub enum Range {
     Tail(usize),
 }
 
+/// How output is to be given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ReadOptions {
     /// The bytes as printed, rather than text.
@@ -113,6 +123,7 @@ pub struct ReadOptions {
     pub grep: Option<Grep>,
 }
 
+/// Keeps only the lines that match a pattern.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grep {
     pub pattern: String,
@@ -142,6 +153,7 @@ impl Deadline {
     }
 }
 
+/// Some of a job's output.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Output {
     pub text: OsText,
@@ -156,6 +168,7 @@ pub struct Output {
     pub job: JobView,
 }
 
+/// Waits for jobs to end, or to be ready.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wait {
     pub jobs: Vec<JobRef>,
@@ -175,6 +188,7 @@ pub struct WaitAfter {
     pub positions: Vec<u64>,
 }
 
+/// How a wait went.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Waited {
     /// In the order asked for.
@@ -189,6 +203,7 @@ pub struct Waited {
     pub matches: Vec<(WorkId, String)>,
 }
 
+/// Why a wait is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -198,6 +213,7 @@ pub enum Verdict {
     TimedOut,
 }
 
+/// Adds a watch or a monitor to a running job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddWatch {
     pub request_id: RequestId,
@@ -205,6 +221,7 @@ pub struct AddWatch {
     pub watch: Watch,
 }
 
+/// A job, with the watch that was added to it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Watching {
     pub job: JobView,
@@ -238,6 +255,7 @@ pub struct Look {
     pub job: JobRef,
 }
 
+/// What a full-screen program shows.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Screen {
     pub text: String,
@@ -249,6 +267,7 @@ pub struct Screen {
     pub position: u64,
 }
 
+/// Stops jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stop {
     pub jobs: Vec<JobRef>,
@@ -256,6 +275,7 @@ pub struct Stop {
     pub now: bool,
 }
 
+/// A job that was stopped, with its last lines.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stopped {
     #[serde(flatten)]
@@ -278,6 +298,7 @@ pub struct Remove {
     pub keep_unread: bool,
 }
 
+/// What a clean-up has removed.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Cleaned {
     pub jobs_removed: u64,

@@ -19,6 +19,8 @@ pub struct Overlays {
 }
 
 impl Overlays {
+    /// Prepares a conversation's directory.
+    ///
     /// Nothing here is ever synced, so what an earlier boot left cannot be trusted.
     pub fn open(directory: &Path) -> io::Result<Self> {
         let (boot, stamp) = (

@@ -170,7 +170,7 @@ pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Re
     })
 }
 
-/// Of all that is writable, with the workspace's own repository wherever that is.
+/// Surveys git's files in all that is writable, and in the workspace's own repository wherever that is.
 pub fn git_survey(scope: &SandboxScope) -> Survey {
     let mut found = survey(scope.writable());
     found.repositories.extend(

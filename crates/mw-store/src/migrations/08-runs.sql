@@ -15,7 +15,7 @@ SELECT -coalesce(born_as, id), conversation, command, cwd, sandboxed FROM jobs
 WHERE coalesce(born_as, id) < 0;
 
 CREATE TABLE runs (
-    id                INTEGER PRIMARY KEY,
+    id                INTEGER PRIMARY KEY AUTOINCREMENT, -- so that a late write cannot reach another run
     -- A call that was moved to the background has both. It belongs to the job, and its files keep the call's name.
     job               INTEGER REFERENCES jobs ON DELETE CASCADE,
     call              INTEGER REFERENCES calls ON DELETE CASCADE,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 const KEPT_AT_EACH_END: usize = 10;
 const MAX_LINE_BYTES: usize = 1000;
 
+/// The lines that watches have matched, within a bound.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matches {
     pub first: Vec<String>,

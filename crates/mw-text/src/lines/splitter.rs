@@ -29,6 +29,7 @@ impl<'a> Piece<'a> {
     }
 }
 
+/// Splits a stream of output into lines.
 #[derive(Default)]
 pub struct Splitter {
     open: Vec<u8>,
@@ -37,6 +38,8 @@ pub struct Splitter {
 }
 
 impl Splitter {
+    /// Takes in more output.
+    ///
     /// Without a `listener` this only keeps track of the open line, which costs next to nothing.
     pub fn feed(&mut self, bytes: &[u8], now: Instant, listener: Option<impl FnMut(Piece)>) {
         let mut rest = bytes;

@@ -13,6 +13,7 @@ const BATCH: Duration = Duration::from_millis(200);
 const MINUTE: Duration = Duration::from_secs(60);
 const MAX_LINES_A_MINUTE: usize = 120;
 
+/// The watches and monitors of one job.
 #[derive(Default)]
 pub struct Watches {
     active: Vec<Active>,

@@ -15,6 +15,7 @@ use crate::clean;
 const LOOK_BACK_BYTES: u64 = 16 << 10;
 const MAX_CONTEXT_LINES: usize = 1000;
 
+/// A part of a log, with what was left out around it.
 #[derive(Debug, Default)]
 pub struct Excerpt {
     /// UTF-8, unless the raw form was asked for.

@@ -14,6 +14,7 @@ use super::{LIMITS, Limits, create_private, cut_line};
 const CUT_DELAY: Duration = Duration::from_millis(100);
 const CUT_DELAY_IN_A_FLOOD: Duration = Duration::from_secs(1);
 
+/// Writes one log, and keeps it within its bounds.
 pub struct Writer {
     path: PathBuf,
     limits: Limits,

@@ -70,7 +70,7 @@ impl Canvas {
         &self.terminal
     }
 
-    /// It shows with the next frame.
+    /// Adds a finished line, which shows with the next frame.
     pub fn print(&mut self, line: &str) {
         self.finished.extend([line, "\n"]);
     }

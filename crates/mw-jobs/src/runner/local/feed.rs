@@ -36,7 +36,7 @@ enum Subscription {
 }
 
 impl KeeperFeed {
-    /// For a keeper that has just had its launch on `link`.
+    /// The feed of a keeper that has just had its launch on `link`.
     pub fn launched(
         link: Framed,
         keeper_end: ProcessEnd,
@@ -52,7 +52,7 @@ impl KeeperFeed {
         }
     }
 
-    /// For a keeper of an earlier daemon.
+    /// The feed of a keeper that an earlier daemon started.
     pub fn reattached(record: &Record, journal: PathBuf, keepers: Arc<Keepers>) -> Result<Self> {
         let keeper_end = match local(record).keeper {
             Some(keeper) => ProcessEnd::of(keeper).cannot("watch a job's keeper")?,
@@ -71,7 +71,7 @@ impl KeeperFeed {
         Ok(Self {
             journal,
             subscription: Subscription::Connecting(Box::pin(connecting)),
-            is_finished: keeper_end.was_long_ago(),
+            is_finished: keeper_end.was_already_gone(),
             keeper_end,
             keepers,
         })

@@ -9,6 +9,8 @@ use mw_store::{LocalRun, Place, Record};
 use crate::best_effort::discard;
 use crate::files::write;
 
+/// The paths of one run's files.
+///
 /// They are named after the id that the run began under, as 0.1.0's keepers expect.
 pub struct RunFiles {
     pub script: PathBuf,
