@@ -144,9 +144,16 @@ impl Style {
 
     /// The text in this style, if stdout takes colours.
     pub fn paint(self, text: &str) -> String {
-        static COLOUR: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| has_colour(&io::stdout()));
-        self.when(*COLOUR, text)
+        self.when(*STDOUT_HAS_COLOUR, text)
+    }
+
+    /// Adds to `out` what [`Self::paint`] returns.
+    pub fn append(self, out: &mut String, text: &str) {
+        if *STDOUT_HAS_COLOUR {
+            *out += &self.paint(text);
+        } else {
+            *out += text;
+        }
     }
 
     fn on(self, stream: &impl IsTerminal, text: &str) -> String {
@@ -161,6 +168,9 @@ impl Style {
         }
     }
 }
+
+static STDOUT_HAS_COLOUR: std::sync::LazyLock<bool> =
+    std::sync::LazyLock::new(|| has_colour(&io::stdout()));
 
 pub fn has_colour(stream: &impl IsTerminal) -> bool {
     let var = |name| std::env::var_os(name).unwrap_or_default();

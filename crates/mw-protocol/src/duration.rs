@@ -114,10 +114,11 @@ impl fmt::Display for HumanDuration {
                 rest %= millis;
             }
         }
-        if rest > 0 || self.millis == 0 {
-            write!(f, "{}s", rest as f64 / 1000.0)?;
+        match rest {
+            0 if self.millis > 0 => Ok(()),
+            _ if rest.is_multiple_of(1000) => write!(f, "{}s", rest / 1000),
+            _ => write!(f, "{}s", rest as f64 / 1000.0),
         }
-        Ok(())
     }
 }
 

@@ -21,22 +21,19 @@ struct Cell {
 impl Table {
     /// Cells may hold any text; it is made safe here.
     pub fn row(&mut self, cells: impl IntoIterator<Item = (Style, String)>) {
-        let safe = |text: String| {
-            if text.contains(words::is_disruptive) {
-                words::one_line(&text)
-            } else {
-                text
+        let cell = |(style, text): (Style, String)| {
+            // Most cells are printable ASCII, and a listing has thousands.
+            if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+                return Cell {
+                    style,
+                    width: text.len(),
+                    text,
+                };
             }
-        };
-        let cell = |(style, text)| {
-            let text = safe(text);
+            let text = words::one_line(&text);
             Cell {
                 style,
-                width: if text.is_ascii() {
-                    text.len()
-                } else {
-                    text.width()
-                },
+                width: text.width(),
                 text,
             }
         };
@@ -70,16 +67,16 @@ impl Table {
             };
             let mut used = 0;
             for (cell, &width) in leading.iter().zip(&widths).filter(|(_, width)| **width > 0) {
-                out += &cell.style.paint(&cell.text);
+                cell.style.append(&mut out, &cell.text);
                 out.extend(std::iter::repeat_n(' ', width - cell.width + GAP));
                 used += width + GAP;
             }
-            out += &last.style.paint(&fit(
-                &last.text,
-                width.map_or(usize::MAX, |width| {
-                    width.saturating_sub(used).max(MIN_LAST_WIDTH)
-                }),
-            ));
+            match width.map(|width| width.saturating_sub(used).max(MIN_LAST_WIDTH)) {
+                Some(room) if last.width > room => {
+                    last.style.append(&mut out, &fit(&last.text, room))
+                }
+                _ => last.style.append(&mut out, &last.text),
+            }
             out.truncate(out.trim_end_matches(' ').len());
             out.push('\n');
         }
