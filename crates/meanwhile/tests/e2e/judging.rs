@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use mw_sys::process::ProcessId;
 use mw_testkit::assert_has;
-use mw_testkit::{Agent, FULL, Home, Mcp, await_exit};
+use mw_testkit::{Agent, FULL, Home, Mcp, await_exit, eventually};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -75,11 +75,17 @@ fn a_line_that_is_being_judged_holds_up_no_other() {
         panic!("no judge is kept")
     };
     judge.signal(Signal::STOP).unwrap();
-    let slow = start("echo slow");
-    slow.await_request();
-    assert_eq!(start("echo quick").finish().stdout, "j2\n");
+    // Either may get the suspended judge.
+    let mut clients = [start("echo one"), start("echo two")];
+    eventually("one of them to start", || {
+        let mut clients = clients.iter_mut();
+        clients.any(|client| client.child.try_wait().unwrap().is_some())
+    });
+    assert!(judge.is_alive(), "it waited for the other line's timeout");
     judge.signal(Signal::KILL).unwrap();
-    assert_eq!(slow.finish().stdout, "j3\n");
+    let mut ids = clients.map(|client| client.finish().stdout);
+    ids.sort();
+    assert_eq!(ids, ["j2\n", "j3\n"]);
 }
 
 #[test]
