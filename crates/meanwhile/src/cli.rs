@@ -10,24 +10,38 @@ use mw_hosts::Host;
 use mw_protocol::Mode;
 use mw_protocol::agent::Provider;
 
-pub use self::jobs::{Clean, JobCommand, Lifetime, Logs, Notices, Run, Wait, Watch};
+pub use self::jobs::{Clean, JobCommand, Lifetime, Logs, Notices, Run, StopOrder, Wait, Watch};
 
 /// clap takes time for every command that it knows, so those for jobs get a parser that knows no others.
 pub fn parse() -> Cli {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     if !first.to_str().is_some_and(JobCommand::has_subcommand) {
-        return Cli::parse();
+        return Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     }
     let Cli {
         json,
         conversation,
         command,
-    } = Cli::<JobCommand>::parse();
+    } = Cli::<JobCommand>::try_parse().unwrap_or_else(|error| refuse(&error));
     Cli {
         json,
         conversation,
         command: Command::Job(command),
     }
+}
+
+/// clap quotes a bad argument as it is, and that may hold an escape sequence.
+fn refuse(error: &clap::Error) -> ! {
+    let is_harmless = |argument: std::ffi::OsString| {
+        !argument
+            .to_string_lossy()
+            .contains(mw_protocol::words::is_disruptive)
+    };
+    if !error.use_stderr() || std::env::args_os().all(is_harmless) {
+        error.exit();
+    }
+    eprint!("{}", mw_protocol::words::printable(&error.to_string()));
+    std::process::exit(error.exit_code())
 }
 
 /// Run long commands as background jobs, and hear when something happens.
@@ -75,6 +89,9 @@ pub enum Command {
     /// Print the lines that wait for this terminal; the plugins run this
     #[command(hide = true)]
     Bulletins,
+    /// Keep this login session open while jobs run; `mw` starts this itself
+    #[command(hide = true, name = mw_client::login::COMMAND)]
+    KeepLogin,
     /// Step into the agent's shell, or attach to the call that still runs there
     Shell,
     /// Close this conversation and begin another

@@ -47,6 +47,7 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         Command::Ask(options) => return ask::ask(app, options),
         Command::Init { shell } => shell::init(app, shell),
         Command::Bulletins => shell::alerts(app),
+        Command::KeepLogin => Ok(mw_client::login::stay(&app.client.roots)?),
         Command::Shell => return shell::open(app),
         Command::New => agent::new(app),
         Command::History { verbose } => agent::history(app, verbose),

@@ -26,8 +26,9 @@ pub fn mw() -> ExitCode {
         Err(Failure::Error(error)) => {
             print::error(&error);
             match error.kind {
+                ErrorKind::TimedOut if relays_status => 124,
                 _ if relays_status => 125,
-                ErrorKind::NoDaemon => 3,
+                ErrorKind::NoDaemon | ErrorKind::TimedOut => 3,
                 _ => 1,
             }
         }

@@ -19,6 +19,9 @@ pub struct Cli {
     /// Go into the background, and report the outcome of starting as a line of JSON
     #[arg(long)]
     detach: bool,
+    /// Only check that a daemon could start, and report that as a line of JSON
+    #[arg(long, conflicts_with = "detach")]
+    check: bool,
 }
 
 pub fn main() -> ExitCode {
@@ -28,7 +31,13 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::from(u8::from(judge::serve().is_err()));
     }
-    let Cli { detach } = Cli::parse();
+    let Cli { detach, check } = Cli::parse();
+    if check {
+        let outcome = launcher::sibling(mw_keeper::PROGRAM)
+            .and_then(|_| mw_daemon::check(&Roots::from_env()?));
+        report(&outcome);
+        return ExitCode::from(u8::from(outcome.is_err()));
+    }
     let outcome = match run(detach) {
         Ok(Outcome::AlreadyRunning) if !detach => Err(Error::conflict(
             "a daemon is already running for this data directory",

@@ -13,6 +13,7 @@ use mw_protocol::agent::{
 };
 use mw_protocol::{Context, ConversationId, EntryId, Error, ProcessEnv, Result, words};
 use mw_store::{Conversation, ConversationOwner, Store};
+use mw_sys::inheritance;
 use mw_text::phrases;
 
 use crate::driver::Driver;
@@ -107,6 +108,10 @@ impl Requests {
         let conversation = self.conversation_for(requester, ask.once)?;
         let session = self.sessions.get(conversation.id);
         let mut notes = self.unseen_trouble(&conversation)?;
+        notes.extend(inheritance::shortfalls(
+            &ask.process_env.state,
+            &inheritance::own(),
+        ));
         if session.queued() >= MAX_QUEUED {
             return Err(
                 Error::conflict(format!("{MAX_QUEUED} prompts are waiting already"))
@@ -183,6 +188,11 @@ impl Requests {
         let mut notes: Vec<String> = unseen.into_iter().filter_map(trouble).collect();
         notes.dedup();
         Ok(notes)
+    }
+
+    /// Whether some conversation is in a turn, or has one queued.
+    pub fn is_any_turn_running(&self) -> bool {
+        self.sessions.all().iter().any(|session| session.is_busy())
     }
 
     /// Answers a question, if it is still open.

@@ -162,6 +162,7 @@ mod tests {
             env,
             umask: 0,
             open_files: None,
+            state: Default::default(),
         }
     }
 

@@ -41,6 +41,12 @@ const DRIVER: &str = r#"__mw_line=$2; . "$1"; builtin set --; . "$__mw_line""#;
 const THEN_SAVE: &str =
     r#"; { __mw_status=$?; __mw_save; builtin exit "$__mw_status"; } 2>/dev/null"#;
 
+/// zsh ties names such as `path` and `status` to its own workings, unless it starts as another shell.
+const ZSH: [&str; 3] = ["--emulate", "ksh", "-f"];
+const BECOME_ZSH: &str = "emulate -R zsh; zmodload zsh/parameter; ";
+/// zsh has job control only when it is interactive. This takes back the rest of what that means.
+const BE_QUIET: &str = "setopt no_hup no_notify no_check_jobs no_bg_nice; trap 'exit 143' TERM; ";
+
 /// How much is taken over from the state that a shell has left.
 #[derive(Clone, Copy)]
 enum Keep {
@@ -60,6 +66,8 @@ pub struct HiddenShell {
     saved: Saved,
     other: Saved,
     is_inside: bool,
+    /// Its state was lost, and no prompt has brought the user's environment since.
+    pub is_bare: bool,
 }
 
 impl HiddenShell {
@@ -71,7 +79,13 @@ impl HiddenShell {
         conversation: &Conversation,
         terminal: Option<&ProcessEnv>,
     ) -> Result<Self> {
-        let (mut shell, terminal, masked) = Self::load(settings, conversation, terminal).await?;
+        let (mut shell, mut terminal, mut masked) =
+            Self::load(settings, conversation, terminal).await?;
+        if shell.is_bare
+            && let Some(umask) = jobs.scheduler.latest_umask(conversation.id)?
+        {
+            (terminal.umask, masked.umask) = (umask, umask);
+        }
         shell.catch_up(jobs)?;
         shell.saved.follow(terminal);
         shell.other.follow(masked);
@@ -120,6 +134,7 @@ impl HiddenShell {
         };
         // Only now, since a call may have ended meanwhile.
         let (earlier, earlier_inside) = stored_states(&directory).unzip();
+        let is_bare = given.is_none() && earlier.is_none();
         let (terminal, is_zsh) = (terminal_now(earlier.as_ref()), is_named(&program, "zsh"));
         let resume = |earlier: Option<Saved>, terminal: &ProcessEnv| {
             let fresh = Saved {
@@ -150,6 +165,7 @@ impl HiddenShell {
             saved: resume(earlier, &terminal),
             other: resume(earlier_inside, &masked),
             is_inside: false,
+            is_bare,
         };
         Ok((shell, terminal, masked))
     }
@@ -336,20 +352,32 @@ impl HiddenShell {
                 .concat(),
             );
         }
-        let no_rc_files: &[&str] = if self.saved.is_zsh {
-            &["-f"]
-        } else {
-            &["--norc", "--noprofile"]
+        let argv = |options: &[&str], first: &str| {
+            let options = options.iter().copied().chain(["-c"]).map(OsText::from);
+            let script = [format!("{first}{driver}").into(), self.name().into()];
+            [self.program.clone().into()]
+                .into_iter()
+                .chain(options)
+                .chain(script)
+                .collect()
         };
-        let arguments = no_rc_files
-            .iter()
-            .copied()
-            .chain(["-c", &driver, self.name()])
-            .map(OsText::from);
+        let (argv, with_job_control) = if self.saved.is_zsh {
+            (
+                argv(&ZSH, BECOME_ZSH),
+                argv(
+                    &[&ZSH[..], &["-i", "+Z"]].concat(),
+                    &format!("{BECOME_ZSH}setopt monitor; {BE_QUIET}"),
+                ),
+            )
+        } else {
+            (
+                argv(&["--norc", "--noprofile"], ""),
+                argv(&["--norc", "--noprofile", "-m"], ""),
+            )
+        };
         Shell {
-            argv: std::iter::once(self.program.clone().into())
-                .chain(arguments)
-                .collect(),
+            argv,
+            argv_with_job_control: Some(with_job_control),
             prelude: OsText::from_bytes(prelude),
             saves_to: None,
         }

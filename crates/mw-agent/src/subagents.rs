@@ -200,7 +200,7 @@ impl Subagents {
             env: roots
                 .map(|root| (OsText::from(root.variable), OsText::from(root.path.clone())))
                 .into(),
-            ..assignment.process_env
+            ..assignment.process_env.clone()
         };
         let argv = vec![
             self.client_program.clone().into(),

@@ -108,6 +108,19 @@ impl Turns {
         if let Some(text) = mode_note {
             turn.record(Event::Note { text })?;
         }
+        if turn.shell.is_bare {
+            let summary =
+                "The shell's state was lost with the runtime directory, as after a logout";
+            let text = format!(
+                "[meanwhile: automatic, no person wrote this. {summary}. Until the user's next prompt the shell \
+                 lacks their variables, such as PATH, and whatever you had set. It is in {}.]\n",
+                words::one_line(&turn.shell.cwd().to_string_lossy())
+            );
+            turn.record(Event::Notices {
+                text,
+                summaries: vec![summary.to_owned()],
+            })?;
+        }
         let conversing = interrupt.run_until_cancelled(Box::pin(turn.converse(most_calls)));
         conversing.await.unwrap_or(Ok(Outcome::Interrupted))
     }

@@ -93,7 +93,7 @@ impl Client {
                 .take()
                 .map_or_else(|| self.connect(deadline), Ok)?;
             let sent = Instant::now();
-            let lost = match connection.call(&self.caller, call) {
+            let lost = match connection.call_until(&self.caller, call, deadline) {
                 Err(CallError::Lost(cause)) => cause,
                 Err(CallError::Refused(error)) => return Err(error),
                 // Never the other way round, so that two builds do not take turns.

@@ -103,7 +103,7 @@ pub fn start(roots: &Roots) -> Result<UnixStream> {
     })
 }
 
-fn environment(roots: &Roots) -> Vec<(&'static str, OsString)> {
+pub(crate) fn environment(roots: &Roots) -> Vec<(&'static str, OsString)> {
     let inherited = INHERITED
         .split(' ')
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
@@ -120,20 +120,43 @@ fn environment(roots: &Roots) -> Vec<(&'static str, OsString)> {
 pub fn restart(roots: &Roots) -> Result<()> {
     // Do not end a daemon that works for one that cannot start.
     may_start(roots)?;
-    sibling("mwd")?;
+    let next = sibling("mwd")?;
     Config::load(&roots.config_file())?;
     mw_config::log_level()?;
     let running = find(roots)
         .and_then(ProcessId::of_peer)
         .or_else(|| ProcessId::named_in(&roots.daemon_lock()));
     if let Some(daemon) = running {
+        if daemon.is_alive() {
+            check(&next, roots)?;
+        }
         // It may have ended already.
-        let _ = daemon.signal(Signal::TERM);
+        let _ = daemon.signal(Signal::TERM).and(daemon.signal(Signal::CONT));
         if !await_exit(daemon) {
             daemon.signal(Signal::KILL).cannot("end the daemon")?;
         }
     }
     start(roots).map(drop)
+}
+
+/// Has a daemon's program check that it could start.
+fn check(program: &Path, roots: &Roots) -> Result<()> {
+    let run = || {
+        let mut command = Command::new(program);
+        let ran = command
+            .arg("--check")
+            .env_clear()
+            .envs(environment(roots))
+            .stdin(Stdio::null())
+            .output();
+        let ran = ran.cannot(format_args!("run {}", program.display()))?;
+        let failed = || Error::failed(format!("{} failed, with {}", program.display(), ran.status));
+        serde_json::from_slice::<Result<()>>(&ran.stdout).unwrap_or_else(|_| Err(failed()))
+    };
+    run().map_err(|error| Error {
+        message: format!("the daemon was kept, since the next could not start: {error}"),
+        ..error
+    })
 }
 
 /// Returns when the daemon listens, or has failed.

@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod feed;
 pub mod launcher;
+pub mod login;
 pub mod print;
 pub mod systemd;
 

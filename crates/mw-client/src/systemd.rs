@@ -1,6 +1,7 @@
 //! The daemon under systemd's user manager, where it inherits nothing from whoever needed it first.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -41,6 +42,10 @@ impl Manager {
         };
         let runtime_dir = std::env::var_os("XDG_RUNTIME_DIR")
             .map(PathBuf::from)
+            .filter(|path| {
+                path.metadata()
+                    .is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())
+            })
             .or_else(|| of_the_login().map(Path::to_owned))?;
         socket::connect(&runtime_dir.join("systemd/private"))
             .ok()

@@ -235,11 +235,11 @@ pub struct JobsConfig {
     /// Programs that a job may leave running, because later commands share them. A name must be the
     /// first word of the process's name, or a package of a JVM's daemon class.
     pub keep_daemons: Vec<String>,
-    /// How long ended jobs stay, and turns can be undone.
+    /// How long ended jobs stay, turns can be undone, and an unused `$SCRATCH` is kept.
     #[serde(deserialize_with = "within::<_, _, 0, 3650>")]
     #[schemars(range(min = 0, max = 3650))]
     pub keep_days: u32,
-    /// For all logs and sandbox overlays together. The oldest go first.
+    /// For all jobs' logs, files and records, and all sandbox overlays, together. The oldest go first.
     #[serde(deserialize_with = "read_size")]
     #[schemars(schema_with = "size")]
     pub max_disk: ByteSize,

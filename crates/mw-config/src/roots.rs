@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use mw_protocol::{Context, ConversationId, Error, Result, WorkId};
+use mw_sys::system;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Root {
@@ -29,17 +30,54 @@ pub struct Roots {
 impl Roots {
     pub fn from_env() -> Result<Self> {
         let uid = rustix::process::geteuid().as_raw();
-        let login_runtime = || {
-            let path = PathBuf::from(format!("/run/user/{uid}"));
-            fs::metadata(&path)
-                .is_ok_and(|found| found.uid() == uid)
-                .then_some(path)
+        let is_ours = |path: &Path| {
+            fs::metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == uid)
         };
-        Self::resolve(
-            |name| std::env::var_os(name),
-            std::env::home_dir,
-            login_runtime,
-        )
+        let login_runtime =
+            || Some(PathBuf::from(format!("/run/user/{uid}"))).filter(|path| is_ours(path));
+        let local = PathBuf::from(format!("/var/tmp/meanwhile-{uid}"));
+        let resolve = |is_local: bool| {
+            let var = |name: &str| match name {
+                // After `su` it is someone else's, and after a logout it is gone.
+                "XDG_RUNTIME_DIR" => std::env::var_os(name).filter(|path| is_ours(path.as_ref())),
+                "XDG_DATA_HOME" if is_local => Some(local.join("data").into()),
+                "XDG_STATE_HOME" if is_local => Some(local.join("state").into()),
+                _ => std::env::var_os(name),
+            };
+            Self::resolve(var, std::env::home_dir, login_runtime)
+        };
+        let usual = resolve(false)?;
+        if !usual.is_for_other_machines() {
+            return Ok(usual);
+        }
+        // Anyone may make a name in /var/tmp, so it must be no link, and ours.
+        let is_safe = create_private_dir(&local).is_ok() && !local.is_symlink() && is_ours(&local);
+        if !is_safe {
+            let message = format!(
+                "your home is on a network file system, and {} is not yours to use in its place",
+                local.display()
+            );
+            return Err(Error::failed(message).hint("set MW_HOME to a directory on a local disk"));
+        }
+        let mut roots = resolve(true)?;
+        for root in [&mut roots.data, &mut roots.state]
+            .into_iter()
+            .filter(|root| root.path.starts_with(&local))
+        {
+            root.decided_by = "a home on the network";
+        }
+        Ok(roots)
+    }
+
+    /// Whether the data root, which the user has not chosen, is on a network file system. A database
+    /// that is there already stays in use, on the first machine that has claimed it.
+    fn is_for_other_machines(&self) -> bool {
+        let is_claimed_elsewhere = || {
+            fs::read_to_string(self.machine_file()).is_ok_and(|claim| claim != system::machine())
+        };
+        !self.data.decided_by.starts_with("MW_")
+            && system::is_on_the_network(&self.data.path)
+            && (!self.database().exists() || is_claimed_elsewhere())
     }
 
     /// Four roots in one directory, as `MW_HOME` gives them.
@@ -148,6 +186,26 @@ impl Roots {
     /// Locked by the daemon of this data root, whose identity it holds.
     pub fn daemon_lock(&self) -> PathBuf {
         self.data.path.join("daemon.lock")
+    }
+
+    /// Names the machine that uses a data root on a network file system.
+    pub fn machine_file(&self) -> PathBuf {
+        self.data.path.join("machine")
+    }
+
+    /// Holds the highest id that a job has had.
+    pub fn last_job_file(&self) -> PathBuf {
+        self.data.path.join("last-job")
+    }
+
+    /// Takes up disk space, which is given back when the disk is full.
+    pub fn reserve_file(&self) -> PathBuf {
+        self.data.path.join("reserve")
+    }
+
+    /// Locked by the process that keeps a login open for the jobs.
+    pub fn login_lock(&self) -> PathBuf {
+        self.runtime.path.join("login.lock")
     }
 
     /// Locked by a client while it starts the daemon.

@@ -1,9 +1,12 @@
 //! Reads a TOML file, with errors that name the file, the line and the key.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use mw_protocol::{Context, Error, Result};
+use rustix::fs::{Mode, OFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
@@ -16,9 +19,14 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    match std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-    {
+    let read = |file: File| match file.metadata()?.file_type().is_fifo() {
+        true => Err(io::Error::other("it is a FIFO, and not a file")),
+        false => file.take(MAX_BYTES + 1).read_to_end(&mut bytes),
+    };
+    // Opening a FIFO would wait for a writer.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let opened = rustix::fs::open(path, flags, Mode::empty()).map(File::from);
+    match opened.map_err(io::Error::from).and_then(read) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         read => drop(read.cannot(format_args!("read {}", path.display()))?),
     }

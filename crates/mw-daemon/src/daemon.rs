@@ -1,15 +1,23 @@
 //! What every connection shares.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use mw_agent::Agent;
 use mw_config::Settings;
+use mw_jobs::waiting::in_bulk;
 use mw_jobs::{Foundation, Services};
-use mw_protocol::Result;
 use mw_protocol::request::{DaemonStatus, RunningJobs, Stopped};
+use mw_protocol::{Error, Result};
+use mw_store::Store;
+use mw_sys::clock::Clock;
 use mw_sys::confinement;
 use tokio::sync::Notify;
 
 use crate::web;
+
+/// A job's end may wake its agent, which starts the next.
+const IDLE_AFTER: Duration = Duration::from_secs(30);
 
 /// The daemon's parts.
 pub struct Daemon {
@@ -19,6 +27,8 @@ pub struct Daemon {
     pub web: web::Switch,
     pub stop_requested: Notify,
     started_at: Timestamp,
+    store: Store,
+    clock: Clock,
 }
 
 impl Daemon {
@@ -31,6 +41,8 @@ impl Daemon {
         Ok(Self {
             settings: foundation.settings.clone(),
             started_at: foundation.clock.now(),
+            store: foundation.store.clone(),
+            clock: foundation.clock.clone(),
             web: web::Switch::as_it_was(foundation.settings.roots().web_file(), jobs.clone()),
             agent: Agent::recover(foundation, jobs.clone())?,
             jobs,
@@ -44,6 +56,10 @@ impl Daemon {
         if let Err(error) = self.settings.config() {
             warnings.push(format!("no job can start: {error}"));
         }
+        let damage = self.store.damage().into_iter();
+        warnings.extend(
+            damage.map(|error| format!("{error}; {}", error.hint.as_deref().unwrap_or_default())),
+        );
         DaemonStatus {
             pid: std::process::id(),
             version: mw_protocol::VERSION.to_owned(),
@@ -51,6 +67,26 @@ impl Daemon {
             sandbox: self.jobs.sandboxes.status().await,
             jobs_running: self.jobs.table.unfinished_jobs(|_| true).len(),
             warnings,
+        }
+    }
+
+    /// All that is damaged in the database.
+    pub async fn examine(&self) -> Result<Vec<Error>> {
+        let (roots, clock) = (self.settings.roots().clone(), self.clock.clone());
+        in_bulk(move || Ok(Store::open_for_reading(&roots, clock)?.examine())).await
+    }
+
+    /// Returns once no job, call or turn runs, and none has ended just now.
+    pub async fn until_idle(&self) {
+        let running = || self.jobs.table.unfinished(|_| true);
+        loop {
+            while let Some(job) = running().pop() {
+                job.ended().await;
+            }
+            tokio::time::sleep(IDLE_AFTER).await;
+            if running().is_empty() && !self.agent.requests.is_any_turn_running() {
+                return;
+            }
         }
     }
 

@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod connection;
+mod crowding;
 mod daemon;
 mod listener;
 mod lock;
 mod logging;
+mod root_watch;
 mod routes;
 mod web;
 
@@ -40,9 +42,26 @@ pub enum Outcome {
     AlreadyRunning,
 }
 
+/// Fails if a daemon could not start, once the one that runs has gone. It changes nothing that is stored.
+pub fn check(roots: &Roots) -> Result<()> {
+    for root in [&roots.data, &roots.state, &roots.runtime] {
+        root.prepare()?;
+    }
+    Settings::new(roots.clone()).config()?;
+    log_level()?;
+    if std::fs::read_link(roots.socket_link())
+        .is_ok_and(|ours| ours.canonicalize().ok() != roots.socket().canonicalize().ok())
+        && roots.socket().exists()
+    {
+        listener::lock_runtime_root(roots)?;
+    }
+    Store::check_opening(roots)
+}
+
 /// Runs the daemon until it is stopped. `ready` is called once clients can connect.
 pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Result<Outcome> {
     roots.data.prepare()?;
+    mw_jobs::reserve::release_if_full(&roots);
     let Some(_lock) = lock::acquire(&roots)? else {
         return Ok(Outcome::AlreadyRunning);
     };
@@ -82,7 +101,9 @@ pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Resul
             })
             .await?,
         );
-        serve(&daemon, &roots, ready).await
+        let served = serve(&daemon, &roots, ready).await;
+        daemon.jobs.job_ids.close();
+        served
     });
     runtime.shutdown_background();
     served.map(|()| Outcome::Stopped)
@@ -102,18 +123,35 @@ async fn serve(daemon: &Arc<Daemon>, roots: &Roots, ready: impl FnOnce()) -> Res
     );
     ready();
 
-    let mut connections = JoinSet::new();
+    let (mut connections, mut brief) = (JoinSet::new(), JoinSet::new());
+    let mut root_lost = std::pin::pin!(root_watch::until_lost(roots));
+    let has_room = |clients: usize| {
+        let descriptors = rustix::process::getrlimit(Resource::Nofile).current;
+        clients < crowding::MIN_CLIENTS
+            || clients < crowding::room(descriptors, daemon.jobs.table.count_in_memory())
+    };
     loop {
         tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok(stream) => drop(connections.spawn(connection::serve(Arc::clone(daemon), stream))),
+            accepted = listener.accept(), if brief.len() < crowding::MAX_BRIEF_CLIENTS => match accepted {
+                Ok(stream) => {
+                    while connections.try_join_next().is_some() {}
+                    let is_brief = !has_room(connections.len());
+                    let set = if is_brief { &mut brief } else { &mut connections };
+                    set.spawn(connection::serve(Arc::clone(daemon), stream, is_brief));
+                }
                 Err(error) => {
                     tracing::warn!("cannot accept a client: {error}");
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             },
             Some(_) = connections.join_next() => {}
-            _ = rebind.recv() => listener.reopen(),
+            Some(_) = brief.join_next() => {}
+            // The next daemon chooses a runtime root that works.
+            _ = rebind.recv() => listener.reopen().inspect_err(|error| tracing::warn!("{error}; leaving the jobs to the next daemon"))?,
+            () = &mut root_lost => {
+                tracing::warn!("the lock or the database was removed; leaving the jobs to the next daemon");
+                return Ok(());
+            }
             // Jobs carry on, and waiting clients start the next daemon. This is how a restart works.
             _ = terminate.recv() => return Ok(()),
             _ = interrupt.recv() => return Ok(()),
@@ -122,9 +160,12 @@ async fn serve(daemon: &Arc<Daemon>, roots: &Roots, ready: impl FnOnce()) -> Res
     }
     tracing::info!("stopping, as requested");
     listener.retire();
-    if tokio::time::timeout(FAREWELL, connections.join_all())
-        .await
-        .is_err()
+    if tokio::time::timeout(
+        FAREWELL,
+        futures_util::future::join(connections.join_all(), brief.join_all()),
+    )
+    .await
+    .is_err()
     {
         tracing::debug!("some clients are still connected");
     }

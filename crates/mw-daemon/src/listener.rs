@@ -20,14 +20,7 @@ pub struct Listener {
 impl Listener {
     pub fn open(roots: &Roots) -> Result<Self> {
         roots.runtime.prepare()?;
-        let runtime = roots.runtime.path.display();
-        let runtime_dir = File::open(&roots.runtime.path).cannot(format_args!("open {runtime}"))?;
-        if runtime_dir.try_lock().is_err() {
-            return Err(Error::conflict(format!(
-                "the daemon of another data directory is using {runtime}"
-            ))
-            .hint("give this one a runtime directory of its own, with MW_RUNTIME_DIR or MW_HOME"));
-        }
+        let runtime_dir = lock_runtime_root(roots)?;
         let (path, link) = (roots.socket(), roots.socket_link());
         let socket = socket::bind(&path)
             .and_then(UnixListener::from_std)
@@ -61,15 +54,12 @@ impl Listener {
     }
 
     /// Makes the socket reachable again, if it has been deleted.
-    pub fn reopen(&mut self) {
-        if self.roots.socket_link().exists() {
-            return;
+    pub fn reopen(&mut self) -> Result<()> {
+        if !self.roots.socket_link().exists() {
+            self.runtime_dir.unlock().or_warn("unlock the runtime root");
+            *self = Self::open(&self.roots)?;
         }
-        self.runtime_dir.unlock().or_warn("unlock the runtime root");
-        match Self::open(&self.roots) {
-            Ok(listener) => *self = listener,
-            Err(error) => tracing::warn!("{error}"),
-        }
+        Ok(())
     }
 
     /// Removes socket and link, which tells waiting clients not to start another daemon.
@@ -77,4 +67,17 @@ impl Listener {
         discard(self.roots.socket_link());
         discard(self.roots.socket());
     }
+}
+
+/// Fails if the daemon of another data root has the runtime root.
+pub fn lock_runtime_root(roots: &Roots) -> Result<File> {
+    let runtime = roots.runtime.path.display();
+    let runtime_dir = File::open(&roots.runtime.path).cannot(format_args!("open {runtime}"))?;
+    if runtime_dir.try_lock().is_err() {
+        return Err(Error::conflict(format!(
+            "the daemon of another data directory is using {runtime}"
+        ))
+        .hint("give this one a runtime directory of its own, with MW_RUNTIME_DIR or MW_HOME"));
+    }
+    Ok(runtime_dir)
 }

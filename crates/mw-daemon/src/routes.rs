@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mw_agent::Attendant;
 use mw_jobs::best_effort::OrWarn;
-use mw_jobs::{Enclosing, Presence, Requester, Skip};
+use mw_jobs::{Enclosing, Presence, Requester, Skip, Turn};
 use mw_protocol::request::{self as r, Call, Caller, DeliveryMode, Envelope, Request};
 use mw_protocol::{Context, Error, Result};
 use mw_store::Starter;
@@ -29,6 +29,8 @@ pub struct ClientState {
     inside: Option<Enclosing>,
     presence: Presence,
     attendant: Option<Attendant>,
+    /// Held while the last reply is a whole log.
+    turn: Option<Turn>,
 }
 
 impl ClientState {
@@ -42,6 +44,7 @@ impl ClientState {
             peer_pid,
             inside,
             attendant: None,
+            turn: None,
         }
     }
 
@@ -74,7 +77,11 @@ impl ClientState {
             Glance(glance) => jobs.views.glance(requester, glance.all).await?,
             Show(show) => jobs.views.show(requester, &show.job).await?,
             Measure(measure) => jobs.views.measure(requester, *measure).await?,
-            Read(read) => jobs.output.read(requester, *read).await?,
+            Read(read) => {
+                let output;
+                (output, self.turn) = jobs.output.read(requester, *read).await?;
+                output
+            },
             Look(look) => jobs.output.screen(requester, &look.job).await?,
             AwaitLines(lines) => jobs.output.next_lines(requester, *lines).await?,
             AwaitChanges(changes) => jobs.change_feed.next(requester, *changes).await?,
@@ -94,6 +101,8 @@ impl ClientState {
             Tool(call) => self.call_tool(requester, *call).await,
             Web(web) => self.daemon.web.set(&web).await?,
             Status(_) => self.daemon.status().await,
+            Examine(_) => self.daemon.examine().await?,
+            AwaitIdle(_) => self.daemon.until_idle().await,
             Shutdown(shutdown) => self.shut_down(*shutdown).await?,
             Ask(ask) => agent.requests.ask(requester, *ask).await?,
             Follow(follow) => agent.followers.follow(requester, *follow, &mut self.attendant).await?,
@@ -113,6 +122,11 @@ impl ClientState {
             Login(login) => mw_agent::login(settings, *login)?,
             Project(project) => mw_agent::change_projects(settings, *project).await?,
         }
+    }
+
+    /// What must be kept until the last reply has been sent.
+    pub fn take_turn(&mut self) -> Option<Turn> {
+        self.turn.take()
     }
 
     fn requester(&self, caller: &Caller, request: &Request) -> Result<Requester> {
@@ -185,6 +199,7 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
         | Request::AwaitLines(_)
         | Request::Measure(_)
         | Request::Status(_)
+        | Request::Examine(_)
         | Request::History(_) => {}
         Request::SetMode(set) if set.mode.is_none() => {}
         Request::Follow(follow) => follow.viewer = mw_protocol::agent::Viewer::Script,

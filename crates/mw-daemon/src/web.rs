@@ -24,6 +24,8 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, JoinSet};
 
+use crate::crowding;
+
 const MAX_CONNECTIONS: usize = 128;
 /// A client that takes nothing of what is sent to it for this long is dropped, by the kernel.
 const STALL_MILLISECONDS: u32 = 10_000;
@@ -156,18 +158,35 @@ fn open(jobs: &Services, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
 /// The connections end with this task. Other users get none, so a token that one of them has seen
 /// in the browser's arguments is of no use to them.
 async fn serve(listener: TcpListener, address: SocketAddr, router: Router) {
-    let mut connections = JoinSet::new();
+    let (mut connections, mut brief) = (JoinSet::new(), JoinSet::new());
+    let only_stops = router
+        .clone()
+        .layer(axum::middleware::from_fn(gate::only_stops));
     loop {
-        tokio::select! {
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, peer)) if mw_sys::listeners::peer_uid(peer, address) == Some(rustix::process::geteuid().as_raw()) => {
-                    let service = TowerToHyperService::new(router.clone());
-                    connections.spawn(hyper::server::conn::http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
-                }
-                Ok(_) => {}
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            },
-            Some(_) = connections.join_next() => {}
+        let accepted = tokio::select! {
+            accepted = listener.accept(), if brief.len() < crowding::MAX_BRIEF_CLIENTS => accepted,
+            Some(_) = connections.join_next() => continue,
+            Some(_) = brief.join_next() => continue,
+        };
+        let Ok((stream, peer)) = accepted else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        if mw_sys::listeners::peer_uid(peer, address) != Some(rustix::process::geteuid().as_raw()) {
+            continue;
         }
+        let mut http = hyper::server::conn::http1::Builder::new();
+        let (set, router) = if connections.len() < MAX_CONNECTIONS {
+            (&mut connections, &router)
+        } else {
+            http.keep_alive(false)
+                .header_read_timeout(crowding::BRIEF_TIMEOUT);
+            (&mut brief, &only_stops)
+        };
+        let service = TowerToHyperService::new(router.clone());
+        set.spawn(
+            http.timer(TokioTimer::new())
+                .serve_connection(TokioIo::new(stream), service),
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! `mw mcp`: relays a host's tool calls to the daemon. The only module that knows `rmcp`.
 
+mod malformed;
 mod receipts;
 
 use std::convert::Infallible;
@@ -63,9 +64,11 @@ pub fn serve(
         .cannot("start the runtime")?;
     let served = runtime.block_on(async {
         let (stdin, stdout) = rmcp::transport::stdio();
+        let (stdin, refusals) = malformed::sift(stdin);
         let transport = AsyncRwTransport::new_server(stdin, stdout);
         let transport = Acknowledging {
             transport,
+            refusals,
             receipts: Arc::clone(&relay.receipts),
         };
         match relay.serve(transport).await {
@@ -193,6 +196,7 @@ impl ServerHandler for Relay {
         };
         let result = match answered.cannot("call the daemon").flatten() {
             Ok((client, mut result)) => {
+                mw_client::login::outlast(&self.roots);
                 codex_thread.inspect(|thread| self.wakers.ensure(thread, &client));
                 self.receipts
                     .expect(context.id, client, std::mem::take(&mut result.receipt));

@@ -6,6 +6,8 @@ use mw_config::{JobsConfig, Settings};
 use mw_protocol::request::{AddWatch, Input, Resize, Stop, Stopped, Watching};
 use mw_protocol::{Error, JobRef, JobView, Result, StoppedBy, Watch};
 
+use mw_store::{Record, Role};
+
 use crate::files::SpecFile;
 use crate::observe::{Output, check_pattern};
 use crate::requester::Requester;
@@ -34,9 +36,15 @@ impl Control {
         Ok(self.report_stopped(&jobs).await)
     }
 
-    /// Types into a job's terminal. The job that this returns no longer waits for that input.
+    /// Types into a job's terminal, or a service's stdin. The job that this returns no longer waits for that input.
     pub async fn input(&self, requester: &Requester, input: Input) -> Result<JobView> {
-        let job = self.find_terminal(requester, &input.job)?;
+        let is_a_service =
+            |record: &Record| record.job().is_some_and(|job| job.role == Role::Service);
+        let job = match self.table.find(requester, &input.job)? {
+            job if is_a_service(&job.record()) => job,
+            _ => self.find_terminal(requester, &input.job)?,
+        };
+        requester.may_change(&job.record())?;
         self.runner.input(&job, input).await?;
         Ok(job.view())
     }

@@ -1,9 +1,13 @@
 //! Finding, making and closing conversations.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
 use mw_config::Settings;
 use mw_protocol::request::Caller;
 use mw_protocol::{ConversationId, Error, ErrorKind, JobView, Result, words};
 use mw_store::{Conversation, ConversationOwner, Starter, Store};
+use parking_lot::Mutex;
 
 use crate::claims::Presence;
 use crate::requester::Requester;
@@ -14,6 +18,8 @@ const MAX_KEY_BYTES: usize = 8 << 10;
 pub struct Conversations {
     pub(crate) settings: Settings,
     pub(crate) store: Store,
+    /// Each [`Requester`] has a clone of its conversation's.
+    pub(crate) in_use: Mutex<HashMap<ConversationId, Weak<()>>>,
 }
 
 impl Conversations {
@@ -50,11 +56,7 @@ impl Conversations {
                 .store
                 .write(|db| db.create_conversation(&owner, project)),
         };
-        Ok(Requester {
-            conversation,
-            who,
-            presence,
-        })
+        Ok(self.enter(conversation, who, presence))
     }
 
     /// Someone in a conversation that is known by its id.
@@ -67,11 +69,7 @@ impl Conversations {
         let conversation = self
             .get(id)?
             .ok_or_else(|| no_such_key(&format!("@{id}")))?;
-        Ok(Requester {
-            conversation: Ok(conversation),
-            who,
-            presence,
-        })
+        Ok(self.enter(Ok(conversation), who, presence))
     }
 
     /// The conversation that has this id.
@@ -101,10 +99,11 @@ impl Conversations {
             .store
             .read(|db| db.conversation_at(&own.owner, own.project.as_deref()))?;
         match successor.filter(|successor| !successor.is_closed) {
-            Some(successor) => Ok(Requester {
-                conversation: Ok(successor),
-                ..requester.clone()
-            }),
+            Some(successor) => Ok(self.enter(
+                Ok(successor),
+                requester.who.clone(),
+                requester.presence.clone(),
+            )),
             None => self.in_new_conversation(requester),
         }
     }
@@ -115,10 +114,42 @@ impl Conversations {
         let new = self
             .store
             .write(|db| db.create_conversation(owner, project.as_deref()))?;
-        Ok(Requester {
-            conversation: Ok(new),
-            ..requester.clone()
-        })
+        Ok(self.enter(Ok(new), requester.who.clone(), requester.presence.clone()))
+    }
+
+    /// Whether a request is under way in it.
+    pub(crate) fn is_in_use(&self, id: ConversationId) -> bool {
+        self.in_use
+            .lock()
+            .get(&id)
+            .is_some_and(|users| users.strong_count() > 0)
+    }
+
+    fn enter(
+        &self,
+        conversation: Result<Conversation>,
+        who: Starter,
+        presence: Presence,
+    ) -> Requester {
+        let mut in_use = self.in_use.lock();
+        let id = conversation
+            .as_ref()
+            .ok()
+            .map(|conversation| conversation.id);
+        let token = id
+            .and_then(|id| in_use.get(&id)?.upgrade())
+            .unwrap_or_else(|| {
+                let token = Arc::default();
+                in_use.retain(|_, users| users.strong_count() > 0);
+                in_use.extend(id.map(|id| (id, Arc::downgrade(&token))));
+                token
+            });
+        Requester {
+            conversation,
+            who,
+            presence,
+            _use: token,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The files that a job has wherever it runs: its start request and its log.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use mw_config::{Roots, create_private_dir};
@@ -15,6 +16,10 @@ pub struct SpecFile(PathBuf);
 impl SpecFile {
     pub fn new(roots: &Roots, began_as: WorkId) -> Self {
         Self(roots.jobs_dir().join(format!("{began_as}.json")))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn write(&self, spec: &JobSpec) -> Result<()> {
@@ -36,9 +41,9 @@ pub fn output_bytes(log: &Path) -> u64 {
     log::Reader::open(log).map_or(0, |log| log.end())
 }
 
-/// How much of the disk a log takes.
-pub fn disk_bytes(log: &Path) -> u64 {
-    std::fs::metadata(log).map_or(0, |log| log.len())
+/// How much of the disk a file takes, which is whole blocks.
+pub fn disk_bytes(file: &Path) -> u64 {
+    std::fs::metadata(file).map_or(0, |file| file.blocks() * 512)
 }
 
 /// Removes a log, and the one that may have been about to replace it.

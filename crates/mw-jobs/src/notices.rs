@@ -96,7 +96,7 @@ impl Notices {
         bytes: usize,
     ) -> Result<Delivery> {
         let conversation = requester.conversation()?.id;
-        let pending = self.deliverable(conversation)?;
+        let mut pending = self.deliverable(conversation)?;
         let is_held_back = match mode {
             DeliveryMode::Peek => false,
             DeliveryMode::Take => self.is_delivering(conversation),
@@ -104,6 +104,9 @@ impl Notices {
                 self.is_delivering(conversation) || self.claims.is_listening(conversation)
             }
         };
+        if !is_held_back {
+            self.drop_unreadable(conversation, &mut pending)?;
+        }
         let notices = if is_held_back {
             Vec::new()
         } else {
@@ -188,6 +191,26 @@ impl Notices {
             .store
             .read(|db| db.undelivered_notice(job, kind))?
             .is_some())
+    }
+
+    /// Deletes the damaged notices among the next ones, which would otherwise be pending for ever.
+    fn drop_unreadable(
+        &self,
+        conversation: ConversationId,
+        pending: &mut Vec<Pending>,
+    ) -> Result<()> {
+        for Pending { id, .. } in pending
+            .iter()
+            .take(MAX_NOTICES)
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            if self.store.read(|db| db.report(id))?.is_none() {
+                self.store.write(|db| db.delete_notice(conversation, id))?;
+                pending.retain(|notice| notice.id != id);
+            }
+        }
+        Ok(())
     }
 
     /// How long a follower must wait for its budget.

@@ -10,7 +10,7 @@ mod waits;
 
 pub use self::change_feed::ChangeFeed;
 pub use self::line_wait::Skip;
-pub use self::output::{Output, TerminalTail, search_for};
+pub use self::output::{Output, TerminalTail, Turn, search_for};
 pub(crate) use self::readiness::{check_condition, check_pattern};
 pub use self::views::Views;
 pub use self::waits::Waits;

@@ -1,58 +1,120 @@
-//! Taking the jobs back from their files, after the database was lost.
+//! Taking jobs back from their files, when the database lacks them or cannot read them.
 
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::str::FromStr;
 
-use mw_config::Settings;
-use mw_protocol::{ConversationId, JobId, RequestId, Result};
-use mw_store::{Starter, Store, Work};
+use mw_config::{Roots, Settings};
+use mw_protocol::{Command, ConversationId, JobId, JobSpec, ProcessEnv, RequestId, Result, WorkId};
+use mw_store::{Call, ConversationOwner, Starter, Store, Work, Writer};
 
 use crate::files::SpecFile;
 use crate::runner::Runner;
 use crate::scheduler::new_job;
 
-/// If the database is new, gives each job that has files a record as at its start. The usual
-/// recovery then applies its journal.
-pub fn rebuild(settings: &Settings, store: &Store, runner: &dyn Runner) -> Result<()> {
-    if !store.read(|db| db.is_new())? {
-        return Ok(());
+/// Gives each job or call that has files, and no sound record, a record as at its start. The usual
+/// recovery then applies its journal. No id up to `highest` is given out again.
+pub async fn rebuild(
+    settings: &Settings,
+    store: &Store,
+    runner: &dyn Runner,
+    highest: JobId,
+) -> Result<()> {
+    let roots = settings.roots();
+    let running = runner.recall_runs().await;
+    let (readable, stored) = store.read(|db| Ok((db.readable_ids()?, db.all_ids()?)))?;
+    let mut lost: BTreeSet<WorkId> = ids_in(&roots.jobs_dir()).chain(running).collect();
+    lost.retain(|id| !readable.contains(id));
+    let conversations: Vec<ConversationId> = ids_in(&roots.scratches_dir()).collect();
+    let mut logs = HashMap::new();
+    for &conversation in conversations.iter().filter(|_| !lost.is_empty()) {
+        logs.extend(
+            ids_in::<WorkId>(&roots.scratch(conversation).join("jobs"))
+                .map(|id| (id, conversation)),
+        );
     }
-    let (roots, lifetime) = (
-        settings.roots(),
-        settings.last_good_config().jobs.default_lifetime,
-    );
-    let mut count = 0;
     store.write(|db| {
-        for conversation in ids_in::<ConversationId>(&roots.scratches_dir()) {
-            db.add_lost_conversation(conversation)?;
-            for id in ids_in::<JobId>(&roots.scratch(conversation).join("jobs")) {
-                db.skip_job_ids(id)?;
-                if let Ok(spec) = SpecFile::new(roots, id.into()).read()
-                    && let Some(conversation) = db.conversation(conversation)?
-                    && !db.has_job(id)?
-                {
-                    let job = Work::Job(new_job(id, &spec, Starter::User, lifetime));
-                    db.insert(
-                        &conversation,
-                        &RequestId::fresh(),
-                        job,
-                        runner.rediscover(id, &spec),
-                    )?;
-                    count += 1;
-                }
+        db.skip_job_ids(highest)?;
+        for &damaged in stored.iter().filter(|id| !readable.contains(id)) {
+            db.delete(damaged)?;
+        }
+        for &id in &conversations {
+            if db.conversation(id)?.is_none() {
+                db.add_lost_conversation(id)?;
             }
         }
-        Ok(())
+        lost.iter()
+            .try_for_each(|&id| take_back(db, settings, runner, id, &logs))
     })?;
-    if count > 0 {
-        tracing::warn!("the database is new; {count} jobs were taken back from their files");
+    store.forget_damage();
+    if !lost.is_empty() {
+        tracing::warn!(
+            "the database lacked {} jobs and calls, which were taken back from their files",
+            lost.len()
+        );
     }
     Ok(())
 }
 
-fn ids_in<T: FromStr>(directory: &Path) -> Vec<T> {
+fn take_back(
+    db: &Writer,
+    settings: &Settings,
+    runner: &dyn Runner,
+    began_as: WorkId,
+    logs: &HashMap<WorkId, ConversationId>,
+) -> mw_store::Result<()> {
+    let spec = spec_of(settings.roots(), began_as);
+    let (place, id) = runner.rediscover(began_as, &spec);
+    let own = logs
+        .get(&id)
+        .map(|&conversation| db.conversation(conversation))
+        .transpose()?;
+    let conversation = match own.flatten() {
+        Some(own) => own,
+        None => db.create_conversation(&ConversationOwner::Terminal("lost".to_owned()), None)?,
+    };
+    if let Some(job) = id.job() {
+        db.skip_job_ids(job)?;
+    }
+    let work = match began_as {
+        WorkId::Job(id) => Work::Job(new_job(
+            id,
+            &spec,
+            Starter::User,
+            settings.last_good_config().jobs.default_lifetime,
+        )),
+        WorkId::Call(id) => {
+            db.skip_call_ids(id)?;
+            Work::Call(Call {
+                id,
+                command: spec.command.to_line(),
+                cwd: spec.process_env.cwd.to_string(),
+                sandboxed: spec.sandbox.is_some(),
+            })
+        }
+    };
+    db.insert(&conversation, &RequestId::fresh(), work, place)
+        .map(drop)
+}
+
+/// A run whose start request is lost can still be listed, read and stopped.
+fn spec_of(roots: &Roots, began_as: WorkId) -> JobSpec {
+    SpecFile::new(roots, began_as).read().unwrap_or_else(|_| {
+        let process_env = ProcessEnv {
+            cwd: "/".into(),
+            env: Default::default(),
+            umask: 0o077,
+            open_files: None,
+            state: Default::default(),
+        };
+        JobSpec::new(
+            Command::Line("(its command is no longer known)".into()),
+            process_env,
+        )
+    })
+}
+
+fn ids_in<T: FromStr>(directory: &Path) -> impl Iterator<Item = T> + use<T> {
     let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok())
-        .collect()
+    entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok())
 }

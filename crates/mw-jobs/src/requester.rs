@@ -1,5 +1,7 @@
 //! Who is asking, once their conversation is known.
 
+use std::sync::Arc;
+
 use mw_protocol::{ConversationId, Error, NoticeKind, Result, StoppedBy};
 use mw_store::{Conversation, Record, Starter};
 
@@ -12,6 +14,8 @@ pub struct Requester {
     pub(crate) conversation: Result<Conversation>,
     pub(crate) who: Starter,
     pub(crate) presence: Presence,
+    /// Keeps an empty conversation from being removed.
+    pub(crate) _use: Arc<()>,
 }
 
 impl Requester {

@@ -1,5 +1,7 @@
 //! Removing ended jobs: by age, by disk use, or on request.
 
+mod scratch;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,23 +10,31 @@ use jiff::Timestamp;
 use mw_config::Settings;
 use mw_protocol::request::{Cleaned, Deadline, Remove};
 use mw_protocol::{Error, HumanDuration, Result};
-use mw_store::{Ended, Store};
+use mw_store::{Ended, Record, Store};
 use mw_sys::clock::Clock;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::alerts::Alerts;
+use crate::best_effort::OrWarn;
 use crate::conversations::Conversations;
-use crate::files;
 use crate::requester::Requester;
 use crate::sandboxes::Sandboxes;
 use crate::supervisor::Supervisors;
 use crate::table::{JobEvent, JobTable};
-use crate::waiting::within;
+use crate::waiting::{off_thread, within};
+use crate::{files, reserve};
 
 /// Whoever waited for a job gets at least this long to read its output.
 const MIN_AGE: HumanDuration = HumanDuration::seconds(1);
 /// How long a notice waits for an agent that never comes back, once its job has been removed.
 const NOTICE_LIFE: HumanDuration = HumanDuration::seconds(30 * 24 * 3600);
+/// The least time that a `$SCRATCH` stays untouched before it goes.
+const MIN_SCRATCH_LIFE: HumanDuration = HumanDuration::seconds(24 * 3600);
+/// Conversations are looked at no more often than this.
+const TIDY_EVERY: Duration = Duration::from_secs(600);
+/// For the ends that a full disk has kept out of the database.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 const BATCH: u32 = 256;
 
 /// What becomes of one ended job.
@@ -51,6 +61,9 @@ pub struct Retention {
 impl Retention {
     /// Removes the ended jobs that a person has chosen. Choosing all also removes idle overlays.
     pub async fn clean(&self, requester: &Requester, remove: Remove) -> Result<Cleaned> {
+        let roots = self.settings.roots();
+        reserve::release_if_full(roots);
+        self.settle_ends().await;
         let mut named = HashSet::new();
         for job in &remove.jobs {
             let job = self.table.find(requester, job)?;
@@ -96,8 +109,56 @@ impl Retention {
                     cleaned.bytes_freed += leftovers.disk_bytes;
                 }
             }
+            self.tidy_conversations().await?;
         }
+        reserve::keep(roots);
         Ok(cleaned)
+    }
+
+    /// Has the database take the ends that only memory has, since nothing else can be removed.
+    async fn settle_ends(&self) {
+        let has_unsettled = || !self.table.in_memory(Record::has_ended).is_empty();
+        let settled = async {
+            while has_unsettled() {
+                self.supervisors.retry_now.notify_waiters();
+                tokio::time::sleep(SETTLE_TIMEOUT / 100).await;
+            }
+        };
+        if tokio::time::timeout(SETTLE_TIMEOUT, settled).await.is_err() {
+            tracing::warn!("some ended jobs are not in the database yet, and are not removed");
+        }
+    }
+
+    /// Removes the `$SCRATCH` that is empty or has expired, and then the conversations that have nothing left.
+    async fn tidy_conversations(&self) -> Result<()> {
+        let days = self.settings.last_good_config().jobs.keep_days;
+        let cutoff = HumanDuration::seconds(days * 24 * 3600)
+            .max(MIN_SCRATCH_LIFE)
+            .before(self.clock.now());
+        let roots = self.settings.roots();
+        for id in self.store.read(|db| db.conversations_without_work())? {
+            let directory = roots.scratch(id);
+            let last_entry_at = self.store.read(|db| db.last_entry_at(id))?;
+            if last_entry_at.is_some_and(|at| at > cutoff) {
+                continue;
+            }
+            let looked_at = directory.clone();
+            let is_due = !directory.exists()
+                || off_thread(move || scratch::is_empty_or_older(&looked_at, cutoff)).await;
+            // Only now, since work may have begun meanwhile.
+            if is_due
+                && !self.conversations.is_in_use(id)
+                && !self.store.read(|db| db.has_work(id))?
+            {
+                let removal = scratch::set_aside(&directory);
+                if !roots.sandboxes_dir().join(id.to_string()).exists() {
+                    self.store.write(|db| db.delete_conversation_if_empty(id))?;
+                }
+                removal.await;
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(())
     }
 
     /// Has the limits checked again soon.
@@ -113,11 +174,18 @@ impl Retention {
                 wake.notify_one();
             }
         });
+        let mut tidied_at = None::<Instant>;
         loop {
             let next_expiry = self.remove_expired().await.unwrap_or_else(|error| {
                 tracing::warn!("cannot remove old jobs: {error}");
                 None
             });
+            if tidied_at.is_none_or(|at| at.elapsed() > TIDY_EVERY) {
+                tidied_at = Some(Instant::now());
+                self.tidy_conversations()
+                    .await
+                    .or_warn("remove old conversations");
+            }
             let deadline = next_expiry.map_or(Deadline::Never, Deadline::At);
             within(&self.clock, deadline, self.wake.notified()).await;
             tokio::time::sleep(MIN_AGE.duration()).await;

@@ -38,8 +38,14 @@ pub trait Runner: Send + Sync {
     /// Picks up a run that an earlier daemon started, and adds to its record what the database does not keep.
     fn reattach(&self, record: &mut Record) -> Result<Box<dyn Feed>>;
 
-    /// Finds the place of a job whose record was lost with the database.
-    fn rediscover(&self, job: JobId, spec: &JobSpec) -> Place;
+    /// Finds the runs that still run, by the ids that they began under, and has them put back files that were deleted.
+    async fn recall_runs(&self) -> Vec<WorkId>;
+
+    /// Finds the place of a run whose record was lost, and the id that it has now.
+    fn rediscover(&self, began_as: WorkId, spec: &JobSpec) -> (Place, WorkId);
+
+    /// How much of the disk the runner's own files of a run take.
+    fn disk_bytes(&self, began_as: WorkId) -> u64;
 
     /// Whether the command of an ended run was ever executed. A crash of the daemon can prevent that.
     fn was_executed(&self, record: &Record) -> bool;
@@ -80,8 +86,8 @@ pub trait Runner: Send + Sync {
     /// Its processes and what they use. None once it has ended.
     async fn usage(&self, record: &Record) -> Option<TreeUsage>;
 
-    /// The ports that each of these runs listens on.
-    async fn ports(&self, records: &[Record]) -> Vec<Vec<Port>>;
+    /// What each of these runs is doing that no journal tells.
+    async fn inspect(&self, records: &[Record]) -> Vec<Inspection>;
 
     /// All that listens in the network that it is on.
     async fn listeners_around(&self, record: &Record) -> io::Result<Listeners>;
@@ -98,6 +104,9 @@ pub trait Runner: Send + Sync {
 pub trait Prepared: Send {
     /// What its sandbox would let through.
     fn grants(&self) -> Grants;
+
+    /// Where the command will differ from one that its starter would run itself.
+    fn warnings(&self) -> Vec<String>;
 
     /// Takes a place for the run, so that its record can name that before anything is executed.
     fn reserve(&mut self) -> Result<Place>;
@@ -146,6 +155,15 @@ pub struct Move {
     pub log: PathBuf,
     pub limit: HumanDuration,
     pub lifetime: Lifetime,
+}
+
+/// What can be seen of a run only by looking at its processes.
+#[derive(Clone, Default)]
+pub struct Inspection {
+    /// Those that it listens on.
+    pub ports: Vec<Port>,
+    /// Signals have halted all its work. Its journal tells that only of the command itself.
+    pub is_suspended: bool,
 }
 
 /// What a process tree uses.

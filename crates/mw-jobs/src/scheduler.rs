@@ -79,8 +79,9 @@ impl Scheduler {
             lingers,
         } = start;
         let (ready, ready_timeout) = (spec.ready.clone(), spec.ready_timeout);
+        let mut warnings = Vec::new();
         let (job, already_running) = self
-            .find_or_start(requester, &request_id, spec, role)
+            .find_or_start(requester, &request_id, spec, role, &mut warnings)
             .await?;
         job.started().await;
         if lingers && !already_running {
@@ -90,6 +91,7 @@ impl Scheduler {
             }
         }
         Ok(Started {
+            warnings,
             job: job.view(),
             already_running,
             ready,
@@ -141,6 +143,7 @@ impl Scheduler {
                 ..
             } = self.spec_of(&earlier.record())?;
             return Ok(Started {
+                warnings: Vec::new(),
                 job: earlier.view(),
                 already_running,
                 ready,
@@ -193,6 +196,18 @@ impl Scheduler {
         both_halves.await.cannot("restart the job")?
     }
 
+    /// The umask that a conversation's newest job was started with.
+    pub fn latest_umask(&self, conversation: ConversationId) -> Result<Option<u32>> {
+        let newest = self
+            .table
+            .jobs(Some(conversation))?
+            .into_iter()
+            .max_by_key(Record::id);
+        Ok(newest
+            .and_then(|job| self.spec_of(&job).ok())
+            .map(|spec| spec.process_env.umask))
+    }
+
     /// Lets nothing start from now on.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
@@ -229,11 +244,13 @@ impl Scheduler {
         request: &RequestId,
         spec: JobSpec,
         role: Role,
+        warnings: &mut Vec<String>,
     ) -> Result<(Tracked, bool)> {
         if let Some(earlier) = self.started_earlier(request).await? {
             return Ok(earlier);
         }
         let checked = self.check(requester, spec).await?;
+        *warnings = checked.prepared.warnings();
         // The same request may have come on another connection meanwhile.
         if let Some(earlier) = self.started_earlier(request).await? {
             return Ok(earlier);

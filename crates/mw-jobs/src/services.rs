@@ -13,6 +13,7 @@ use crate::calls::Calls;
 use crate::control::Control;
 use crate::conversations::Conversations;
 use crate::forwards::Forwards;
+use crate::job_ids::JobIds;
 use crate::judge::Judges;
 use crate::lifetimes::Lifetimes;
 use crate::notices::Notices;
@@ -24,13 +25,14 @@ use crate::runner::local::LocalRunner;
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
 use crate::supervisor::Supervisors;
-use crate::table::JobTable;
+use crate::table::{JobEvent, JobTable};
 use crate::tools::JobTools;
 
 /// The parts of this crate. It has no state and no behaviour of its own, and no part knows of it.
 #[derive(Clone)]
 pub struct Services {
     pub table: Arc<JobTable>,
+    pub job_ids: Arc<JobIds>,
     pub conversations: Arc<Conversations>,
     pub alerts: Arc<Alerts>,
     pub notices: Arc<Notices>,
@@ -86,10 +88,10 @@ impl Services {
         let judges = Arc::new(Judges::default());
         let sandboxes = Arc::new(Sandboxes::new(settings.clone(), table.clone(), keeper_program));
         let runner = runner(sandboxes.clone());
-        let conversations = part!(Conversations { settings, store });
+        let conversations = part!(Conversations { settings, store; in_use });
         let alerts = part!(Alerts { settings, store });
         let notices = part!(Notices { settings, store, clock, alerts; claims });
-        let supervisors = part!(Supervisors { settings, clock, table, notices, runner });
+        let supervisors = part!(Supervisors { settings, clock, table, notices, runner; retry_now });
         let forwards = part!(Forwards { settings, store, clock, table, notices, runner; jobs });
         let views = part!(Views { store, table, runner, forwards });
         let output = part!(Output { clock, table, runner });
@@ -112,7 +114,15 @@ impl Services {
             store, clock, table, notices, views, output, waits, control, scheduler
         });
 
-        rebuild(&settings, &store, &*runner)?;
+        let job_ids = Arc::new(JobIds::open(settings.roots())?);
+        let noted = job_ids.clone();
+        table.listen(move |event| {
+            if let JobEvent::Changed(job) = event && let Some(id) = job.id().job() {
+                noted.note(id);
+            }
+        });
+        rebuild(&settings, &store, &*runner, job_ids.highest()).await?;
+        crate::reserve::keep(settings.roots());
         for record in store.read(|db| db.unfinished())? {
             supervisors.resume(record).await?;
         }
@@ -120,7 +130,7 @@ impl Services {
         lifetimes.resume_leases()?;
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
-            table, conversations, alerts, notices, judges, sandboxes, views, output, waits,
+            table, job_ids, conversations, alerts, notices, judges, sandboxes, views, output, waits,
             change_feed, control, scheduler, calls, retention, lifetimes, tools,
         })
     }

@@ -1,6 +1,7 @@
 //! One task for each live run. It applies the run's journal to the table whenever the runner says
 //! that there is more, and ends the run if its keeper dies.
 
+mod advice;
 mod journal_entry;
 
 use std::panic::AssertUnwindSafe;
@@ -10,11 +11,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use mw_config::Settings;
 use mw_keeper::journal::{Ending, JournalEntry};
-use mw_protocol::{Error, Exit, HumanDuration, JobSpec, Leftover, Result, State, WorkId};
-use mw_store::{EndCause, Record, RunState};
+use mw_protocol::{Error, HumanDuration, JobSpec, Leftover, Result, State, WorkId};
+use mw_store::{Record, RunState};
 use mw_sys::clock::Clock;
 use mw_sys::fail_point;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use crate::alerts::JobNews;
 use crate::best_effort::{OrWarn, discard};
@@ -23,6 +24,8 @@ use crate::notices::{self, Change, Notices};
 use crate::runner::{Feed, Prepared, Runner};
 use crate::table::{JobTable, Publisher, Tracked};
 
+/// About what a job takes in the database, beside its command.
+const ROW_BYTES: u64 = 1 << 10;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 
@@ -33,6 +36,8 @@ pub struct Supervisors {
     pub(crate) table: Arc<JobTable>,
     pub(crate) notices: Arc<Notices>,
     pub(crate) runner: Arc<dyn Runner>,
+    /// Cuts short the waits after a failure of the database.
+    pub(crate) retry_now: Notify,
 }
 
 /// A run that is being started. The start goes on if this is dropped.
@@ -166,6 +171,7 @@ impl Supervisor {
                 biased;
                 () = feed.changed() => {}
                 () = tokio::time::sleep(self.retry.unwrap_or_default()), if self.retry.is_some() => {}
+                () = self.shared.retry_now.notified(), if self.retry.is_some() => {}
             }
             self.catch_up(feed).await;
         }
@@ -254,8 +260,8 @@ impl Supervisor {
         if self.record.log != log_before {
             discard(log_before);
         }
-        if matches!(entry, JournalEntry::Ended(_)) && self.record.work.is_sandboxed() {
-            self.add_sandbox_advice();
+        if matches!(entry, JournalEntry::Ended(_)) {
+            self.complete_the_end();
         }
         let record = &self.record;
         let last_lines = || mw_text::keep_end(&notices::last_lines(record, 10), 2 << 10);
@@ -265,16 +271,16 @@ impl Supervisor {
             .extend(Change::all_for(entry, record, self.shared.clock.now()));
     }
 
-    /// Notes what the last lines show of the sandbox having been in the way.
-    fn add_sandbox_advice(&mut self) {
-        let Some(cause @ EndCause::Exited(Exit::Code(code))) =
-            self.record.end().map(|end| end.cause)
-        else {
-            return;
-        };
-        let last_lines = notices::last_lines(&self.record, notices::lines_to_show(cause.into()));
+    /// Adds to an end what its journal does not have: advice, and the size of its other files.
+    fn complete_the_end(&mut self) {
+        let (record, began_as) = (&self.record, self.record.run.began_as);
+        let advice = advice::on(record);
+        let spec = SpecFile::new(self.shared.settings.roots(), began_as);
+        let rows = ROW_BYTES + record.work.command().len() as u64;
         if let RunState::Ended(end) = &mut self.record.run.state {
-            end.notes.extend(mw_sandbox::advice(&last_lines, code != 0));
+            end.notes.extend(advice);
+            end.disk_bytes +=
+                rows + files::disk_bytes(spec.path()) + self.shared.runner.disk_bytes(began_as);
         }
     }
 

@@ -146,6 +146,11 @@ impl JobTable {
             .collect()
     }
 
+    /// How many jobs and calls are running, or have only just ended.
+    pub fn count_in_memory(&self) -> usize {
+        self.live.lock().len()
+    }
+
     /// The jobs of one conversation, or of all.
     pub(crate) fn jobs(&self, conversation: Option<ConversationId>) -> Result<Vec<Record>> {
         let mut records = self.store.read(|db| match conversation {
@@ -178,6 +183,13 @@ impl JobTable {
                 format!("named {}", words::quoted(name)),
             ),
         };
+        if let (None, JobRef::Id(WorkId::Job(id))) = (&found, job)
+            && self.store.read(|db| db.has_job(*id))?
+        {
+            return Err(
+                Error::failed(format!("the record of {id} is damaged")).hint(mw_store::REBUILD)
+            );
+        }
         let hint = if requester.is_agent() {
             "list the jobs to see their ids"
         } else {

@@ -121,6 +121,7 @@ fn line(line: &str) -> JobSpec {
         env: Default::default(),
         umask: 0,
         open_files: None,
+        state: Default::default(),
     };
     JobSpec::new(Command::Line(line.into()), process_env)
 }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
-use tokio_util::bytes::BytesMut;
+use tokio_util::bytes::{Buf, BytesMut};
 use tokio_util::codec::{self, LengthDelimitedCodec};
 
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
@@ -52,9 +52,10 @@ impl Framed {
 
     /// Sends JSON text as one frame. The codec's own buffer would keep the size of the largest for good.
     pub async fn send_json(&mut self, body: &str) -> io::Result<()> {
+        let header = frame::header(body.len())?;
         self.frames
             .get_mut()
-            .write_all(&frame::around(body.as_bytes())?)
+            .write_all_buf(&mut header.chain(body.as_bytes()))
             .await
     }
 

@@ -1,5 +1,7 @@
 //! The one way in which a job's output is put before a model.
 
+use mw_text::Ends;
+
 /// The most that a model gets from one read, with the words around it.
 pub const MAX_OUTPUT_BYTES: usize = 32 << 10;
 pub const LAST_LINES_BYTES: usize = 8 << 10;
@@ -8,12 +10,17 @@ const QUOTE: &str = "| ";
 /// Marks every line as data. No line of the result can be taken for one of ours, since clean
 /// text has no other way to begin a line.
 pub fn quote(text: &str, max_bytes: usize) -> String {
+    quote_ends(&text.into(), max_bytes)
+}
+
+/// Like [`quote`], for a text of which only the ends were kept.
+pub fn quote_ends(text: &Ends, max_bytes: usize) -> String {
     let cost = |text: &str| text.len() + text.lines().count() * QUOTE.len() + 1;
     let mut room = max_bytes;
-    let mut kept = mw_text::keep_both_ends(text, room);
+    let mut kept = text.within(room);
     while cost(&kept) > max_bytes && room > 0 {
         room = (room.min(kept.len()) * max_bytes / cost(&kept)).saturating_sub(1);
-        kept = mw_text::keep_both_ends(text, room);
+        kept = text.within(room);
     }
     kept.lines().flat_map(|line| [QUOTE, line, "\n"]).collect()
 }

@@ -7,10 +7,12 @@
 //! Keepers outlive upgrades of the daemon, so these types only ever grow. A keeper refuses a
 //! question that it does not know.
 
+use std::path::{Path, PathBuf};
+
 use mw_protocol::request::Screen;
 use mw_protocol::{
     Error, Exit, HumanDuration, JobId, Kind, Lifetime, OsText, ProcessEnv, RequestId, Size,
-    StoppedBy, Watch, WorkId,
+    StopOrder, StopSignal, StoppedBy, Watch, WorkId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +48,19 @@ pub struct Launch {
     pub nice: u8,
     pub limit: Option<HumanDuration>,
     pub grace: HumanDuration,
+    #[serde(default)]
+    pub stop_signal: StopSignal,
+    #[serde(default)]
+    pub stop_order: StopOrder,
+    /// The nice value of the command's session.
+    #[serde(default)]
+    pub session_nice: u8,
+    /// The pipe for its output holds 1 MiB from the start.
+    #[serde(default)]
+    pub has_large_pipe: bool,
+    /// The start request. The keeper puts it back, with its own files, if the data root is deleted.
+    #[serde(default)]
+    pub spec: Option<OsText>,
     pub keep_daemons: Vec<String>,
     pub journal: OsText,
     pub log: OsText,
@@ -53,6 +68,11 @@ pub struct Launch {
     /// If there is one, the command is a guard, which runs the real command in a sandbox. It gets
     /// this as the first frame on [`GUARD_LINK`], and sends its [`Report`]s there.
     pub brief: Option<serde_json::Value>,
+}
+
+/// Where a keeper listens if it cannot do so in the runtime root.
+pub fn second_socket(journal: &Path) -> PathBuf {
+    journal.with_extension("sock")
 }
 
 pub const GUARD_LINK: i32 = 3;
@@ -63,6 +83,8 @@ pub const GUARD_LINK: i32 = 3;
 pub enum Report {
     /// bubblewrap itself reports `kill -9` and `exit 137` alike.
     CommandEnded(Exit),
+    /// The real command has been suspended, or continued.
+    CommandSuspended(bool),
     /// The sandbox no longer holds, for this reason.
     Breach(String),
     /// The guard has nothing left to do. These are its notes.

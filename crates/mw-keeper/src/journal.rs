@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_protocol::{JobId, Leftover, Lifetime, State};
@@ -43,7 +43,9 @@ pub enum JournalEntry {
     },
     Lines(Matches),
     WaitsForInput(Prompt),
-    /// It has stopped waiting for input.
+    /// A signal has halted the command.
+    Suspended,
+    /// It no longer waits for input, or is no longer suspended.
     Resumed,
     /// The call is this job from now on.
     Moved {
@@ -69,7 +71,7 @@ pub struct Ending {
     pub notes: Vec<String>,
 }
 
-/// How a command waits for input on its terminal.
+/// How a command waits for input.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prompt {
     /// The terminal does not echo, as for a password.
@@ -78,9 +80,13 @@ pub struct Prompt {
     pub blocks: bool,
     /// A person has just typed at the terminal, and sees it.
     pub attended: bool,
+    /// It takes single keys, as a watch mode does, and not lines.
+    #[serde(default)]
+    pub takes_keys: bool,
 }
 
 pub(crate) struct Writer {
+    path: PathBuf,
     file: File,
     length: u64,
     unwritten: Vec<u8>,
@@ -89,12 +95,18 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut writer = Self {
+            path: path.to_owned(),
             file: mw_text::log::create_private(path)?,
             length: 0,
             unwritten: Vec::new(),
         };
         writer.push(&JournalEntry::Version(VERSION));
         writer.flush().map(|()| writer)
+    }
+
+    /// Puts the file back if it has been deleted.
+    pub fn restore(&mut self) -> io::Result<()> {
+        mw_text::log::put_back(&mut self.file, &self.path)
     }
 
     /// Queues an entry for the next [`Self::flush`].

@@ -1,16 +1,19 @@
 //! The keeper's one loop: sleep until something happens, act on it, and write it down.
 
 mod asks;
+mod finish;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use mw_protocol::{Context, Error, HumanDuration, RequestId, Result, State, StoppedBy, frame};
+use mw_protocol::{Context, Error, RequestId, Result, StoppedBy, frame};
 use mw_sys::process::ProcessId;
 use mw_sys::signals::Signals;
 use mw_sys::socket;
@@ -18,23 +21,25 @@ use mw_text::lines::{Piece, Splitter, Watches};
 use mw_text::log;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use crate::control::{self, KeeperReply, Launch, Report, Versioned};
-use crate::journal::{self, Ending, JournalEntry, Prompt};
-use crate::life::{Action, Event, Life};
+use crate::deadline::Deadline;
+use crate::journal::{self, JournalEntry, Prompt};
+use crate::life::{Action, Event, Life, SETTLE};
+use crate::looks::Looks;
 use crate::peers::{Interest, Peer, Peers};
-use crate::spawn::{Spawned, spawn};
+use crate::piped_input::PipedInput;
+use crate::spawn::{LARGE_PIPE_BYTES, Spawned, spawn};
 use crate::terminal::Terminal;
 use crate::tree::Tree;
 
 /// The read buffer starts small, since most jobs say little, and grows for those that do not.
 const FIRST_BUFFER_BYTES: usize = 4 << 10;
 const MAX_BUFFER_BYTES: usize = 256 << 10;
-/// More than a pipe holds. A spared helper may write on for ever.
-const LAST_DRAIN_BYTES: usize = 2 << 20;
-/// Taking a process down takes time, which is better spent on whoever waits for the job.
-const LINGER: Duration = Duration::from_millis(3);
+/// A shorter suspension is not reported. Some tools throttle a program by suspending it again and again.
+const SUSPENDED_AFTER: Duration = Duration::from_millis(250);
+/// The kernel rations changes of a session's priority, so a quick job makes none.
+const YIELD_AFTER: Duration = Duration::from_millis(50);
 const JOURNAL_RETRY: Duration = Duration::from_secs(1);
 
 /// The whole of the `mw-keeper` program.
@@ -107,7 +112,14 @@ struct Keeper {
     /// A guard has reported the real command's end, so its own does not count.
     has_reported_end: bool,
     tree: Tree,
-    helpers: Vec<String>,
+    /// Whether a service whose command has ended has left only shared helpers.
+    helper_looks: Looks,
+    /// When to report that the command is suspended, unless it is continued before.
+    suspension_due: Option<Instant>,
+    is_reported_suspended: bool,
+    /// The nice value that the command's session is yet to get, and the attempts at that.
+    session_nice: (u8, Looks),
+    spec: Option<(File, PathBuf)>,
     command: Spawned,
     buffer: Vec<u8>,
 
@@ -118,7 +130,7 @@ struct Keeper {
     requests_done: VecDeque<RequestId>,
     journal: journal::Writer,
     signals: Signals,
-    deadline: OwnedFd,
+    deadline: Deadline,
     peers: Peers,
 }
 
@@ -131,16 +143,17 @@ impl Keeper {
             Signal::INT,
             Signal::HUP,
             Signal::XFSZ,
+            Signal::CONT,
             socket::REBIND_SIGNAL,
         ];
         let signals = Signals::block(&signals).cannot("block signals")?;
-        let peers = Peers::listen(launch.socket.as_path())
+        let peers = Peers::listen(launch.socket.as_path(), launch.journal.as_path())
             .cannot(format_args!("listen at {}", launch.socket))?;
         let log = log::Writer::create(launch.log.as_path())
             .cannot(format_args!("create {}", launch.log))?;
         let mut journal = journal::Writer::create(launch.journal.as_path())
             .cannot(format_args!("write {}", launch.journal))?;
-        let deadline = timer(launch.limit).cannot("set the time limit")?;
+        let deadline = Deadline::after(launch.limit).cannot("set the time limit")?;
 
         let mut watches = Watches::default();
         launch
@@ -163,8 +176,17 @@ impl Keeper {
             was_moved: false,
             notes: Vec::new(),
             has_reported_end: false,
-            tree: Tree::new(command.pid, command.guard.is_some()),
-            helpers: launch.keep_daemons.clone(),
+            tree: Tree::new(command.pid, launch),
+            helper_looks: Looks::default(),
+            suspension_due: None,
+            is_reported_suspended: false,
+            session_nice: match launch.session_nice {
+                0 => Default::default(),
+                nice => (nice, Looks::after(YIELD_AFTER, Instant::now())),
+            },
+            spec: launch.spec.as_ref().and_then(|path| {
+                Some((File::open(path.as_path()).ok()?, path.as_path().to_owned()))
+            }),
             command,
             buffer: vec![0; FIRST_BUFFER_BYTES],
 
@@ -189,7 +211,9 @@ impl Keeper {
                 break state;
             }
         };
-        self.finish(state);
+        if let Some(output) = self.finish(state) {
+            finish::discard_until_closed(output);
+        }
     }
 
     /// Returns which descriptors are ready, in the order that [`Self::act`] expects.
@@ -218,6 +242,14 @@ impl Keeper {
         let now = Instant::now();
         let alarms = [
             self.life.alarm(),
+            self.tree.alarm(),
+            self.helper_looks.alarm(),
+            self.suspension_due,
+            self.session_nice.1.alarm(),
+            self.command
+                .piped_input
+                .as_ref()
+                .and_then(PipedInput::alarm),
             self.log.alarm(),
             self.splitter.alarm().filter(|_| self.wants_lines()),
             self.watches.alarm(),
@@ -228,7 +260,7 @@ impl Keeper {
             .into_iter()
             .flatten()
             .min()
-            .map(|alarm| timespec(alarm.saturating_duration_since(now)));
+            .and_then(|alarm| Timespec::try_from(alarm.saturating_duration_since(now)).ok());
         // If a signal interrupts the wait, the next round waits again.
         let _ = rustix::event::poll(&mut fds, timeout.as_ref());
         fds.iter().map(|fd| !fd.revents().is_empty()).collect()
@@ -248,7 +280,7 @@ impl Keeper {
         while signals && let Some(signal) = self.signals.take() {
             self.on_signal(signal);
         }
-        if deadline && rustix::io::read(&self.deadline, &mut [0; 8]).is_ok() {
+        if deadline && self.deadline.has_just_passed() {
             self.step(Event::Stop {
                 by: StoppedBy::TimeLimit,
                 now: false,
@@ -270,7 +302,33 @@ impl Keeper {
     fn do_what_is_due(&mut self, now: Instant) {
         let is_due = |alarm: Option<Instant>| alarm.is_some_and(|alarm| alarm <= now);
         if is_due(self.life.alarm()) {
-            self.step(Event::Alarm);
+            let needs_more_time = self.tree.needs_more_time();
+            self.step(if needs_more_time {
+                Event::AlarmTooSoon
+            } else {
+                Event::Alarm
+            });
+        }
+        if is_due(self.tree.alarm()) {
+            self.tree.advance();
+        }
+        if self.helper_looks.take_due(now) && self.life.is_running() && self.tree.has_only_helpers()
+        {
+            self.step(Event::OnlyHelpersLeft);
+        }
+        if self.suspension_due.take_if(|due| *due <= now).is_some() {
+            self.report_suspension(JournalEntry::Suspended);
+        }
+        if self.session_nice.1.take_due(now) {
+            self.lower_the_session(now);
+        }
+        if let Some(entry) = self
+            .command
+            .piped_input
+            .as_mut()
+            .and_then(|input| input.look(now))
+        {
+            self.journal.push(&entry);
         }
         if is_due(self.log.alarm()) {
             self.log.cut();
@@ -308,11 +366,48 @@ impl Keeper {
         self.peers.log_reached(self.log.end());
     }
 
+    fn lower_the_session(&mut self, now: Instant) {
+        let (nice, command) = (self.session_nice.0, self.tree.command());
+        self.session_nice.1 = match command.map(|pid| mw_sys::priority::set_for_session(pid, nice))
+        {
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+                Looks::after(4 * YIELD_AFTER, now)
+            }
+            _ => Looks::default(),
+        };
+    }
+
+    fn notice_suspension(&mut self, is_suspended: bool) {
+        if !is_suspended && self.is_reported_suspended {
+            self.report_suspension(JournalEntry::Resumed);
+        }
+        let due = self
+            .suspension_due
+            .unwrap_or(Instant::now() + SUSPENDED_AFTER);
+        self.suspension_due = (is_suspended && !self.is_reported_suspended).then_some(due);
+    }
+
+    /// Either entry replaces what was said about a wait for input.
+    fn report_suspension(&mut self, entry: JournalEntry) {
+        self.is_reported_suspended = entry == JournalEntry::Suspended;
+        self.journal.push(&entry);
+        if let Some(terminal) = &mut self.command.terminal {
+            terminal.look_afresh(Instant::now());
+        }
+        if let Some(input) = &mut self.command.piped_input {
+            input.look_afresh(Instant::now());
+        }
+    }
+
     fn hear_guard(&mut self) {
         match self.command.guard.as_mut().map(frame::read) {
             Some(Ok(Report::CommandEnded(exit))) => {
                 self.has_reported_end = true;
+                self.notice_suspension(false);
                 self.step(Event::CommandEnded(exit));
+            }
+            Some(Ok(Report::CommandSuspended(is_suspended))) => {
+                self.notice_suspension(is_suspended);
             }
             Some(Ok(Report::Breach(reason))) => self.stop(StoppedBy::Sandbox, true, Some(reason)),
             Some(Ok(Report::Over(notes))) => {
@@ -334,13 +429,19 @@ impl Keeper {
                         self.step(Event::CommandEnded(exit));
                     }
                 }
+                if self.command.guard.is_none() {
+                    self.notice_suspension(self.tree.is_suspended);
+                }
+                if self.tree.command().is_none() {
+                    self.helper_looks = Looks::after(SETTLE, Instant::now());
+                }
                 self.notice_empty_tree();
             }
             Signal::TERM | Signal::INT | Signal::HUP => self.step(Event::Stop {
                 by: StoppedBy::Daemon,
                 now: false,
             }),
-            socket::REBIND_SIGNAL => self.peers.rebind(),
+            socket::REBIND_SIGNAL => self.restore(),
             _ => {}
         }
     }
@@ -355,7 +456,8 @@ impl Keeper {
     fn step(&mut self, event: Event) {
         match self.life.step(event, Instant::now()) {
             Action::None => return,
-            Action::Sweep => self.tree.sweep(&self.helpers),
+            Action::Sweep => self.tree.sweep(),
+            Action::SecondWave => self.tree.second_wave(),
             Action::Terminate => self.tree.terminate(),
             Action::Kill => self.tree.kill(),
         }
@@ -385,12 +487,15 @@ impl Keeper {
         if let Some(terminal) = &mut self.command.terminal {
             terminal.on_output(bytes, now);
         }
+        if let Some(input) = &mut self.command.piped_input {
+            input.on_output(bytes, now);
+        }
         if length == self.buffer.len() && length < MAX_BUFFER_BYTES {
             self.buffer = vec![0; length * 4];
             // Large pipes count against a per-user limit, so only a job that fills one gets one.
             if self.buffer.len() == MAX_BUFFER_BYTES {
                 // Past that limit it stays small, which is only slower.
-                let _ = rustix::pipe::fcntl_setpipe_size(&self.command.output, 1 << 20);
+                let _ = rustix::pipe::fcntl_setpipe_size(&self.command.output, LARGE_PIPE_BYTES);
             }
         }
         length
@@ -406,44 +511,22 @@ impl Keeper {
         }
     }
 
-    fn finish(mut self, state: State) {
-        let mut drained = 0;
-        while drained < LAST_DRAIN_BYTES
-            && let length @ 1.. = self.read_output()
-        {
-            drained += length;
+    /// Puts back the socket and the files, which the runtime root or the data root has taken with it.
+    fn restore(&mut self) {
+        self.peers.rebind();
+        self.restore_files();
+    }
+
+    /// The journal comes last, since a daemon waits for that.
+    fn restore_files(&mut self) {
+        // What cannot be put back is missed by its reader, which reports that.
+        let _ = self.log.restore();
+        if let Some((file, path)) = &mut self.spec {
+            // As for the log.
+            let _ = log::put_back(file, path);
         }
-        self.log.cut();
-        self.splitter.offer_open(line_listener(
-            &mut self.watches,
-            &mut self.peers,
-            Instant::now(),
-        ));
-        if let Some(matches) = self.watches.finish() {
-            self.journal.push(&JournalEntry::Lines(matches));
-        }
-        let leftovers = self.tree.report();
-        if self.tree.unnamed > 0 {
-            self.notes.push(format!(
-                "it left {} more than those named",
-                self.tree.unnamed
-            ));
-        }
-        self.journal.push(&JournalEntry::Ended(Ending {
-            at: Timestamp::now(),
-            state,
-            stop_reason: self.stop_reason.take(),
-            output_bytes: self.log.end(),
-            lost_bytes: self.log.lost_bytes(),
-            leftovers,
-            notes: std::mem::take(&mut self.notes),
-        }));
-        // The exit code exists nowhere else, so stay until the disk takes it.
-        while self.journal.flush().is_err() {
-            std::thread::sleep(JOURNAL_RETRY);
-        }
-        self.peers.journal_grew();
-        std::thread::sleep(LINGER);
+        // As for the log.
+        let _ = self.journal.restore();
     }
 }
 
@@ -451,28 +534,5 @@ fn line_listener(watches: &mut Watches, peers: &mut Peers, now: Instant) -> impl
     move |piece| {
         watches.offer(piece, now);
         peers.offer(piece.text());
-    }
-}
-
-/// A timer that counts time spent suspended. Without a limit it never fires.
-fn timer(limit: Option<HumanDuration>) -> rustix::io::Result<OwnedFd> {
-    let timer = rustix::time::timerfd_create(
-        TimerfdClockId::Boottime,
-        TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
-    )?;
-    if let Some(limit) = limit {
-        let setting = Itimerspec {
-            it_interval: timespec(Duration::ZERO),
-            it_value: timespec(limit.duration()),
-        };
-        rustix::time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &setting)?;
-    }
-    Ok(timer)
-}
-
-fn timespec(duration: Duration) -> Timespec {
-    Timespec {
-        tv_sec: duration.as_secs() as i64,
-        tv_nsec: duration.subsec_nanos().into(),
     }
 }

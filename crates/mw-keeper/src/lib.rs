@@ -4,10 +4,13 @@
 #![forbid(unsafe_code)]
 
 pub mod control;
+mod deadline;
 pub mod journal;
 mod keeper;
 mod life;
+mod looks;
 mod peers;
+mod piped_input;
 mod spawn;
 mod terminal;
 mod tree;

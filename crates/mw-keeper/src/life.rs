@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use mw_protocol::{Exit, Kind, State, StoppedBy};
 
-/// How long leftovers may go on after the command. It lets `cmd > >(tee log)` finish writing,
-/// and a fresh fork become the program that it was forked for.
-const SETTLE: Duration = Duration::from_millis(100);
+/// How long leftovers may go on after the command. It lets a fresh fork become the program that it was forked for.
+pub const SETTLE: Duration = Duration::from_millis(100);
+/// How long those may go on that are still working through the command's output, as in `cmd > >(sort)`.
+const MAX_DRAIN: Duration = Duration::from_secs(60);
 /// `SIGKILL` is repeated, since a process may fork between being listed and being killed.
 const KILL_AGAIN: Duration = Duration::from_millis(50);
 /// After this, what still ignores `SIGKILL` is stuck in the kernel.
@@ -15,8 +16,8 @@ const GIVE_UP: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     Running,
-    Settling { until: Instant },
-    Terminating { until: Instant },
+    Settling { since: Instant, until: Instant },
+    Terminating { until: Instant, is_last_wave: bool },
     Killing { again: Instant, until: Instant },
     Over,
 }
@@ -30,6 +31,10 @@ pub enum Event {
     },
     /// [`Life::alarm`] has passed.
     Alarm,
+    /// It has passed, but some process has a claim to more time: it is still draining, or has not had its signal.
+    AlarmTooSoon,
+    /// All that is left of a service is shared helpers.
+    OnlyHelpersLeft,
     /// No process is left that should and can be ended.
     TreeEmpty,
 }
@@ -40,6 +45,8 @@ pub enum Action {
     /// Note what the command left running, spare the shared helpers, and terminate the rest.
     Sweep,
     Terminate,
+    /// Kill the processes that have had their grace period, and begin that of the others.
+    SecondWave,
     Kill,
 }
 
@@ -65,6 +72,7 @@ impl Life {
         use Phase::{Killing, Over, Running, Settling, Terminating};
         let terminating = Terminating {
             until: now + self.grace,
+            is_last_wave: false,
         };
         let killing = |until| Killing {
             again: now + KILL_AGAIN,
@@ -79,6 +87,7 @@ impl Life {
                 match self.kind {
                     Kind::Job => (
                         Settling {
+                            since: now,
                             until: now + SETTLE,
                         },
                         Action::None,
@@ -94,22 +103,49 @@ impl Life {
                     (terminating, Action::Terminate)
                 }
             }
-            (Running, Event::Alarm) => (Running, Action::None),
-
+            (Running, Event::OnlyHelpersLeft) => (terminating, Action::Sweep),
+            (Running, Event::Alarm | Event::AlarmTooSoon) => (Running, Action::None),
             // From here on the outcome is settled. A stop can only hurry things.
-            (Settling { .. }, Event::Alarm) => (terminating, Action::Sweep),
-            (Terminating { .. }, Event::Alarm | Event::Stop { now: true, .. }) => {
-                (killing(now + GIVE_UP), Action::Kill)
+            (Settling { since, .. }, Event::AlarmTooSoon) if now < since + MAX_DRAIN => {
+                let until = now + SETTLE.max((now - since) / 10);
+                (Settling { since, until }, Action::None)
             }
-            (Settling { .. }, Event::Stop { now: true, .. }) => {
-                (Terminating { until: now }, Action::Sweep)
+            (Settling { .. }, Event::Stop { now: true, .. }) => (
+                Terminating {
+                    until: now,
+                    is_last_wave: true,
+                },
+                Action::Sweep,
+            ),
+            (Settling { .. }, Event::Alarm | Event::AlarmTooSoon | Event::Stop { .. }) => {
+                (terminating, Action::Sweep)
             }
-            (Killing { until, .. }, Event::Alarm) if now >= until => (Over, Action::None),
-            (Killing { until, .. }, Event::Alarm) => (killing(until), Action::Kill),
             (
-                same @ (Settling { .. } | Terminating { .. } | Killing { .. }),
-                Event::CommandEnded(_) | Event::Stop { .. },
-            ) => (same, Action::None),
+                Terminating {
+                    is_last_wave: false,
+                    ..
+                },
+                Event::AlarmTooSoon,
+            ) => (
+                Terminating {
+                    until: now + self.grace,
+                    is_last_wave: true,
+                },
+                Action::SecondWave,
+            ),
+            (
+                Terminating { .. },
+                Event::Alarm | Event::AlarmTooSoon | Event::Stop { now: true, .. },
+            ) => (killing(now + GIVE_UP), Action::Kill),
+            (Killing { until, .. }, Event::Alarm | Event::AlarmTooSoon) if now >= until => {
+                (Over, Action::None)
+            }
+            (Killing { until, .. }, Event::Alarm | Event::AlarmTooSoon) => {
+                (killing(until), Action::Kill)
+            }
+            (same, Event::CommandEnded(_) | Event::Stop { .. } | Event::OnlyHelpersLeft) => {
+                (same, Action::None)
+            }
         };
         self.phase = phase;
         action
@@ -123,7 +159,7 @@ impl Life {
     pub fn alarm(&self) -> Option<Instant> {
         match self.phase {
             Phase::Running | Phase::Over => None,
-            Phase::Settling { until } | Phase::Terminating { until } => Some(until),
+            Phase::Settling { until, .. } | Phase::Terminating { until, .. } => Some(until),
             Phase::Killing { again, .. } => Some(again),
         }
     }
@@ -136,7 +172,7 @@ impl Life {
 
 #[cfg(test)]
 mod tests {
-    use super::Event::{Alarm, CommandEnded, TreeEmpty};
+    use super::Event::{Alarm, AlarmTooSoon, CommandEnded, OnlyHelpersLeft, TreeEmpty};
     use super::*;
 
     const EXIT_0: Event = CommandEnded(Exit::Code(0));
@@ -154,7 +190,7 @@ mod tests {
         let mut now = Instant::now();
         let mut actions = Vec::new();
         for &event in events {
-            if let Alarm = event {
+            if let Alarm | AlarmTooSoon = event {
                 now = life.alarm().unwrap();
             }
             actions.push(life.step(event, now));
@@ -165,7 +201,7 @@ mod tests {
 
     #[test]
     fn the_first_cause_of_an_end_is_the_outcome() {
-        use Action::{Kill, Sweep, Terminate};
+        use Action::{Kill, SecondWave, Sweep, Terminate};
         let (exited, stopped) = (
             Some(State::Exited(Exit::Code(0))),
             Some(State::Stopped(StoppedBy::User)),
@@ -180,7 +216,7 @@ mod tests {
             ),
             (
                 Kind::Job,
-                &[EXIT_0, STOP, Alarm, TreeEmpty],
+                &[EXIT_0, AlarmTooSoon, STOP, TreeEmpty],
                 &[Sweep],
                 exited,
             ),
@@ -190,6 +226,24 @@ mod tests {
                 &[STOP, STOP, STOP_NOW, TreeEmpty],
                 &[Terminate, Kill],
                 stopped,
+            ),
+            (
+                Kind::Job,
+                &[EXIT_0, AlarmTooSoon, AlarmTooSoon, TreeEmpty],
+                &[],
+                exited,
+            ),
+            (
+                Kind::Job,
+                &[STOP, AlarmTooSoon, AlarmTooSoon, TreeEmpty],
+                &[Terminate, SecondWave, Kill],
+                stopped,
+            ),
+            (
+                Kind::Service,
+                &[EXIT_0, OnlyHelpersLeft, TreeEmpty],
+                &[Sweep],
+                exited,
             ),
             (Kind::Service, &[EXIT_0], &[], None),
             (Kind::Service, &[EXIT_0, TreeEmpty], &[], exited),
@@ -215,5 +269,11 @@ mod tests {
             play(Kind::Job, &events).1,
             Some(State::Stopped(StoppedBy::Agent))
         );
+    }
+
+    #[test]
+    fn draining_has_an_end() {
+        let events: Vec<Event> = [EXIT_0].into_iter().chain([AlarmTooSoon; 60]).collect();
+        assert_eq!(play(Kind::Job, &events).0[0], Action::Sweep);
     }
 }

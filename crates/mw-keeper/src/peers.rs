@@ -11,7 +11,7 @@ use mw_sys::socket;
 use mw_text::lines::Pattern;
 use rustix::event::{PollFd, PollFlags};
 
-use crate::control::{KeeperReply, KeeperRequest, Versioned};
+use crate::control::{KeeperReply, KeeperRequest, Versioned, second_socket};
 
 /// More connections than this wait in the kernel's queue.
 const MAX_PEERS: usize = 512;
@@ -88,24 +88,31 @@ impl Peer {
 
 pub struct Peers {
     path: PathBuf,
+    /// For when the runtime root is gone and cannot be made again, as after a logout.
+    second_path: PathBuf,
     listener: UnixListener,
     pub connected: Vec<Peer>,
 }
 
 impl Peers {
-    pub fn listen(path: &Path) -> io::Result<Self> {
+    pub fn listen(path: &Path, journal: &Path) -> io::Result<Self> {
         Ok(Self {
             path: path.to_owned(),
+            second_path: second_socket(journal),
             listener: bind(path)?,
             connected: Vec::new(),
         })
     }
 
     pub fn rebind(&mut self) {
-        if !self.path.exists()
-            && let Ok(listener) = bind(&self.path)
-        {
-            self.listener = listener;
+        if self.path.exists() {
+            return;
+        }
+        for path in [self.path.clone(), self.second_path.clone()] {
+            if let Ok(listener) = bind(&path) {
+                (self.listener, self.path) = (listener, path);
+                return;
+            }
         }
     }
 

@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
-use mw_protocol::{Context, Error, Kind, Result, Size, frame, words};
+use mw_protocol::{Context, Error, Kind, ProcessEnv, Result, Size, frame, words};
 use mw_sys::process::ProcessId;
+use mw_sys::programs;
 use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Resource, Rlimit};
@@ -15,6 +16,7 @@ use rustix::termios::{self, InputModes, OptionalActions, OutputModes};
 
 use crate::MARK_VARIABLE;
 use crate::control::{GUARD_LINK, Launch, StdioMode};
+use crate::piped_input::PipedInput;
 use crate::terminal::{self, Terminal};
 
 /// Wide enough that programs do not wrap, yet not so wide that their rulers fill a model's context.
@@ -23,6 +25,8 @@ const WIDE: Size = Size {
     rows: 50,
 };
 
+/// The most that a user may ask for by default.
+pub const LARGE_PIPE_BYTES: usize = 1 << 20;
 const SANDBOX_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 pub struct Spawned {
@@ -30,9 +34,10 @@ pub struct Spawned {
     /// Does not block, and never reports an end of file, since we hold its other side too.
     pub output: OwnedFd,
     pub terminal: Option<Terminal>,
+    pub piped_input: Option<PipedInput>,
     pub guard: Option<UnixStream>,
     /// Kept open, so that neither the command nor we see a hang-up.
-    _held: Vec<OwnedFd>,
+    _their_side: OwnedFd,
 }
 
 pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
@@ -50,9 +55,10 @@ pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
         .env_clear()
         .envs(&launch.process_env.env);
     command.env(MARK_VARIABLE, keeper.to_string());
-    let (output, held) = wire(&mut command, launch).cannot("set up the job's input and output")?;
+    let (output, their_side, piped_input) =
+        wire(&mut command, launch).cannot("set up the job's input and output")?;
     let terminal = (launch.stdio == StdioMode::Terminal)
-        .then(|| Terminal::new(&output, &held[0]))
+        .then(|| Terminal::new(&output, &their_side))
         .transpose()?;
     prepare_process(&mut command, launch);
     let mut guard = None;
@@ -65,7 +71,7 @@ pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
     }
     let mut child = command
         .spawn()
-        .map_err(|error| explain(&program.to_string(), error))?;
+        .map_err(|error| explain(&program.to_string(), &launch.process_env, error))?;
     drop(command);
     if let Some((link, brief)) = guard.as_mut().zip(launch.brief.as_ref()) {
         send_in(link, brief).inspect_err(|_| drop(child.kill()))?;
@@ -77,7 +83,8 @@ pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
         output,
         terminal,
         guard,
-        _held: held,
+        piped_input,
+        _their_side: their_side,
     })
 }
 
@@ -91,8 +98,11 @@ fn send_in(guard: &mut UnixStream, brief: &serde_json::Value) -> Result<()> {
     exchange().cannot("set up the sandbox")?
 }
 
-/// Returns our side of the output, and what we must hold open, beginning with the other side.
-fn wire(command: &mut Command, launch: &Launch) -> io::Result<(OwnedFd, Vec<OwnedFd>)> {
+/// Returns our side of the output, the command's side, and a service's input.
+fn wire(
+    command: &mut Command,
+    launch: &Launch,
+) -> io::Result<(OwnedFd, OwnedFd, Option<PipedInput>)> {
     let (ours, theirs) = match launch.stdio {
         StdioMode::Pipe => pipe_with(PipeFlags::CLOEXEC)?,
         // Bytes pass through unchanged, which is also up to 50 times faster.
@@ -103,18 +113,23 @@ fn wire(command: &mut Command, launch: &Launch) -> io::Result<(OwnedFd, Vec<Owne
     command
         .stdout(theirs.try_clone()?)
         .stderr(theirs.try_clone()?);
-    let mut held = vec![theirs];
+    if launch.has_large_pipe {
+        // Past the user's allowance it stays small.
+        let _ = rustix::pipe::fcntl_setpipe_size(&ours, LARGE_PIPE_BYTES);
+    }
+    let mut piped_input = None;
     match launch.kind {
-        _ if launch.stdio == StdioMode::Terminal => command.stdin(held[0].try_clone()?),
+        _ if launch.stdio == StdioMode::Terminal => command.stdin(theirs.try_clone()?),
         Kind::Job => command.stdin(Stdio::null()),
         Kind::Service => {
             // File watchers quit at the end of their input.
-            let (stdin, never_written) = pipe_with(PipeFlags::CLOEXEC)?;
-            held.push(never_written);
+            let (stdin, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+            rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
+            piped_input = Some(PipedInput::new(writer));
             command.stdin(stdin)
         }
     };
-    Ok((ours, held))
+    Ok((ours, theirs, piped_input))
 }
 
 fn open_terminal(size: Size, without: OutputModes) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -137,6 +152,7 @@ fn prepare_process(command: &mut Command, launch: &Launch) {
         launch.process_env.open_files,
     );
     let takes_terminal = launch.stdio == StdioMode::Terminal;
+    let state = launch.process_env.state.clone();
     mw_sys::exec::before_exec(command, move || {
         // A session of its own, so that `kill 0` spares the keeper.
         rustix::process::setsid()?;
@@ -146,7 +162,7 @@ fn prepare_process(command: &mut Command, launch: &Launch) {
         mw_sys::signals::reset_signals();
         rustix::process::umask(Mode::from_bits_truncate(umask));
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-        // These fail only where the daemon itself was started with less, which `mw status` reports.
+        // This fails only where the daemon itself was started with less, of which the starter is warned.
         let _ = rustix::process::setrlimit(
             Resource::Nofile,
             Rlimit {
@@ -154,6 +170,7 @@ fn prepare_process(command: &mut Command, launch: &Launch) {
                 maximum,
             },
         );
+        mw_sys::inheritance::adopt(&state);
         if nice > 0 {
             // A starter that is nicer already may not go back, and the job still runs.
             let _ = rustix::process::setpriority_process(None, nice.into());
@@ -163,9 +180,27 @@ fn prepare_process(command: &mut Command, launch: &Launch) {
     });
 }
 
-pub fn explain(program: &str, error: io::Error) -> Error {
+/// The error for a program that could not be executed.
+pub fn explain(program: &str, process_env: &ProcessEnv, error: io::Error) -> Error {
     let name = words::quoted(program);
     match error.kind() {
+        io::ErrorKind::NotFound
+            if let Some(file) = programs::find(program.as_ref(), process_env) =>
+        {
+            let cause = match programs::interpreter_of(&file) {
+                Some(interpreter) if interpreter.ends_with('\r') => format!(
+                    "its interpreter {} does not exist, because the script has Windows line endings (CRLF)",
+                    words::quoted(&interpreter)
+                ),
+                Some(interpreter) => format!(
+                    "its interpreter {} does not exist",
+                    words::quoted(&interpreter)
+                ),
+                None => "its dynamic loader does not exist, so it was built for another system"
+                    .to_owned(),
+            };
+            Error::invalid(format!("cannot run {name}: {cause}"))
+        }
         io::ErrorKind::NotFound if program.contains(' ') => {
             Error::invalid(format!("cannot run {name}: no such program"))
                 .hint("to run a shell line, use `mw run -c LINE`")

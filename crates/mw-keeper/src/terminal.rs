@@ -17,8 +17,8 @@ use self::screen::Emulator;
 use crate::journal::{JournalEntry, Prompt};
 
 const MAX_SIZE: Size = Size {
-    columns: 1000,
-    rows: 500,
+    columns: 600,
+    rows: 200,
 };
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// The kernel drops what goes beyond this in a line, while it does the line editing.
@@ -114,6 +114,12 @@ impl Terminal {
         Ok(std::mem::take(&mut self.is_waiting).then_some(JournalEntry::Resumed))
     }
 
+    /// Forgets what was reported, so that a wait is reported again.
+    pub fn look_afresh(&mut self, now: Instant) {
+        self.is_waiting = false;
+        self.stir(now);
+    }
+
     pub fn echoes(&self) -> bool {
         self.modes().contains(LocalModes::ECHO)
     }
@@ -191,6 +197,7 @@ impl Terminal {
             secret,
             blocks: secret || reading == Reading::Blocked,
             attended: self.attended_until.is_some_and(|until| now < until),
+            takes_keys: !modes.contains(LocalModes::ICANON),
         }))
     }
 

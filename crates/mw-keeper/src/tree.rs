@@ -1,14 +1,25 @@
 //! The processes below this keeper: reaping them, signalling them, and naming what was left.
 
-use std::collections::HashSet;
+mod helpers;
+mod plumbing;
+mod wave;
 
-use mw_protocol::{Exit, Fate, Leftover};
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use mw_protocol::{Exit, Fate, Leftover, StopOrder, StopSignal};
 use mw_sys::process::{self, ProcessId, Stat};
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions};
 
+use self::plumbing::Plumbing;
+use self::wave::Wave;
+use crate::control::Launch;
+
 /// For each fate. The whole list must fit in the space that the journal keeps in reserve.
 const MAX_NAMED: usize = 6;
+/// Leftovers that do nothing for this long are not draining the command's output.
+const MAX_IDLE: Duration = Duration::from_secs(5);
 
 pub struct Tree {
     command: u32,
@@ -16,11 +27,20 @@ pub struct Tree {
     /// It is never signalled, since it has work to do once the rest is gone.
     guard: Option<i32>,
     pub guard_is_done: bool,
-    /// The last signal sent to the tree. Processes that turn up later get it too.
-    ending_with: Option<Signal>,
-    terminated: HashSet<ProcessId>,
-    /// Shared helpers, with what they had started.
+    /// Whether a signal has halted the command.
+    pub is_suspended: bool,
+    helper_names: Vec<String>,
+    stop_signal: Signal,
+    stop_order: StopOrder,
+    grace: Duration,
+    /// How much the draining processes had done when that last changed.
+    progress: Option<(u64, Instant)>,
+    wave: Option<Wave>,
+    is_killing: bool,
+    /// Shared helpers, with what they need.
     spared: HashSet<ProcessId>,
+    /// Those of them that serve later commands.
+    pub servers: Vec<ProcessId>,
     /// Processes that we may not signal.
     forbidden: HashSet<ProcessId>,
     /// The ending began with a stop, so what dies was not left behind.
@@ -31,15 +51,30 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(command: u32, is_a_guard: bool) -> Self {
+    pub fn new(command: u32, launch: &Launch) -> Self {
         Self {
-            guard: is_a_guard.then_some(command as i32),
-            guard_is_done: false,
             command,
             childless: false,
-            ending_with: None,
-            terminated: HashSet::new(),
+            guard: launch.brief.is_some().then_some(command as i32),
+            guard_is_done: false,
+            is_suspended: false,
+            helper_names: launch.keep_daemons.clone(),
+            stop_signal: match launch.stop_signal {
+                StopSignal::Term => Signal::TERM,
+                StopSignal::Int => Signal::INT,
+                StopSignal::Hup => Signal::HUP,
+                StopSignal::Quit => Signal::QUIT,
+                StopSignal::Usr1 => Signal::USR1,
+                StopSignal::Usr2 => Signal::USR2,
+                StopSignal::Winch => Signal::WINCH,
+            },
+            stop_order: launch.stop_order,
+            grace: launch.grace.duration(),
+            progress: None,
+            wave: None,
+            is_killing: false,
             spared: HashSet::new(),
+            servers: Vec::new(),
             forbidden: HashSet::new(),
             was_stopped: false,
             leftovers: Vec::new(),
@@ -47,17 +82,27 @@ impl Tree {
         }
     }
 
+    /// The command's pid, until it has been reaped.
+    pub fn command(&self) -> Option<u32> {
+        Some(self.command).filter(|&pid| pid != 0)
+    }
+
     /// Collects dead children, and returns the command's exit if it was among them.
     pub fn reap(&mut self) -> Option<Exit> {
         let mut exit = None;
         loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
+            match rustix::process::wait(
+                WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED,
+            ) {
                 Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == self.command => {
-                    exit = status
-                        .exit_status()
-                        .map(Exit::Code)
-                        .or(status.terminating_signal().map(Exit::Signal));
-                    self.command = 0;
+                    self.is_suspended = status.stopped();
+                    if !status.stopped() && !status.continued() {
+                        exit = status
+                            .exit_status()
+                            .map(Exit::Code)
+                            .or(status.terminating_signal().map(Exit::Signal));
+                        self.command = 0;
+                    }
                 }
                 // The kernel does this to a terminal's foreground when the command, its session's leader, ends.
                 Ok(Some((pid, status)))
@@ -75,20 +120,15 @@ impl Tree {
                 }
             }
         }
-        match self.ending_with {
-            Some(Signal::KILL) => self.kill(),
-            // An orphan may have been forked just as its parent was terminated. Deeper newcomers
-            // are left alone: they are a handler's clean-up.
-            Some(_) => self.terminate_where(|stat| stat.ppid as u32 == std::process::id()),
-            None => {}
-        }
+        // An orphan may have been forked just as its parent was signalled.
+        self.advance();
         exit
     }
 
     /// Whether no process is left.
     ///
-    /// Only the kernel's word that we have no children is free of races, so a listing decides
-    /// only when something is known to stay.
+    /// Only the kernel's word that we, or the sandbox's first process, have no children is free of
+    /// races. So a listing decides only when something is known to stay.
     pub fn is_empty(&self) -> bool {
         let stays = |stat: &Stat| self.forbidden.contains(&stat.into()) || process::is_dead(stat);
         let something_stays = self
@@ -97,62 +137,115 @@ impl Tree {
             .chain(&self.forbidden)
             .any(|process| process.is_alive());
         self.childless
-            || ((something_stays || self.guard_is_done) && self.members().iter().all(stays))
+            || self.guard_is_done
+            || (something_stays && self.members().iter().all(stays))
     }
 
-    /// Notes what the command left running, and terminates it but for the named helpers.
-    pub fn sweep(&mut self, helpers: &[String]) {
-        let (mut spared_pids, members) = (HashSet::new(), self.members());
-        // Below a guard come bubblewrap and the sandbox's first process, which end with the rest.
-        let bwrap = members
+    /// Whether some process has a claim to more time than it has had.
+    pub fn needs_more_time(&mut self) -> bool {
+        if self.wave.is_some() || self.is_killing {
+            self.advance();
+            return self.alarm().is_some();
+        }
+        let (mut members, now) = (self.working(), Instant::now());
+        let helpers = self.helpers_among(&members);
+        members.retain(|stat| !helpers.contains(&stat.pid));
+        // Only a sandbox has chores here, since nothing can outlive that.
+        let chores = members.iter().filter(|stat| helpers::is_chore(stat));
+        let draining = Plumbing::of(&members).draining(chores.map(|stat| stat.pid).collect());
+        members.retain(|stat| draining.contains(&stat.pid));
+        let done = members
             .iter()
-            .find(|stat| Some(stat.ppid) == self.guard)
-            .map(|stat| stat.pid);
-        let is_scaffolding =
-            |stat: &Stat| bwrap.is_some_and(|bwrap| [stat.pid, stat.ppid].contains(&bwrap));
-        for stat in members
-            .iter()
-            .filter(|stat| !process::is_dead(stat) && !is_scaffolding(stat))
-        {
-            let below_helper = spared_pids.contains(&stat.ppid);
-            if below_helper || is_helper(&stat.comm, &process::arguments(stat.pid as u32), helpers)
-            {
-                spared_pids.insert(stat.pid);
-                self.spared.insert(stat.into());
-            }
-            if !below_helper {
-                self.name(
-                    stat.pid,
-                    || process::describe(stat),
-                    if spared_pids.contains(&stat.pid) {
-                        Fate::Kept
-                    } else {
-                        Fate::Stopped
-                    },
-                );
+            .map(|stat| stat.pid as u64 + process::activity(stat))
+            .sum();
+        self.progress.take_if(|(before, _)| *before != done);
+        let (_, since) = *self.progress.get_or_insert((done, now));
+        !members.is_empty() && now < since + MAX_IDLE
+    }
+
+    /// Whether there are shared helpers, and nothing else.
+    pub fn has_only_helpers(&self) -> bool {
+        let members = self.working();
+        !members.is_empty() && self.helpers_among(&members).len() == members.len()
+    }
+
+    /// Whether it has spared any process.
+    pub fn has_spared(&self) -> bool {
+        !self.spared.is_empty()
+    }
+
+    /// Spares the shared helpers, and terminates and names whatever else the command left running.
+    pub fn sweep(&mut self) {
+        let members = self.working();
+        let helpers = self.helpers_among(&members);
+        for stat in members.iter().filter(|stat| helpers.contains(&stat.pid)) {
+            self.spared.insert(stat.into());
+            if !helpers.contains(&stat.ppid) {
+                self.name(stat.pid, || process::describe(stat), Fate::Kept);
+                self.servers
+                    .extend((!helpers::is_chore(stat)).then(|| ProcessId::from(stat)));
             }
         }
-        self.ending_with = Some(Signal::TERM);
-        self.terminate_where(|_| true);
+        self.begin_wave(Signal::TERM, false);
     }
 
+    /// Begins a stop.
     pub fn terminate(&mut self) {
-        self.was_stopped |= self.ending_with.is_none();
-        self.ending_with = Some(Signal::TERM);
-        self.terminate_where(|_| true);
+        self.was_stopped = true;
+        self.begin_wave(self.stop_signal, self.stop_order == StopOrder::Parent);
+    }
+
+    /// Kills the processes that have had their grace period, and begins that of the others.
+    pub fn second_wave(&mut self) {
+        let Some(Wave {
+            signal, signalled, ..
+        }) = self.wave.take()
+        else {
+            return;
+        };
+        // Before the kill, so that a reader is still seen to have a writer.
+        let mut wave = Wave::new(signal, false, self.grace, &self.working());
+        for &process in &signalled {
+            self.send(process, Signal::KILL);
+        }
+        wave.signalled = signalled;
+        self.wave = Some(wave);
+        self.advance();
     }
 
     pub fn kill(&mut self) {
-        self.was_stopped |= self.ending_with.is_none();
-        self.ending_with = Some(Signal::KILL);
-        for stat in self.members() {
-            self.send((&stat).into(), Signal::KILL);
+        self.was_stopped |= self.wave.take().is_none() && !self.is_killing;
+        self.is_killing = true;
+        self.advance();
+    }
+
+    /// When [`Self::advance`] is due.
+    pub fn alarm(&self) -> Option<Instant> {
+        self.wave.as_ref()?.next_look
+    }
+
+    /// Signals the processes whose turn has come.
+    pub fn advance(&mut self) {
+        if self.is_killing {
+            for stat in self.members() {
+                self.send((&stat).into(), Signal::KILL);
+            }
+        } else if let Some(mut wave) = self.wave.take() {
+            for stat in wave.take_due(&self.working(), Instant::now()) {
+                if !self.was_stopped {
+                    self.name(stat.pid, || process::describe(stat), Fate::Stopped);
+                }
+                // A suspended process handles nothing until it is continued.
+                self.send(stat.into(), wave.signal);
+                self.send(stat.into(), Signal::CONT);
+            }
+            self.wave = Some(wave);
         }
     }
 
     /// What was left running, and what became of it.
     pub fn report(&mut self) -> Vec<Leftover> {
-        if !self.childless {
+        if !self.childless && !self.guard_is_done {
             for stat in self.members().iter().filter(|stat| !process::is_dead(stat)) {
                 self.leftovers
                     .retain(|leftover| leftover.pid != stat.pid as u32);
@@ -162,19 +255,44 @@ impl Tree {
         std::mem::take(&mut self.leftovers)
     }
 
-    fn terminate_where(&mut self, chosen: impl Fn(&Stat) -> bool) {
-        for process in self
-            .members()
+    fn begin_wave(&mut self, signal: Signal, parents_first: bool) {
+        self.wave = Some(Wave::new(
+            signal,
+            parents_first,
+            self.grace,
+            &self.working(),
+        ));
+        self.advance();
+    }
+
+    /// The shared helpers, with what they need. Nothing can outlive a sandbox.
+    fn helpers_among(&self, members: &[Stat]) -> HashSet<i32> {
+        let is_shared =
+            |stat: &&Stat| self.guard.is_none() && helpers::is_shared(stat, &self.helper_names);
+        let helpers: HashSet<i32> = members
             .iter()
-            .filter(|stat| chosen(stat))
-            .map(ProcessId::from)
-        {
-            if self.terminated.insert(process) {
-                // A stopped process handles nothing until it is continued.
-                self.send(process, Signal::TERM);
-                self.send(process, Signal::CONT);
-            }
+            .filter(is_shared)
+            .map(|stat| stat.pid)
+            .collect();
+        if helpers.is_empty() {
+            helpers
+        } else {
+            Plumbing::of(members).needed_by(helpers)
         }
+    }
+
+    /// The members that live, without bubblewrap and the sandbox's first process, which end with the rest.
+    fn working(&self) -> Vec<Stat> {
+        let mut members = self.members();
+        let bwrap = members
+            .iter()
+            .find(|stat| Some(stat.ppid) == self.guard)
+            .map(|stat| stat.pid);
+        members.retain(|stat| {
+            !process::is_dead(stat)
+                && bwrap.is_none_or(|bwrap| ![stat.pid, stat.ppid].contains(&bwrap))
+        });
+        members
     }
 
     fn send(&mut self, process: ProcessId, signal: Signal) {
@@ -209,66 +327,6 @@ impl Tree {
             });
         } else {
             self.unnamed += 1;
-        }
-    }
-}
-
-/// A helper's name must be the first word of the process's name, as in `tmux: server` and
-/// `bazel(workspace)`, or a package of the class that a JVM runs, as in `org.gradle.launcher.…`.
-fn is_helper(comm: &str, arguments: &[String], helpers: &[String]) -> bool {
-    let title = arguments
-        .first()
-        .and_then(|first| first.split(' ').next()?.rsplit('/').next())
-        .unwrap_or(comm);
-    helpers.iter().any(|helper| {
-        let begins = |name: &str| {
-            name.strip_prefix(helper)
-                .is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
-        };
-        let is_daemon_class = |word: &String| {
-            word.contains("Daemon")
-                && !word.starts_with('-')
-                && word.split('.').any(|package| package == helper)
-        };
-        begins(comm) || begins(title) || (comm == "java" && arguments.iter().any(is_daemon_class))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn helpers_are_known_by_program_not_by_argument() {
-        let helpers = ["gradle", "tmux", "bazel", "ssh:", "adb"].map(String::from);
-        for (comm, arguments, expected) in [
-            ("tmux: server", &["tmux", "new", "-d"][..], true),
-            ("java", &["bazel(app)", "-jar", "server.jar"], true),
-            (
-                "java",
-                &[
-                    "/usr/bin/java",
-                    "org.gradle.launcher.daemon.bootstrap.GradleDaemon",
-                ],
-                true,
-            ),
-            ("ssh", &["ssh: /run/user/1/cm [mux]"], true),
-            ("adb", &["/opt/sdk/adb", "fork-server"], true),
-            ("ssh", &["ssh", "-NL", "80:a:80", "host"], false),
-            (
-                "java",
-                &["java", "-Dorg.gradle.appname=x", "app.Main"],
-                false,
-            ),
-            ("sleep", &["sleep", "tmux"], false),
-            ("adbench", &["adbench"], false),
-        ] {
-            let arguments: Vec<String> = arguments.iter().map(ToString::to_string).collect();
-            assert_eq!(
-                is_helper(comm, &arguments, &helpers),
-                expected,
-                "{arguments:?}"
-            );
         }
     }
 }

@@ -257,6 +257,7 @@ pub(crate) mod tests {
             env,
             umask: 0,
             open_files: None,
+            state: Default::default(),
         };
         let (config, access) = (
             serde_json::from_value(config).unwrap(),

@@ -30,6 +30,8 @@ pub enum ErrorKind {
     /// A model, or its provider's filter, declined to answer.
     Refused,
     NoDaemon,
+    /// A wait's timeout has passed, and the daemon has not said how things stand.
+    TimedOut,
     /// The machine, the database or another process failed.
     #[serde(other)]
     Failed,

@@ -11,12 +11,13 @@ pub const HEADER_BYTES: usize = 4;
 
 /// Fails with `InvalidData` if the value does not fit in a frame.
 pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    around(&serde_json::to_vec(value)?)
+    let body = serde_json::to_vec(value)?;
+    Ok([&header(body.len())?[..], &body].concat())
 }
 
-/// The frame for a body that is JSON already.
-pub fn around(body: &[u8]) -> io::Result<Vec<u8>> {
-    Ok([&(within_limit(body.len())? as u32).to_be_bytes(), body].concat())
+/// What goes before a body of this length. Fails with `InvalidData` past the limit.
+pub fn header(length: usize) -> io::Result<[u8; HEADER_BYTES]> {
+    Ok((within_limit(length)? as u32).to_be_bytes())
 }
 
 /// The length of the body that follows a header. Fails with `InvalidData` past the limit.

@@ -40,10 +40,13 @@ pub struct JobView {
     pub lifetime: Lifetime,
     pub tty: bool,
     pub waiting_for_input: bool,
+    /// A signal such as SIGSTOP has halted it. Its state is still `running`.
+    #[serde(default)]
+    pub suspended: bool,
     pub sandboxed: bool,
     pub ports: Vec<Port>,
     pub leftovers: Vec<Leftover>,
-    /// What the sandbox has to say about how it went.
+    /// What else meanwhile has to say about how it went.
     pub notes: Vec<String>,
 }
 
@@ -255,7 +258,7 @@ pub struct Leftover {
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     Stopped,
-    /// A shared helper, named in `jobs.keep_daemons`.
+    /// A shared helper that `jobs.keep_daemons` names, or one of git's.
     Kept,
     /// It belongs to another user, or is stuck in the kernel.
     Survived,

@@ -18,6 +18,7 @@ mod proxies;
 pub mod request;
 mod sandbox;
 mod spec;
+mod stopping;
 pub mod words;
 
 pub use duration::HumanDuration;
@@ -29,10 +30,11 @@ pub use job::{Exit, Fate, JobView, Kind, Leftover, Lifetime, Port, Process, Stat
 pub use notice::{Delivery, Notice, NoticeKind, Receipt, Shown};
 pub use os_text::OsText;
 pub use permission::{Effect, Mode, Rule, Subject};
-pub use process_env::ProcessEnv;
+pub use process_env::{ProcessEnv, ProcessState};
 pub use proxies::Proxies;
 pub use sandbox::{Grants, Sandbox};
 pub use spec::{Command, Condition, JobSpec, Shell, Size, Watch};
+pub use stopping::{StopOrder, StopSignal};
 
 /// The version of this build.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

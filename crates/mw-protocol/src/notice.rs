@@ -24,6 +24,7 @@ pub struct Notice {
 pub enum NoticeKind {
     Ended,
     Lines,
+    /// It cannot go on by itself: it waits for input, or is suspended.
     Input,
     Port,
 }
@@ -75,7 +76,7 @@ impl Receipt {
     pub fn for_states<'a>(jobs: impl IntoIterator<Item = &'a JobView>) -> Self {
         let news = |job: &JobView| match job {
             _ if job.has_ended() => Some((job.id, NoticeKind::Ended)),
-            _ if job.waiting_for_input => Some((job.id, NoticeKind::Input)),
+            _ if job.waiting_for_input || job.suspended => Some((job.id, NoticeKind::Input)),
             _ => None,
         };
         Self {

@@ -16,6 +16,22 @@ pub struct ProcessEnv {
     pub umask: u32,
     /// The soft limit on descriptors. The daemon raises its own, which jobs must not inherit.
     pub open_files: Option<u64>,
+    /// Empty if 0.1.0 wrote it.
+    #[serde(default)]
+    pub state: ProcessState,
+}
+
+/// What else the kernel hands from a process to its children.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessState {
+    /// The soft and the hard value of each resource limit, by its letter in `ulimit`. None is unlimited.
+    pub limits: BTreeMap<char, (Option<u64>, Option<u64>)>,
+    /// The processors that it may run on.
+    pub cpus: Vec<usize>,
+    pub groups: Vec<u32>,
+    /// The inode of its mount namespace.
+    pub mounts: Option<u64>,
 }
 
 impl ProcessEnv {

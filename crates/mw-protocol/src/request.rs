@@ -133,6 +133,8 @@ requests! {
     Clean => Cleaned,
     Remove => Cleaned,
     Status => DaemonStatus,
+    Examine => Vec<Error>,
+    AwaitIdle => (),
     Shutdown => Vec<Stopped>,
     Hold => (),
     Tool => ToolResult,
@@ -199,6 +201,14 @@ pub struct PromptAlert {
 /// Asks how the daemon is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {}
+
+/// Asks for all that is damaged in the database.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Examine {}
+
+/// Waits until no job and no turn has run for a while.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AwaitIdle {}
 
 /// How the daemon is.
 #[derive(Debug, Serialize, Deserialize)]

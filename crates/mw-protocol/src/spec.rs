@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HumanDuration, Kind, Lifetime, OsText, ProcessEnv, Sandbox, words};
+use crate::{
+    HumanDuration, Kind, Lifetime, OsText, ProcessEnv, Sandbox, StopOrder, StopSignal, words,
+};
 
 /// A request for a job. What is `None` comes from the configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +17,13 @@ pub struct JobSpec {
     pub limit: Option<HumanDuration>,
     pub nice: Option<u8>,
     pub grace: Option<HumanDuration>,
+    #[serde(default)]
+    pub stop_signal: StopSignal,
+    #[serde(default)]
+    pub stop_order: StopOrder,
+    /// The directory as it was asked for, before its links were followed. A restart follows them anew.
+    #[serde(default)]
+    pub given_cwd: Option<OsText>,
     pub lifetime: Option<Lifetime>,
     /// Give it a controlling terminal, so that it can take input.
     #[serde(default)]
@@ -39,6 +48,9 @@ pub struct JobSpec {
 pub struct Shell {
     /// It gets two more arguments: a file with the prelude, and one with the line.
     pub argv: Vec<OsText>,
+    /// Takes the place of `argv` for a line that needs job control.
+    #[serde(default)]
+    pub argv_with_job_control: Option<Vec<OsText>>,
     pub prelude: OsText,
     /// A file that it writes as it exits, which a sandbox must let it.
     pub saves_to: Option<OsText>,
@@ -98,6 +110,9 @@ impl JobSpec {
             limit: None,
             nice: None,
             grace: None,
+            stop_signal: StopSignal::default(),
+            stop_order: StopOrder::default(),
+            given_cwd: None,
             lifetime: None,
             tty: false,
             watches: Vec::new(),

@@ -126,7 +126,7 @@ impl Sandbox {
         })
     }
 
-    fn watch(self, keeper: UnixStream) {
+    fn watch(mut self, keeper: UnixStream) {
         let keeper = Arc::new(Mutex::new(keeper));
         if let Some(mask_watch) = self.mask_watch {
             let keeper = Arc::clone(&keeper);
@@ -137,8 +137,7 @@ impl Sandbox {
         }
         self.proxy
             .map(|proxy| std::thread::spawn(move || proxy.serve()));
-        self.running
-            .finish(|exit| send(&keeper.lock(), &Report::CommandEnded(exit)));
+        self.running.finish(|report| send(&keeper.lock(), &report));
         drop(self.namespaces);
         // At worst a needless file stays.
         let _ = self.findings.temporary_file.map(std::fs::remove_file);
@@ -240,9 +239,26 @@ impl Running {
             .unwrap_or_else(|| Error::because("set up the sandbox", complaint.trim())))
     }
 
-    /// Returns once nothing is left inside.
-    pub fn finish(mut self, on_exit: impl FnOnce(Exit)) {
-        on_exit(frame::read(&mut self.init).unwrap_or(Exit::Signal(Signal::KILL.as_raw())));
+    /// Returns once nothing is left inside. The kernel may still be taking the mounts down.
+    pub fn finish(&mut self, mut on_report: impl FnMut(Report)) {
+        let mut has_ended = false;
+        while let Ok(report) = frame::read(&mut self.init) {
+            if matches!(report, Report::Over(_)) {
+                return;
+            }
+            has_ended |= matches!(report, Report::CommandEnded(_));
+            on_report(report);
+        }
+        if !has_ended {
+            on_report(Report::CommandEnded(Exit::Signal(Signal::KILL.as_raw())));
+        }
+        // The first process was killed, and the others die before bubblewrap exits.
+        let _ = self.bwrap.wait();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
         // This only reaps it. The command's status came from inside.
         let _ = self.bwrap.wait();
     }

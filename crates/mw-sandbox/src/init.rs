@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
+use mw_keeper::control::Report;
 use mw_protocol::{Context, Error, Exit, OsText, ProcessEnv, Result, frame, words};
 use rustix::io::Errno;
 use rustix::process::WaitOptions;
@@ -34,17 +35,26 @@ pub fn run(link: &OsStr) -> Result<()> {
     let _ = frame::encode(&started.as_ref().map(drop)).and_then(|frame| guard.write_all(&frame));
     let Ok(command) = started else { return Ok(()) };
     loop {
-        match rustix::process::wait(WaitOptions::empty()) {
+        match rustix::process::wait(WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
             Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == command => {
                 let exit = status
                     .exit_status()
                     .map(Exit::Code)
                     .or(status.terminating_signal().map(Exit::Signal));
+                let report = exit.map_or(
+                    Report::CommandSuspended(status.stopped()),
+                    Report::CommandEnded,
+                );
                 // If the other side has gone, nobody needs this.
-                let _ = frame::encode(&exit).and_then(|frame| guard.write_all(&frame));
+                let _ = frame::encode(&report).and_then(|frame| guard.write_all(&frame));
             }
             Ok(_) | Err(Errno::INTR) => {}
-            Err(_) => return Ok(()),
+            Err(_) => {
+                // If the other side has gone, nobody needs this.
+                let _ = frame::encode(&Report::Over(Vec::new()))
+                    .and_then(|frame| guard.write_all(&frame));
+                return Ok(());
+            }
         }
     }
 }
@@ -87,7 +97,7 @@ fn start(
     });
     let child = command
         .spawn()
-        .map_err(|error| mw_keeper::cannot_run(&program.to_string(), error))?;
+        .map_err(|error| mw_keeper::cannot_run(&program.to_string(), &process_env, error))?;
     // This only keeps the directory from counting as in use.
     let _ = std::env::set_current_dir("/");
     Ok(child.id())

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use mw_keeper::control::Report;
 use mw_protocol::request::SandboxStatus;
 use mw_protocol::{Error, Exit, Result};
 
@@ -99,8 +100,10 @@ pub(crate) fn try_it(bwrap: &Path) -> Result<()> {
         fence: Some(Fence::default()),
     };
     let mut outcome = Ok(());
-    Running::start(bwrap, Plan::default().arguments(), None, &orders)?.finish(|exit| {
-        if exit != Exit::Code(0) {
+    Running::start(bwrap, Plan::default().arguments(), None, &orders)?.finish(|report| {
+        if let Report::CommandEnded(exit) = report
+            && exit != Exit::Code(0)
+        {
             outcome = Err(Error::failed(format!(
                 "a shell in the sandbox {}",
                 mw_protocol::State::Exited(exit)

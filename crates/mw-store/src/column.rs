@@ -50,7 +50,9 @@ impl Row<'_> {
 
     fn at<T: Column>(&self, index: usize) -> rusqlite::Result<T> {
         let value = self.values.get_ref(index)?;
-        T::read(value).map_err(|cause| {
+        // The cause may quote what the row holds, which belongs in no log.
+        T::read(value).map_err(|_| {
+            let cause = format!("its `{}` is damaged", self.names[index]);
             rusqlite::Error::FromSqlConversionFailure(index, value.data_type(), cause.into())
         })
     }

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use mw_protocol::{ConversationId, EntryId, Mode};
 use mw_sys::process::ProcessId;
 
@@ -93,9 +94,25 @@ impl Reader {
         }
     }
 
-    /// Whether nothing has ever been asked of this database.
-    pub fn is_new(&self) -> Result<bool> {
-        Ok(!self.exists("SELECT 1 FROM conversations", [])?)
+    /// The conversations that have no job or call on record.
+    pub fn conversations_without_work(&self) -> Result<Vec<ConversationId>> {
+        let sql = "SELECT id FROM conversations WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE conversation = conversations.id)
+                   AND NOT EXISTS (SELECT 1 FROM calls WHERE conversation = conversations.id)";
+        self.values(sql, [])
+    }
+
+    /// Whether it has a job or a call on record.
+    pub fn has_work(&self, conversation: ConversationId) -> Result<bool> {
+        let sql = "SELECT 1 FROM jobs WHERE conversation = ?1 UNION ALL SELECT 1 FROM calls WHERE conversation = ?1";
+        self.exists(sql, [conversation.0])
+    }
+
+    /// When a conversation's last entry was made.
+    pub fn last_entry_at(&self, conversation: ConversationId) -> Result<Option<Timestamp>> {
+        self.value(
+            "SELECT at FROM entries WHERE conversation = ? ORDER BY id DESC LIMIT 1",
+            [conversation.0],
+        )
     }
 
     /// The subagents' conversations that have not been closed.
@@ -160,9 +177,36 @@ impl Writer<'_> {
     /// Stands in for one that went with an earlier database. It is closed, and no terminal's.
     pub fn add_lost_conversation(&self, id: ConversationId) -> Result<()> {
         self.execute(
-            "INSERT INTO conversations (id, terminal, closed) VALUES (?, 'lost', 1)",
+            "INSERT OR IGNORE INTO conversations (id, terminal, closed) VALUES (?, 'lost', 1)",
             [id.0],
         )
+    }
+
+    /// Deletes a conversation if nothing refers to it. An open one stays while its owner has an
+    /// earlier one, which would otherwise take its place.
+    pub fn delete_conversation_if_empty(&self, id: ConversationId) -> Result<()> {
+        let referring = [
+            "jobs",
+            "calls",
+            "turns",
+            "entries",
+            "notices",
+            "holders",
+            "bulletins",
+            "spending",
+            "read_positions",
+            "shown_lines",
+        ];
+        let is_unused = referring
+            .map(|table| format!("NOT EXISTS (SELECT 1 FROM {table} WHERE conversation = ?1)"))
+            .join(" AND ");
+        let sql = format!(
+            "DELETE FROM conversations AS own WHERE id = ?1 AND parent IS NULL AND {is_unused}
+             AND NOT EXISTS (SELECT 1 FROM conversations WHERE parent = ?1)
+             AND (closed OR NOT EXISTS (SELECT 1 FROM conversations
+                 WHERE id != ?1 AND (key = own.key OR terminal = own.terminal AND project IS own.project)))"
+        );
+        self.execute(&sql, [id.0])
     }
 
     /// Makes one conversation the subagent of another.

@@ -1,5 +1,6 @@
 //! The rows of jobs, calls and runs.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 
 use jiff::Timestamp;
@@ -115,6 +116,22 @@ impl Reader {
         Ok(all)
     }
 
+    /// The ids of all jobs and calls whose rows can be read, and the ids that they began under.
+    pub fn readable_ids(&self) -> Result<HashSet<WorkId>> {
+        let ids = |row: &Row| Ok([read_work(row)?.id(), read_run(row)?.began_as]);
+        let (jobs, calls) = (
+            self.query(select_jobs!(""), [], ids)?,
+            self.query(select_calls!(""), [], ids)?,
+        );
+        Ok(jobs.into_iter().chain(calls).flatten().collect())
+    }
+
+    /// The ids of all jobs and calls, whatever the state of their rows.
+    pub fn all_ids(&self) -> Result<Vec<WorkId>> {
+        let sql = "SELECT id AS job, NULL AS call FROM jobs UNION ALL SELECT NULL, id FROM calls";
+        self.query(sql, [], work_id)
+    }
+
     /// What a table shows of the ended jobs of one conversation, or of all. The newest comes first.
     pub fn ended_jobs(&self, conversation: Option<ConversationId>) -> Result<Vec<EndedJob>> {
         let scope = if conversation.is_some() {
@@ -157,7 +174,7 @@ impl Reader {
         })
     }
 
-    /// The size of all ended runs' logs.
+    /// What all ended runs take of the disk.
     pub fn disk_bytes(&self) -> Result<u64> {
         Ok(self
             .value("SELECT sum(disk_bytes) FROM runs", [])?
@@ -199,8 +216,18 @@ impl Writer<'_> {
 
     /// Keeps the ids up to this one from being given out.
     pub fn skip_job_ids(&self, highest: JobId) -> Result<()> {
-        let sql = "UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'jobs'";
+        let sql = "UPDATE sqlite_sequence SET seq = ?1 WHERE name = 'jobs' AND seq < ?1";
         self.execute(sql, [highest.0])
+    }
+
+    /// The same for the ids of calls, which are those of entries.
+    pub fn skip_call_ids(&self, highest: CallId) -> Result<()> {
+        let sql = "INSERT INTO sqlite_sequence SELECT 'entries', 0 WHERE 'entries' NOT IN (SELECT name FROM sqlite_sequence)";
+        self.execute(sql, [])?;
+        self.execute(
+            "UPDATE sqlite_sequence SET seq = ?1 WHERE name = 'entries' AND seq < ?1",
+            [highest.0],
+        )
     }
 
     /// Stores a new job or call with its first run, which is starting. A job remembers its `request`.
@@ -264,7 +291,7 @@ impl Writer<'_> {
         let Place::Local(local) = &run.place;
         self.execute(
             "UPDATE runs SET journal_offset = :journal_offset, pid = :pid, process = :process,
-                 started_at = :started_at, deadline = :deadline, waiting_for_input = :waiting_for_input,
+                 started_at = :started_at, deadline = :deadline, waiting_for_input = :waiting_for_input, suspended = :suspended,
                  lost_bytes = :lost_bytes, ended_at = :ended_at, state = :state, stop_reason = :stop_reason,
                  output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes
              WHERE id = :id",
@@ -275,6 +302,7 @@ impl Writer<'_> {
                 ":started_at": Micros(run.started_at),
                 ":deadline": run.deadline.map(Micros),
                 ":waiting_for_input": record.prompt().is_some(),
+                ":suspended": record.is_suspended(),
                 ":lost_bytes": run.lost_bytes as i64,
                 ":ended_at": end.map(|end| Micros(end.at)),
                 ":state": end.map(|end| Json(State::from(end.cause))),
@@ -412,6 +440,7 @@ fn read_run(row: &Row) -> Result<Run> {
         (None, Some(_)) if row.get("waiting_for_input")? => {
             RunState::WaitingForInput(Prompt::default())
         }
+        (None, Some(_)) if row.get("suspended")? => RunState::Suspended,
         (None, Some(_)) => RunState::Running,
     };
     Ok(Run {

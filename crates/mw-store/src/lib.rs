@@ -5,6 +5,7 @@
 mod alerts;
 mod column;
 mod conversations;
+mod damage;
 mod handle;
 mod jobs;
 mod notices;
@@ -17,6 +18,7 @@ mod undo;
 
 pub use alerts::Topic;
 pub use conversations::{Conversation, ConversationOwner};
+pub use damage::REBUILD;
 pub use handle::{Reader, Result, Store, StoreError, Writer};
 pub use jobs::Ended;
 pub use notices::{Budget, Event, Pending, Report};

@@ -37,7 +37,7 @@ impl Report {
                 .chain(last)
                 .flat_map(|line| [line, "\n"])
                 .collect(),
-            Event::Port(_) => String::new(),
+            Event::Port(_) | Event::Suspended { .. } => String::new(),
         };
         (!lines.is_empty()).then_some(Shown {
             job: self.job.into(),
@@ -62,6 +62,10 @@ pub enum Event {
         secret: bool,
         last_lines: String,
     },
+    Suspended {
+        /// The process that SIGCONT must go to, where that is known.
+        pid: Option<u32>,
+    },
 }
 
 impl Event {
@@ -71,7 +75,7 @@ impl Event {
             Self::Ended { .. } => NoticeKind::Ended,
             Self::Lines(_) => NoticeKind::Lines,
             Self::Port(_) => NoticeKind::Port,
-            Self::Input { .. } => NoticeKind::Input,
+            Self::Input { .. } | Self::Suspended { .. } => NoticeKind::Input,
         }
     }
 }

@@ -98,6 +98,8 @@ pub enum RunState {
     Starting,
     Running,
     WaitingForInput(Prompt),
+    /// A signal has halted its command.
+    Suspended,
     Ended(End),
 }
 
@@ -110,10 +112,10 @@ pub struct End {
     pub stop_reason: Option<String>,
     /// The length of all its output, including what was cut from the log.
     pub output_bytes: u64,
-    /// The size of its log.
+    /// What its files and its rows take of the disk.
     pub disk_bytes: u64,
     pub leftovers: Vec<Leftover>,
-    /// What the sandbox has to say about how it went.
+    /// What else there is to say about how it went.
     pub notes: Vec<String>,
 }
 
@@ -163,7 +165,10 @@ impl Record {
     pub fn end(&self) -> Option<&End> {
         match &self.run.state {
             RunState::Ended(end) => Some(end),
-            RunState::Starting | RunState::Running | RunState::WaitingForInput(_) => None,
+            RunState::Starting
+            | RunState::Running
+            | RunState::Suspended
+            | RunState::WaitingForInput(_) => None,
         }
     }
 
@@ -176,13 +181,20 @@ impl Record {
     pub fn prompt(&self) -> Option<&Prompt> {
         match &self.run.state {
             RunState::WaitingForInput(prompt) => Some(prompt),
-            RunState::Starting | RunState::Running | RunState::Ended(_) => None,
+            RunState::Starting | RunState::Running | RunState::Suspended | RunState::Ended(_) => {
+                None
+            }
         }
     }
 
     /// Whether it waits for input and can do nothing until it has it.
     pub fn is_blocked(&self) -> bool {
         self.prompt().is_some_and(|prompt| prompt.blocks)
+    }
+
+    /// Whether a signal has halted its command.
+    pub fn is_suspended(&self) -> bool {
+        self.run.state == RunState::Suspended
     }
 
     /// Whether its ports can only be reached through a forward.
@@ -224,6 +236,7 @@ impl Record {
             lifetime: work.lifetime(),
             tty: work.has_tty(),
             waiting_for_input: self.prompt().is_some(),
+            suspended: self.is_suspended(),
             sandboxed: work.is_sandboxed(),
             ports: Vec::new(),
             leftovers: end.map(|end| end.leftovers.clone()).unwrap_or_default(),

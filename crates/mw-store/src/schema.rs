@@ -40,6 +40,33 @@ pub fn open_and_migrate(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",
     )?;
 
+    let version = known_version(&db, steps)?;
+    if (1..steps.len()).contains(&(version as usize)) {
+        let backup = path.with_extension(format!("v{version}.db"));
+        touch(&backup)?;
+        db.backup(rusqlite::MAIN_DB, &backup, None::<fn(_)>)?;
+    }
+    Migrations::from_slice(steps).to_latest(&mut db)?;
+    Ok(db)
+}
+
+/// Fails if an existing database could not be opened and migrated. It changes only a copy.
+pub fn rehearse(path: &Path, steps: &[M]) -> Result<(), Box<dyn std::error::Error>> {
+    if !path.exists() {
+        return Ok(());
+    }
+    let db = Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    db.prepare("SELECT * FROM sqlite_schema")?;
+    if (known_version(&db, steps)? as usize) < steps.len() {
+        // SQLite keeps a database without a name in a temporary file.
+        let mut copy = Connection::open("")?;
+        rusqlite::backup::Backup::new(&db, &mut copy)?.step(-1)?;
+        Migrations::from_slice(steps).to_latest(&mut copy)?;
+    }
+    Ok(())
+}
+
+fn known_version(db: &Connection, steps: &[M]) -> Result<u32, Box<dyn std::error::Error>> {
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if version as usize > steps.len() {
         return Err(format!(
@@ -48,13 +75,7 @@ pub fn open_and_migrate(
         )
         .into());
     }
-    if (1..steps.len()).contains(&(version as usize)) {
-        let backup = path.with_extension(format!("v{version}.db"));
-        touch(&backup)?;
-        db.backup(rusqlite::MAIN_DB, &backup, None::<fn(_)>)?;
-    }
-    Migrations::from_slice(steps).to_latest(&mut db)?;
-    Ok(db)
+    Ok(version)
 }
 
 #[cfg(test)]

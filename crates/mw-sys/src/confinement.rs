@@ -32,11 +32,7 @@ pub fn warnings() -> Vec<String> {
 }
 
 fn cgroup_limit() -> Option<String> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let group = groups
-        .lines()
-        .find_map(|line| line.strip_prefix("0::"))
-        .filter(|&group| group != "/")?;
+    let group = crate::process::cgroup(std::process::id()).filter(|group| group != "/")?;
     let is_limited = |file: &&str| {
         std::fs::read_to_string(format!("/sys/fs/cgroup{group}/{file}"))
             .is_ok_and(|limit| !limit.starts_with("max"))

@@ -75,8 +75,17 @@ pub fn detach() -> io::Result<()> {
 
 /// Lets this process use the disk only when nobody else wants it. Best effort.
 pub fn idle_disk_priority() {
-    const WHO_PROCESS: libc::c_long = 1;
     const CLASS_IDLE: libc::c_long = 3 << 13;
+    set_disk_priority(0, CLASS_IDLE);
+}
+
+/// Takes that back, for any thread of ours. Best effort.
+pub fn normal_disk_priority(thread: i32) {
+    set_disk_priority(thread, 0);
+}
+
+fn set_disk_priority(thread: i32, priority: libc::c_long) {
+    const WHO_PROCESS: libc::c_long = 1;
     // SAFETY: the call takes only integers.
-    unsafe { libc::syscall(libc::SYS_ioprio_set, WHO_PROCESS, 0, CLASS_IDLE) };
+    unsafe { libc::syscall(libc::SYS_ioprio_set, WHO_PROCESS, thread, priority) };
 }

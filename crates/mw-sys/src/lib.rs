@@ -6,10 +6,13 @@ pub mod confinement;
 #[allow(unsafe_code)]
 pub mod exec;
 pub mod fail_point;
+pub mod inheritance;
 pub mod listeners;
 #[allow(unsafe_code)]
 pub mod network;
 pub mod paths;
+pub mod pipes;
+pub mod priority;
 pub mod process;
 pub mod programs;
 pub mod reading;

@@ -63,6 +63,17 @@ impl ProcessId {
         stat(self.pid).is_some_and(|stat| Self::from(&stat) == self && !is_dead(&stat))
     }
 
+    /// Whether it was started since this machine's last boot, and not before or on another machine.
+    pub fn is_of_this_boot(self) -> bool {
+        self.boot == *BOOT
+    }
+
+    /// Whether a signal such as SIGSTOP, or a debugger, has halted it.
+    pub fn is_suspended(self) -> bool {
+        stat(self.pid)
+            .is_some_and(|stat| Self::from(&stat) == self && matches!(stat.state, 'T' | 't'))
+    }
+
     /// Whether `other` could descend from this process.
     pub fn is_no_younger_than(self, other: Self) -> bool {
         self.boot == other.boot && self.start_ticks <= other.start_ticks
@@ -146,6 +157,7 @@ pub fn own_env(cwd: OsText) -> ProcessEnv {
             .collect(),
         umask: mask.bits(),
         open_files: getrlimit(Resource::Nofile).current,
+        state: crate::inheritance::own(),
     }
 }
 
@@ -209,6 +221,40 @@ pub fn variable(stat: &Stat, name: &str) -> Option<OsString> {
 /// Converts a processor time of [`Stat`] to seconds.
 pub fn seconds(ticks: u64) -> f64 {
     ticks as f64 / procfs::ticks_per_second() as f64
+}
+
+/// A number that grows whenever a process computes, reads or writes.
+pub fn activity(stat: &Stat) -> u64 {
+    let io = Process::new(stat.pid).and_then(|process| process.io());
+    stat.utime + stat.stime + io.map_or(0, |io| io.rchar + io.wchar)
+}
+
+/// Whether a signal has halted all the work below `root`: every process there that has no children.
+pub fn is_suspended_below(root: u32) -> bool {
+    let mut members = descendants(root);
+    members.retain(|stat| !is_dead(stat));
+    let parents: HashSet<i32> = members.iter().map(|stat| stat.ppid).collect();
+    members.retain(|stat| !parents.contains(&stat.pid));
+    !members.is_empty() && members.iter().all(|stat| stat.state == 'T')
+}
+
+/// What a process's descriptors lead to.
+pub fn open_files(pid: u32) -> Vec<std::path::PathBuf> {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten();
+    descriptors
+        .filter_map(|descriptor| descriptor.ok()?.path().read_link().ok())
+        .collect()
+}
+
+/// The path of a process's cgroup, in the unified hierarchy.
+pub fn cgroup(pid: u32) -> Option<String> {
+    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    groups
+        .lines()
+        .find_map(|line| line.strip_prefix("0::"))
+        .map(String::from)
 }
 
 /// How much of a process is in memory.

@@ -1,5 +1,6 @@
 //! Finding a program as another process would.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use mw_protocol::ProcessEnv;
@@ -17,4 +18,19 @@ pub fn find(name: &Path, process_env: &ProcessEnv) -> Option<PathBuf> {
     // `which` would take a relative entry from our own directory.
     std::env::split_paths(&path.unwrap_or_else(|| "/bin:/usr/bin".into()))
         .find_map(|directory| which::which_in(name, Some(cwd.join(directory)), cwd).ok())
+}
+
+/// The interpreter that a script's first line names, exactly as the kernel reads it.
+pub fn interpreter_of(script: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    std::fs::File::open(script)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut start)
+        .ok()?;
+    let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    let mut words = line
+        .trim_start_matches([' ', '\t'])
+        .split([' ', '\t', '\n']);
+    words.next().map(String::from)
 }

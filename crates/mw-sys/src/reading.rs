@@ -1,11 +1,12 @@
-//! Whether a terminal's foreground is waiting to read from it, judged by the system calls that
-//! its threads sleep in. What a program prints proves nothing.
+//! Whether a process is waiting to read from a terminal or a pipe, judged by the system calls that
+//! its threads sleep in.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use procfs::process::{Process, Syscall};
 
+use crate::pipes::Pipe;
 use crate::process;
 
 const MAX_POLLED: u64 = 1024;
@@ -65,6 +66,23 @@ pub fn by_foreground(master: &OwnedFd, slave: &OwnedFd) -> Reading {
         .map(|sleeper| sleeper.reading())
         .max()
         .unwrap_or(Reading::No)
+}
+
+/// How many bytes a process has asked of a pipe, if one of its threads is blocked in that read.
+pub fn bytes_awaited(pid: u32, pipe: Pipe) -> Option<u64> {
+    let mut threads = Process::new(pid as i32).ok()?.tasks().ok()?.flatten();
+    threads.find_map(|thread| match thread.syscall().ok()? {
+        Syscall::Blocked {
+            syscall_number,
+            argument_registers: [descriptor, _, count, ..],
+            ..
+        } if syscall_number as libc::c_long == libc::SYS_read
+            && Pipe::at(pid, descriptor as i32) == Some(pipe) =>
+        {
+            Some(count)
+        }
+        _ => None,
+    })
 }
 
 struct Sleeper {

@@ -110,6 +110,66 @@ pub fn die_after_computing_for(time: Duration) -> io::Result<()> {
         .map(drop)
 }
 
+/// A child that has been suspended since it was last reported. Never blocks, and reaps nothing.
+pub fn next_suspended_child() -> Option<u32> {
+    // SAFETY: all zeros is a valid `siginfo_t`, and its pid stays zero if there is no such child.
+    let pid = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        check(libc::waitid(
+            libc::P_ALL,
+            0,
+            &raw mut info,
+            libc::WSTOPPED | libc::WNOHANG,
+        ))
+        .ok()?;
+        info.si_pid()
+    };
+    (pid > 0).then_some(pid as u32)
+}
+
+/// Has the kernel send this process SIGCONT from some instant on, so that being suspended does not make it miss that.
+pub struct ContinueTimer(libc::timer_t);
+
+impl ContinueTimer {
+    /// The signal comes after `time`, which counts a sleep of the machine, and then ten times a second.
+    pub fn after(time: Duration) -> io::Result<Self> {
+        let timespec = |time: Duration| libc::timespec {
+            tv_sec: time.as_secs() as _,
+            tv_nsec: time.subsec_nanos() as _,
+        };
+        let setting = libc::itimerspec {
+            it_value: timespec(time),
+            it_interval: timespec(Duration::from_millis(100)),
+        };
+        let mut timer = std::ptr::null_mut();
+        // SAFETY: all zeros is a valid `sigevent`, and each pointer is to a live value.
+        unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+            check(libc::timer_create(
+                libc::CLOCK_BOOTTIME,
+                &raw mut event,
+                &raw mut timer,
+            ))?;
+            let armed = Self(timer);
+            check(libc::timer_settime(
+                timer,
+                0,
+                &raw const setting,
+                std::ptr::null_mut(),
+            ))
+            .map(|_| armed)
+        }
+    }
+}
+
+impl Drop for ContinueTimer {
+    fn drop(&mut self) {
+        // SAFETY: the timer is ours, and is not used again.
+        unsafe { libc::timer_delete(self.0) };
+    }
+}
+
 /// From now on a crash, such as a stack overflow, appends a line to `log`, and leaves that line
 /// alone in `marker`.
 pub fn report_crashes(log: &Path, marker: &Path) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What the kernel says about the machine as a whole.
 
+use std::path::Path;
 use std::{fs, io};
 
 /// The random id that the kernel makes at each boot.
@@ -20,4 +21,35 @@ pub fn unix_socket_paths() -> Vec<String> {
         .lines()
         .filter_map(|line| Some(line[line.find(" /")? + 1..].to_owned()))
         .collect()
+}
+
+/// What tells this machine from others, also after a reboot.
+pub fn machine() -> String {
+    let id = fs::read_to_string("/etc/machine-id")
+        .ok()
+        .map(|id| id.trim().to_owned());
+    id.filter(|id| !id.is_empty())
+        .or_else(|| setting("kernel/hostname"))
+        .unwrap_or_default()
+}
+
+/// Whether a path, or the nearest directory above it that exists, is on a file system that other machines may share.
+pub fn is_on_the_network(path: &Path) -> bool {
+    /// NFS, SMB, SMB2, CIFS, AFS twice, Ceph, Lustre, GPFS and BeeGFS.
+    const SHARED: [u32; 10] = [
+        0x6969,
+        0x517b,
+        0xfe53_4d42,
+        0xff53_4d42,
+        0x5346_414f,
+        0x6b41_4653,
+        0x00c3_6400,
+        0x0bd0_0bd0,
+        0x4750_4653,
+        0x1983_0326,
+    ];
+    let found = path
+        .ancestors()
+        .find_map(|path| rustix::fs::statfs(path).ok());
+    found.is_some_and(|found| SHARED.contains(&(found.f_type as u32)))
 }

@@ -40,6 +40,8 @@ pub struct Home {
     pub work: PathBuf,
     /// A command that every `mw` is run through.
     pub wrapper: Vec<String>,
+    /// Keeps a small disk mounted.
+    disk: Option<Running>,
 }
 
 pub struct Ran {
@@ -102,7 +104,39 @@ impl Home {
             root,
             work,
             wrapper: Vec::new(),
+            disk: None,
         }
+    }
+
+    /// `MW_HOME` is a disk of this size, such as `2m`, which only this test's commands see.
+    pub fn on_a_small_disk(size: &str) -> Self {
+        let mut home = Self::new();
+        std::fs::create_dir(&home.root).unwrap();
+        let mount = format!(
+            "mount -t tmpfs -o size={size} none {} && echo mounted && exec sleep 3600",
+            home.root.display()
+        );
+        let mut disk = Running::new(Command::new("unshare").args(["-Urm", "sh", "-c", &mount]));
+        disk.read_until("mounted");
+        let enter = format!(
+            "nsenter -t {} -U -m --preserve-credentials --wdns={}",
+            disk.child.id(),
+            home.work.display()
+        );
+        (home.wrapper, home.disk) = (enter.split(' ').map(String::from).collect(), Some(disk));
+        home
+    }
+
+    /// Runs a statement on the database.
+    #[track_caller]
+    pub fn sql(&self, statement: &str) -> String {
+        self.write("statement", statement);
+        let script = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); print(*db.execute(sys.stdin.read())); db.commit()";
+        let ran = self.sh(&format!(
+            "python3 -c '{script}' $MW_HOME/data/meanwhile.db <statement"
+        ));
+        assert_eq!(ran.code, 0, "{}", ran.stderr);
+        ran.stdout
     }
 
     pub fn with_config(config: &str) -> Self {
@@ -405,6 +439,16 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The most memory that a process has ever had, in MiB.
+pub fn peak_mebibytes(process: ProcessId) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid)).unwrap();
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
+    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
 }
 
 pub fn kill(process: ProcessId) {

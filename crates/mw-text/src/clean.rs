@@ -1,14 +1,16 @@
 //! Turns raw output into text: escapes removed, a redrawn line in its last state, bad bytes replaced.
 //!
-//! Each line is cleaned by itself. So a read can begin at any line, and a broken escape sequence
+//! Each line is parsed by itself. So a read can begin at any line, and a broken escape sequence
 //! spoils no more than its own line.
 
+mod ends;
+mod frames;
 mod paint;
 
 use std::borrow::Cow;
 
 use mw_protocol::words::is_disruptive;
-use mw_protocol::{Error, Result, Size};
+use mw_protocol::{Error, Result};
 use regex::{Regex, RegexBuilder};
 
 const MAX_PATTERN_CHARS: usize = 200;
@@ -17,9 +19,9 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_MATCH_CACHE_BYTES: usize = 256 << 10;
 /// The most spaces that one cursor move adds, so that short output cannot become huge text.
 const MAX_GAP: usize = 32;
-/// Room for the line that stands for what was left out.
-const OMISSION_BYTES: usize = 64;
 
+pub use ends::{Ends, keep_both_ends, keep_end};
+pub(crate) use frames::{Frames, has_frames};
 pub use paint::paint;
 
 /// Compiles a pattern for matching lines, within limits that keep a keeper small.
@@ -72,37 +74,11 @@ pub fn clean(raw: &[u8]) -> Cow<'_, str> {
     )
 }
 
-/// The most output that [`render`] is quick for.
-pub const MAX_RENDERED_BYTES: u64 = 256 << 10;
-
-/// Like [`clean`], but follows a program that moves up to redraw several lines.
+/// Like [`clean`], but of several lines that are redrawn together only the last frame is left.
 pub fn render(raw: &[u8]) -> String {
-    let moves_up = |after: &[u8]| {
-        after
-            .strip_prefix(b"[")
-            .and_then(|rest| rest.iter().find(|byte| !byte.is_ascii_digit()))
-            .is_some_and(|action| b"AF".contains(action))
-    };
-    let Size { columns, rows } = crate::FIRST_SIZE;
-    let terminal = raw
-        .split(|&byte| byte == 0x1b)
-        .skip(1)
-        .any(moves_up)
-        .then(|| avt::Terminal::with_scrollback(columns.into(), rows.into(), Some(20_000)));
-    let Some(Ok(mut terminal)) = terminal else {
-        return clean(raw).into_owned();
-    };
-    // In pieces, since the scrollback is trimmed only between them.
-    String::from_utf8_lossy(raw)
-        .split_inclusive('\x1b')
-        .for_each(|piece| terminal.feed(piece));
-    let lines: Vec<String> = terminal
-        .primary_screen()
-        .text()
-        .iter()
-        .map(|line| line.trim_end().to_owned())
-        .collect();
-    format!("{}\n", clean(lines.join("\n").trim_end().as_bytes()))
+    let mut frames = Frames::default();
+    frames.feed(0, raw);
+    frames.finish(usize::MAX).1
 }
 
 /// Cleans one line, given without its line feed.
@@ -137,47 +113,8 @@ pub fn is_continuation(byte: u8) -> bool {
     byte & 0xc0 == 0x80
 }
 
-/// The end of a text, within `max_bytes`, after a line that says how much was left out.
-pub fn keep_end(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes {
-        return text.to_owned();
-    }
-    let end = end_within(text, max_bytes.saturating_sub(OMISSION_BYTES));
-    format!("{}{end}", omission(text.len() - end.len()))
-}
-
-/// The start and end of a text, within `max_bytes`, around a line that says how much was left out.
-pub fn keep_both_ends(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes {
-        return text.to_owned();
-    }
-    let half = max_bytes.saturating_sub(OMISSION_BYTES) / 2;
-    let start = &text[..text.floor_char_boundary(half)];
-    let start = start
-        .rfind('\n')
-        .filter(|&index| index > half / 2)
-        .map_or(start, |index| &start[..index]);
-    let end = end_within(text, half);
-    format!(
-        "{start}\n{}{end}",
-        omission(text.len() - start.len() - end.len())
-    )
-}
-
-/// Begins at the start of a line, unless that would waste much of the room.
-fn end_within(text: &str, max_bytes: usize) -> &str {
-    let end = &text[text.ceil_char_boundary(text.len() - max_bytes)..];
-    end.find('\n')
-        .filter(|&index| index < max_bytes / 2)
-        .map_or(end, |index| &end[index + 1..])
-}
-
-fn omission(bytes: usize) -> String {
-    format!("[meanwhile: {bytes} bytes left out here]\n")
-}
-
 /// The text itself, if cleaning would not change it.
-fn as_plain(raw: &[u8]) -> Option<&str> {
+pub(crate) fn as_plain(raw: &[u8]) -> Option<&str> {
     // Without an early exit inside a block, the compiler checks many bytes at a time.
     let is_control = |byte: u8| (byte < b' ' && byte != b'\n' && byte != b'\t') | (byte == 0x7f);
     if raw.chunks(256).any(|block| {
@@ -192,13 +129,15 @@ fn as_plain(raw: &[u8]) -> Option<&str> {
 }
 
 /// One row of a terminal of unlimited width.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Line {
     cells: Vec<char>,
     column: usize,
     saved_column: usize,
     moved_back: bool,
     overwritten: bool,
+    /// Something has been printed or erased.
+    is_changed: bool,
 }
 
 impl Line {
@@ -236,6 +175,7 @@ impl vte::Perform for Line {
             self.cells.push(c);
         }
         self.column += 1;
+        self.is_changed = true;
     }
 
     fn execute(&mut self, byte: u8) {
@@ -254,6 +194,7 @@ impl vte::Perform for Line {
             .and_then(|values| values.first())
             .map_or(0, |&value| usize::from(value));
         let count = parameter.max(1);
+        self.is_changed |= matches!(action, 'K' | 'J');
         match (intermediates, action, parameter) {
             ([], 'G', _) => self.move_to(count - 1),
             ([], 'C', _) => self.move_to(self.column + count),

@@ -5,16 +5,17 @@
 //! reader needs no lock and no word from the keeper.
 
 mod excerpt;
+mod grep;
 mod lines;
 mod reader;
 mod writer;
 
-use std::fs::{File, OpenOptions};
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Seek};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-pub use excerpt::{Excerpt, excerpt};
+pub use excerpt::{Excerpt, excerpt, last_lines};
 pub use lines::lines;
 pub use reader::Reader;
 pub use writer::Writer;
@@ -32,6 +33,9 @@ const LIMITS: Limits = Limits {
     tail: 8 << 20,
     most: 18 << 20,
 };
+
+/// About how much one read gives. No reader has more of a log in memory.
+pub const PAGE_BYTES: u64 = 64 << 10;
 
 const CUT_PREFIX: &str = "\n[meanwhile: ";
 
@@ -59,6 +63,27 @@ pub fn create_private(path: &Path) -> io::Result<File> {
             .map_err(|_| error)
             .and_then(|()| create())
     })
+}
+
+/// If nothing has an open file's name any more, makes a copy there and goes on with that.
+pub fn put_back(file: &mut File, path: &Path) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    if let Some(parent) = path.parent() {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(parent)?;
+    }
+    // Under another name first, so that nobody reads half of it.
+    let next = path.with_added_extension("next");
+    let mut copy = create_private(&next)?;
+    file.rewind()?;
+    io::copy(file, &mut copy)?;
+    std::fs::rename(next, path)?;
+    *file = copy;
+    Ok(())
 }
 
 #[cfg(test)]

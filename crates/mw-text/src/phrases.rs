@@ -24,6 +24,9 @@ pub fn outcome(job: &JobView) -> String {
     if job.waiting_for_input {
         return format!("{label} is waiting for input after {time}");
     }
+    if job.suspended {
+        return format!("{label} is suspended after {time}");
+    }
     state_after(&label, job.state, time)
 }
 
@@ -89,6 +92,8 @@ pub fn caveats(job: &JobView) -> Vec<String> {
 pub fn standing(job: &JobView) -> String {
     if job.waiting_for_input {
         "needs input".to_owned()
+    } else if job.suspended {
+        "suspended".to_owned()
     } else {
         job.state.to_string()
     }

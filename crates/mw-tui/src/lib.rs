@@ -5,6 +5,7 @@
 pub mod chat;
 pub mod dashboard;
 mod input;
+pub mod listing;
 pub mod plain_view;
 pub mod table;
 pub mod transcript;

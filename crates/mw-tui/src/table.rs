@@ -73,7 +73,7 @@ impl Table {
             }
             match width.map(|width| width.saturating_sub(used).max(MIN_LAST_WIDTH)) {
                 Some(room) if last.width > room => {
-                    last.style.append(&mut out, &fit(&last.text, room))
+                    last.style.append(&mut out, &fit(&last.text, room));
                 }
                 _ => last.style.append(&mut out, &last.text),
             }

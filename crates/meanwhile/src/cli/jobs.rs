@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, ValueHint};
 use clap_complete::ArgValueCompleter;
-use mw_protocol::{HumanDuration, JobRef, OsText};
+use mw_protocol::{HumanDuration, JobRef, OsText, StopSignal};
 
 use super::complete::{CommandLine, job_ids};
 
@@ -51,7 +51,7 @@ pub enum JobCommand {
     Watch(Watch),
     /// Print this conversation's pending notices, which acknowledges them
     Notices(Notices),
-    /// Type a line into a job that was started with --tty
+    /// Type a line into a service, or a job that was started with --tty
     Send {
         /// The job's id or name
         #[arg(add = job_ids())]
@@ -128,9 +128,15 @@ pub struct Run {
     /// From 0 (normal priority) to 19 [default: 19, or 0 for a service]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=19), allow_negative_numbers = true)]
     pub nice: Option<u8>,
-    /// How long a stop waits between SIGTERM and SIGKILL [default: 3s]
+    /// How long a stop waits between its first signal and SIGKILL [default: 3s]
     #[arg(long, value_name = "DURATION")]
     pub grace: Option<HumanDuration>,
+    /// The signal that a stop begins with, such as INT or QUIT
+    #[arg(long, value_name = "SIGNAL", default_value_t)]
+    pub stop_signal: StopSignal,
+    /// Which processes get that signal first
+    #[arg(long, value_name = "ORDER", ignore_case = true, default_value = "all")]
+    pub stop_order: StopOrder,
     /// Whether the job outlasts its conversation
     #[arg(long, ignore_case = true)]
     pub lifetime: Option<Lifetime>,
@@ -182,6 +188,12 @@ pub struct Run {
         requires = "waits"
     )]
     pub timeout: Option<HumanDuration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StopOrder {
+    All,
+    Parent,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -39,7 +39,11 @@ pub fn ask(app: &mut App, options: cli::Ask) -> Outcome<u8> {
         .flatten();
     let (mut process_env, mode, once) = (caller::process_env(None)?, options.mode, options.once);
     let asked = request(options, &mut process_env)?
-        .map(|ask| app.client.call(&ask))
+        .map(|ask| {
+            app.client
+                .call(&ask)
+                .inspect(|_| mw_client::login::outlast(&app.client.roots))
+        })
         .transpose()?;
     if let Some(asked) = &asked {
         asked.notes.iter().for_each(print::note);

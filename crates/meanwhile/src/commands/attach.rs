@@ -304,6 +304,7 @@ fn show_output(
 ) -> Outcome<JobView> {
     let form = ReadOptions {
         raw: true,
+        paged: true,
         ..ReadOptions::default()
     };
     let mut read = Read {
@@ -331,7 +332,7 @@ fn show_output(
                 });
         }
         print::data(shown)?;
-        if output.job.has_ended() {
+        if output.job.has_ended() && !output.has_more {
             return Ok(output.job);
         }
         read.range = Range::Since(output.cursor);

@@ -44,7 +44,7 @@ pub fn clean(app: &mut App, options: cli::Clean) -> Outcome {
     app.present(&cleaned, |cleaned| {
         let jobs = words::count(cleaned.jobs_removed, "ended job");
         let size = words::size(cleaned.bytes_freed);
-        print::line(format_args!("Removed {jobs}, with {size} of output."))
+        print::line(format_args!("Removed {jobs}, which frees {size}."))
     })
 }
 

@@ -3,8 +3,8 @@
 use mw_client::launcher;
 use mw_client::print::{self, Outcome, Style};
 use mw_config::{Config, Live, Projects};
-use mw_protocol::request::{SandboxStatus, Status};
-use mw_protocol::{Error, Result, words};
+use mw_protocol::request::{Deadline, Examine, Remove, SandboxStatus, Start, Status, Wait};
+use mw_protocol::{Command, Error, ErrorKind, JobSpec, RequestId, Result, Sandbox, words};
 use serde::Serialize;
 
 use super::App;
@@ -86,7 +86,9 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
                     .into_iter()
                     .map(|warning| Check::warning("daemon", Error::failed(warning))),
             );
-            checks.extend(sandbox(status.sandbox));
+            checks.extend(database(app));
+            let trial = status.sandbox.available.then(|| try_a_sandbox(app));
+            checks.extend(sandbox(status.sandbox, trial));
         }
         Err(error) => checks.push(Check::of("daemon", Err(error))),
     }
@@ -98,7 +100,66 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
         .into())
 }
 
-fn sandbox(status: SandboxStatus) -> Vec<Check> {
+fn database(app: &mut App) -> Vec<Check> {
+    let damage = app
+        .client
+        .call(&Examine {})
+        .unwrap_or_else(|error| vec![error]);
+    if damage.is_empty() {
+        return vec![Check::of("database", Ok("is sound".to_owned()))];
+    }
+    damage
+        .into_iter()
+        .map(|error| Check::of("database", Err(error)))
+        .collect()
+}
+
+/// Runs a sandboxed job as any other is run, and removes it again.
+fn try_a_sandbox(app: &mut App) -> Result<()> {
+    let process_env = mw_client::caller::process_env(Some("/".as_ref()))?;
+    let spec = JobSpec {
+        sandbox: Some(Sandbox {
+            anchor: None,
+            ..Sandbox::around(&process_env)
+        }),
+        ..JobSpec::new(
+            Command::Argv(["/bin/sh", "-c", ":"].map(Into::into).into()),
+            process_env,
+        )
+    };
+    let jobs = vec![
+        app.client
+            .call(&Start {
+                request_id: RequestId::fresh(),
+                spec,
+                lingers: true,
+            })?
+            .job
+            .id
+            .into(),
+    ];
+    let wait = Wait {
+        jobs: jobs.clone(),
+        until: None,
+        any: false,
+        deadline: Deadline::Never,
+    };
+    let job = app.client.call(&wait)?.jobs.swap_remove(0);
+    app.shown([&job]);
+    app.client.call(&Remove {
+        jobs,
+        ..Remove::default()
+    })?;
+    match job.state.exit_status() {
+        Some(0) => Ok(()),
+        _ => Err(Error::failed(format!(
+            "a shell in the sandbox {}",
+            job.state
+        ))),
+    }
+}
+
+fn sandbox(status: SandboxStatus, trial: Option<Result<()>>) -> Vec<Check> {
     if let Some(reason) = status.reason {
         return vec![Check::of(
             "sandbox",
@@ -120,7 +181,16 @@ fn sandbox(status: SandboxStatus) -> Vec<Check> {
             Error::failed(format!("it is missing or switched off, {open}")),
         ),
     };
-    vec![Check::of("sandbox", Ok("works".to_owned())), landlock]
+    let works = match trial.unwrap_or(Ok(())) {
+        Err(error) if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Denied) => {
+            Check::warning(
+                "sandbox",
+                Error::failed(format!("no job could be started to try it: {error}")),
+            )
+        }
+        outcome => Check::of("sandbox", outcome.map(|()| "works".to_owned())),
+    };
+    vec![works, landlock]
 }
 
 fn show(

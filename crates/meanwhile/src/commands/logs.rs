@@ -2,7 +2,7 @@
 
 use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Deadline, Grep, Output, Range, Read, ReadOptions};
-use mw_protocol::{JobRef, JobView, words};
+use mw_protocol::{JobRef, JobView, OsText, words};
 use mw_text::phrases;
 use serde_json::json;
 
@@ -28,18 +28,21 @@ pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
         raw: options.raw,
         grep,
         screen,
+        paged: true,
         ..ReadOptions::default()
     };
     let job = if options.follow {
         follow(app, options.id, range, form, Deadline::Never)?
     } else {
-        let output = app.client.call(&Read {
-            job: options.id,
-            range,
-            form: form.clone(),
-            deadline: Deadline::Now,
-        })?;
-        show(app, &output, &form)?;
+        let output = show_pages(
+            app,
+            Read {
+                job: options.id,
+                range,
+                form,
+                deadline: Deadline::Now,
+            },
+        )?;
         let ends_mid_line = output
             .text
             .as_bytes()
@@ -58,6 +61,30 @@ pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
     Ok(())
 }
 
+/// Prints a range up to where the output is now, and returns its last page. JSON has all pages as one.
+fn show_pages(app: &mut App, mut read: Read) -> Outcome<Output> {
+    let mut output = app.client.call(&read)?;
+    let (job, mut text) = (output.job.clone(), Vec::new());
+    read.form.screen = false;
+    while output.has_more && output.cursor < job.output_bytes {
+        (read.job, read.range) = (job.id.into(), Range::Since(output.cursor));
+        let mut next = app.client.call(&read)?;
+        if app.json {
+            text.extend(output.text.as_bytes());
+            next.dropped_bytes += output.dropped_bytes;
+            next.skipped_bytes = output.skipped_bytes;
+        } else {
+            show(app, &output, &read.form)?;
+        }
+        output = next;
+    }
+    text.extend(output.text.as_bytes());
+    // The job may have ended since, with more output than this.
+    (output.text, output.job) = (OsText::from_bytes(text), job);
+    show(app, &output, &read.form)?;
+    Ok(output)
+}
+
 /// Prints output as it comes, and returns the job once it has ended or the deadline has passed.
 pub fn follow(
     app: &mut App,
@@ -72,6 +99,7 @@ pub fn follow(
         range,
         form: ReadOptions {
             following: true,
+            paged: true,
             repaints,
             ..form
         },
@@ -80,7 +108,9 @@ pub fn follow(
     loop {
         let output = app.client.call_patiently(&read, read.deadline)?;
         show(app, &output, &read.form)?;
-        if output.job.has_ended() || deadline.has_run_out(jiff::Timestamp::now()) {
+        if (output.job.has_ended() && !output.has_more)
+            || (!output.job.has_ended() && deadline.has_run_out(jiff::Timestamp::now()))
+        {
             return Ok(output.job);
         }
         (read.job, read.range) = (output.job.id.into(), Range::Since(output.cursor));
@@ -96,6 +126,7 @@ fn show(app: &App, output: &Output, form: &ReadOptions) -> Outcome {
             dropped_bytes,
             skipped_bytes,
             job,
+            ..
         } = output;
         return print::json(&json!({
             "text": text.to_string(),

@@ -7,7 +7,7 @@ use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Deadline, Range, ReadOptions, Restart, Start, Started, Verdict, Wait};
 use mw_protocol::{
     Command, Context, HumanDuration, JobRef, JobSpec, JobView, Kind, Lifetime, OsText, RequestId,
-    Result, Sandbox, State, Watch, words,
+    Result, Sandbox, State, StopOrder, Watch, words,
 };
 use mw_text::phrases;
 
@@ -28,6 +28,7 @@ pub fn run(app: &mut App, options: cli::Run) -> Outcome<u8> {
         spec,
         lingers,
     })?;
+    after_the_start(app, &started);
     if !to_the_end {
         return hand_back(app, started);
     }
@@ -54,7 +55,15 @@ pub fn restart(app: &mut App, job: JobRef) -> Outcome<u8> {
         request_id: RequestId::fresh(),
         job,
     })?;
+    after_the_start(app, &started);
     hand_back(app, started)
+}
+
+fn after_the_start(app: &App, started: &Started) {
+    started.warnings.iter().for_each(print::warning);
+    if !started.job.has_ended() {
+        mw_client::login::outlast(&app.client.roots);
+    }
 }
 
 /// Reports the job once it is ready, or is known not to be.
@@ -130,6 +139,12 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         limit: options.limit,
         nice: options.nice,
         grace: options.grace,
+        given_cwd: None,
+        stop_signal: options.stop_signal,
+        stop_order: match options.stop_order {
+            cli::StopOrder::All => StopOrder::All,
+            cli::StopOrder::Parent => StopOrder::Parent,
+        },
         lifetime: options.lifetime.map(|lifetime| match lifetime {
             cli::Lifetime::Daemon => Lifetime::Daemon,
             cli::Lifetime::Conversation => Lifetime::Conversation,

@@ -60,8 +60,17 @@ function ,jobs { command mw ui "$@"; }
 function ,new { command mw new "$@"; }
 function ,mode { command mw mode "$@"; }
 
+# A DEBUG trap, such as a terminal's shell integration sets, would take our key for the user's command.
+# $1 is what `trap -p DEBUG` printed at the first prompt.
+_mw_spare_trap() {
+    _mw_trap=
+    eval "set -- $1"
+    [[ -z ${3-} ]] || trap -- "case \$BASH_COMMAND in _mw_accept*) ;; *) $3"$'\n;; esac' DEBUG
+}
+
 _mw_precmd() {
     local last_status=$?
+    [[ -n ${_mw_trap+set} ]] || _mw_spare_trap "${1-}"
     [[ -z $_mw_undo ]] || eval "$_mw_undo"
     _mw_prompt='' _mw_undo='' _mw_is_captured='' _mw_is_first_line=1
     [[ ! -e $_mw_flag ]] || command mw bulletins
@@ -78,10 +87,13 @@ if [[ $- == *i* && ${PROMPT_COMMAND[*]-} != *_mw_precmd* ]]; then
         bind -m "$_mw_keymap" '"\C-j": "\C-x\C-_1\C-x\C-_2"'
     done
     unset _mw_keymap
+    # shellcheck disable=SC2016 # Inside a function the trap could not be seen.
+    _mw_hook='_mw_precmd "${_mw_trap-$(trap -p DEBUG)}"'
     if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 501)); then
         # Never the first element, which a later PROMPT_COMMAND=… would replace.
-        PROMPT_COMMAND=("${PROMPT_COMMAND[@]-}" _mw_precmd)
+        PROMPT_COMMAND=("${PROMPT_COMMAND[@]-}" "$_mw_hook")
     else
-        PROMPT_COMMAND[0]=$'_mw_precmd\n'${PROMPT_COMMAND[0]-}
+        PROMPT_COMMAND[0]=$_mw_hook$'\n'${PROMPT_COMMAND[0]-}
     fi
+    unset _mw_hook
 fi

@@ -20,6 +20,10 @@ function _mw_enter
         # A prompt that is pasted below a command must not run.
         commandline --replace -- (string replace -a \n', ' \n'# , ' -- $line | string collect)
     end
+    # In vi mode, Enter also goes back to inserting.
+    if contains -- "$fish_key_bindings" fish_vi_key_bindings fish_hybrid_key_bindings
+        set -g fish_bind_mode insert
+    end
     commandline --function execute
 end
 

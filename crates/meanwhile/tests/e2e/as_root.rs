@@ -64,3 +64,13 @@ fn a_forward_refuses_another_user() {
         refused.stderr
     );
 }
+
+#[test]
+fn another_users_private_socket_keeps_no_sandbox_from_starting() {
+    let home = Home::new();
+    home.sh("mkdir -m 700 theirs; chown 65534 theirs");
+    let listen = "import socket, time; s = socket.socket(socket.AF_UNIX); s.bind(__import__('os').getcwd() + '/theirs/s'); s.listen(); print('up', flush=True); time.sleep(300)";
+    let mut listener = mw_testkit::Running::new(home.command("python3").args(["-c", listen]));
+    listener.read_until("up");
+    assert_eq!(home.finish(&["--sandbox"], "true")["exit_code"], 0);
+}

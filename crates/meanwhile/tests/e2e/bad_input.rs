@@ -2,11 +2,10 @@
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use mw_protocol::frame;
 use mw_sys::socket;
-use mw_testkit::{Home, Running, id};
+use mw_testkit::{Home, id};
 use mw_testkit::{assert_fields, assert_has};
 use serde_json::{Value, json};
 
@@ -122,22 +121,7 @@ fn garbage_and_oversized_frames_are_refused_and_harm_nothing() {
 
 #[test]
 fn a_full_disk_costs_output_but_no_job_and_no_exit_code() {
-    // A small disk that only this test's processes see.
-    let mut home = Home::new();
-    std::fs::create_dir(&home.root).unwrap();
-    let mount = format!(
-        "mount -t tmpfs -o size=2m none {} && echo mounted && exec sleep 300",
-        home.root.display()
-    );
-    let mut disk = Running::new(Command::new("unshare").args(["-Urm", "sh", "-c", &mount]));
-    disk.read_until("mounted");
-    let enter = format!(
-        "nsenter -t {} -U -m --preserve-credentials --wdns={}",
-        disk.child.id(),
-        home.work.display()
-    );
-    home.wrapper = enter.split(' ').map(String::from).collect();
-
+    let home = Home::on_a_small_disk("2m");
     let job = home.start(&[], "echo first; read <gate; head -c 50M /dev/zero; exit 7");
     home.await_output(&job, "first");
     assert_has!(
@@ -160,5 +144,4 @@ fn a_full_disk_costs_output_but_no_job_and_no_exit_code() {
         (50 << 20) + 6
     );
     assert_eq!(home.log(id(&home.finish(&[], "echo again"))), "again\n");
-    drop(home);
 }

@@ -1,4 +1,4 @@
-//! Many jobs, while the daemon is killed and clients drop. `scripts/chaos` runs this at full size.
+//! Many jobs, while the daemon is killed, clients drop, and files and processes are tampered with. `scripts/chaos` runs this at full size.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -309,4 +309,65 @@ fn a_crowd_of_running_jobs_is_taken_over_and_stopped() {
         count
     );
     assert_nothing_is_left(&home, at_rest);
+}
+
+/// Each is a shell line. `$daemon` and `$keeper` are pids, and `$job` is that keeper's job.
+const FAULTS: [&str; 11] = [
+    "kill -STOP $daemon; sleep 0.2; kill -CONT $daemon",
+    "kill -STOP $daemon; mw daemon restart",
+    "kill -STOP $keeper",
+    "kill -STOP $(pgrep -P $keeper)",
+    "cat /dev/zero >$MW_HOME/filler",
+    "kill -9 $daemon; tail --pid $daemon -s 0.01 -f /dev/null; truncate -s $((RANDOM * 4)) $MW_HOME/data/meanwhile.db-wal",
+    "rm $MW_HOME/data/daemon.lock; tail --pid $daemon -s 0.01 -f /dev/null",
+    "rm -r $MW_HOME/runtime",
+    "rm -r $MW_HOME/data/scratch $MW_HOME/data/jobs",
+    "rm $MW_HOME/data/meanwhile.db*; tail --pid $daemon -s 0.01 -f /dev/null",
+    "for i in $(seq 30); do mw logs --follow $job >/dev/null 2>&1 & done",
+];
+
+#[test]
+fn no_fault_loses_a_running_job_or_keeps_a_stop_from_getting_through() {
+    let (seed, home) = (setting("MW_CHAOS_SEED", 1), Home::on_a_small_disk("12m"));
+    println!("seed {seed}");
+    let (mut random, mut highest) = (Rng::with_seed(seed as u64), JobId(0));
+    let mut faults: Vec<&str> = FAULTS
+        .into_iter()
+        .cycle()
+        .take(setting("MW_CHAOS_FAULTS", FAULTS.len()))
+        .collect();
+    random.shuffle(&mut faults);
+    for (round, fault) in faults.into_iter().enumerate() {
+        let [stopped, finishing] = [
+            "sleep 300".to_owned(),
+            format!("echo {round}; read <gate; exit 7"),
+        ]
+        .map(|line| {
+            let job = home.start(&[], &line);
+            assert!(
+                std::mem::replace(&mut highest, job.parse().unwrap()) < highest,
+                "{job} was given out before"
+            );
+            job
+        });
+        home.await_output(&finishing, "\n");
+        let (daemon, keeper) = (home.daemon().pid, home.keeper(&stopped).pid);
+        home.sh(&format!(
+            "RANDOM={} daemon={daemon} keeper={keeper} job={stopped}; {fault}",
+            random.u16(..)
+        ));
+        assert_eq!(
+            home.json(&["stop", &stopped])[0]["stopped_by"],
+            "user",
+            "{fault}"
+        );
+        home.open_gate();
+        assert_eq!(home.run(&["wait", &finishing]).code, 7, "{fault}");
+        assert_eq!(home.log(&finishing), format!("{round}\n"), "{fault}");
+        home.sh("rm -f $MW_HOME/filler");
+        if random.bool() {
+            home.ok(&["clean"]);
+        }
+    }
+    eventually("the followers to end", || home.job_processes().is_empty());
 }

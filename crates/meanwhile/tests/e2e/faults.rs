@@ -17,7 +17,7 @@ fn a_truncated_journal_gives_the_true_end_or_none() {
     let keeper = home.keeper(&early);
     // By now both starts are in the database.
     eventually("the database", || {
-        home.sh("python3 -c 'import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(\"SELECT count(pid) FROM runs\"))' $MW_HOME/data/meanwhile.db").stdout == "(2,)\n"
+        home.sql("SELECT count(pid) FROM runs") == "(2,)\n"
     });
     home.kill_daemon();
     home.open_gate();
@@ -82,15 +82,20 @@ fn a_low_descriptor_limit_refuses_a_start_and_leaves_room_to_stop() {
         .unwrap();
     assert_has!(refused.stderr, "64 open files", "ulimit -Hn");
     // More clients than it has descriptors for.
-    let clients: Vec<_> = (0..40)
-        .map(|_| home.spawn(&["wait", "j1", "--timeout", "1"]))
-        .collect();
-    assert!(
-        clients
-            .into_iter()
-            .all(|client| client.finish().code == 124)
-    );
+    let clients: Vec<_> = (0..40).map(|_| home.spawn(&["wait", "j1"])).collect();
+    eventually("the crowd", || {
+        home.run(&["wait", "--timeout", "0.01", "j1"])
+            .stderr
+            .contains("as many clients as it can serve")
+    });
     assert_eq!(home.json(&["stop", "j1"])[0]["stopped_by"], "user");
+    for ran in clients.into_iter().map(Running::finish) {
+        assert!(
+            ran.code == 143 || ran.stderr.contains("as many clients"),
+            "{}",
+            ran.stderr
+        );
+    }
     assert_eq!(home.finish(&[], "true")["exit_code"], 0);
     assert!(
         home.json(&["jobs"])

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mw_jobs::Tracked;
 use mw_jobs::best_effort::OrWarn;
-use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote};
+use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote_ends};
 use mw_protocol::agent::{Answer, Event, Outcome, TranscriptEntry, Usage};
 use mw_protocol::request::PromptAlert;
 use mw_protocol::{CallId, Receipt, Result, TurnId, words};
@@ -173,7 +173,7 @@ impl Driver {
         let (output, cursor) = jobs.output.transcript(&call).await?;
         let mut text =
             "The user interrupted this call. It may have done part of its work.\n".to_owned();
-        text += &quote(&output, MAX_OUTPUT_BYTES - text.len());
+        text += &quote_ends(&output, MAX_OUTPUT_BYTES - text.len());
         let model = models.choose(&access::of(settings, session)).ok();
         let terminal = shell::last_terminal(settings, session.id());
         let (result, _) = tools::Output::failure(text).into_result(

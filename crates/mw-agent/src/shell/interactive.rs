@@ -9,8 +9,10 @@ use super::HiddenShell;
 /// Where it leaves its state, in the shell's directory.
 pub const DUMP: &str = "interactive";
 /// They say how a shell was started, so they carry over neither to it nor from it.
-const OWN_OPTIONS: &str =
-    "emacs vi history histexpand monitor interactive shinstdin zle norcs noglobalrcs nohashdirs";
+const OWN_OPTIONS: &str = "emacs vi history histexpand monitor interactive shinstdin zle norcs noglobalrcs nohashdirs \
+    nohup nonotify nocheckjobs nobgnice";
+/// A line that begins with `set -euo pipefail` means that for itself.
+const OPTIONS_OF_ONE_CALL: &str = "errexit nounset pipefail";
 
 impl HiddenShell {
     /// How a person at this terminal gets into the shell.
@@ -59,7 +61,11 @@ pub fn without_its_options(options: &[u8]) -> Vec<u8> {
             .next()
             .unwrap_or_default();
         // That is how bash starts anyway, and in 4.4 saying so turns aliases off.
-        *line != b"set +o posix\n" && !OWN_OPTIONS.split(' ').any(|own| own.as_bytes() == name)
+        *line != b"set +o posix\n"
+            && !OWN_OPTIONS
+                .split(' ')
+                .chain(OPTIONS_OF_ONE_CALL.split(' '))
+                .any(|own| own.as_bytes() == name)
     };
     options
         .split_inclusive(|&byte| byte == b'\n')

@@ -11,7 +11,7 @@ __mw_save() {
         builtin print -rn -- $'\0'"${(Fk)functions}"$'\n'"${(Fk)aliases}"$'\0'
         local __mw_name
         local -a __mw_plain=(${(k)parameters[(R)(scalar|array|association|integer|float)(-readonly|)(-unique|)]})
-        __mw_plain=(${__mw_plain:#(__mw*|ZSH_*|zsh_*|signals|TTY|PWD|OLDPWD)})
+        __mw_plain=(${__mw_plain:#(__mw*|path|fpath|status|ZSH_*|zsh_*|signals|TTY|PWD|OLDPWD)})
         (($#__mw_plain)) && builtin typeset -p -- $__mw_plain
         builtin functions
         builtin alias -L

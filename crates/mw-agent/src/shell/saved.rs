@@ -43,6 +43,7 @@ impl Saved {
         if now.umask != before.umask {
             own.umask = now.umask;
         }
+        (own.open_files, own.state) = (now.open_files, now.state.clone());
         self.terminal = now;
     }
 
@@ -107,6 +108,7 @@ impl Saved {
                 env: variables.filter(|(name, _)| is_carried(name)).collect(),
                 umask: u32::from_str_radix(str::from_utf8(umask).ok()?.trim(), 8).ok()?,
                 open_files: self.process_env.open_files,
+                state: self.process_env.state.clone(),
             },
             // Options come last, so that `set -e` cannot cut the rest short.
             script: OsText::from_bytes(

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use mw_jobs::Tracked;
 use mw_jobs::best_effort::OrWarn;
-use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote};
+use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote_ends};
 use mw_protocol::agent::Viewer;
+use mw_protocol::board::Measure;
 use mw_protocol::{
     Command, Error, Exit, Fate, HumanDuration, JobSpec, JobView, NoticeKind, Receipt, Result,
     State, words,
 };
+use mw_store::Record;
 use mw_text::phrases;
 
 use super::tool::{Context, Output, Part};
@@ -26,12 +28,19 @@ const CAREFUL_GIT: (&str, &str) = (
 /// While a command asks, its timeout starts again and again, but not faster than this.
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How long a call may do nothing but listen for keys.
+const IDLE_AFTER: Duration = Duration::from_secs(3);
+/// Below this it is not at work. 100 is one core.
+const IDLE_CPU_PERCENT: f64 = 3.0;
+
 /// Why the wait for a call is over.
 #[derive(Clone, Copy, PartialEq)]
 enum Reason {
     /// It has ended, or the user has moved it.
     Settled,
     TimedOut,
+    /// It has done nothing for a while but listen for keys, as a watch mode does.
+    Idles,
     NobodyTypes,
 }
 
@@ -86,7 +95,7 @@ pub async fn run(
     let reason = wait(context, &call, timeout.duration()).await;
     match reason {
         Reason::NobodyTypes => jobs.calls.stop(&call).await?,
-        Reason::TimedOut if may_be_a_job => {
+        Reason::TimedOut | Reason::Idles if may_be_a_job => {
             // A call that cannot be moved is left running.
             if let Ok(limit) = background::may_move(jobs, context.shell, &call).await {
                 background::move_call(jobs, context.shell, &call, limit)
@@ -94,7 +103,7 @@ pub async fn run(
                     .or_warn("make a call a job");
             }
         }
-        Reason::TimedOut | Reason::Settled => {}
+        Reason::TimedOut | Reason::Idles | Reason::Settled => {}
     }
     Ok(report(context, &call, reason).await?)
 }
@@ -103,7 +112,11 @@ async fn wait(context: &Context<'_>, call: &Tracked, mut timeout: Duration) -> R
     let is_settled = || call.has_ended() || !call.id().is_call();
     loop {
         let stops = call.until(|record| record.is_blocked() || record.job().is_some());
-        let timed_out = tokio::time::timeout(timeout, stops).await.is_err();
+        let timed_out = tokio::select! {
+            biased;
+            stopped = tokio::time::timeout(timeout, stops) => stopped.is_err(),
+            () = until_idle(context, call) => return Reason::Idles,
+        };
         let has_typist = context.session.has(Viewer::Typist);
         let asks = has_typist
             && !is_settled()
@@ -122,12 +135,44 @@ async fn wait(context: &Context<'_>, call: &Tracked, mut timeout: Duration) -> R
     }
 }
 
+/// Returns once the call listens for keys, and neither prints nor computes. One that is asking the user something does not count.
+async fn until_idle(context: &Context<'_>, call: &Tracked) {
+    let takes_keys = |record: &Record| record.prompt().is_some_and(|prompt| prompt.takes_keys);
+    while !call.has_ended() {
+        call.until(takes_keys).await;
+        let printed = call.view().output_bytes;
+        tokio::time::sleep(IDLE_AFTER).await;
+        let usage = context
+            .jobs
+            .views
+            .measure(
+                context.requester,
+                Measure {
+                    job: call.id(),
+                    quickly: false,
+                },
+            )
+            .await;
+        let is_asking = context.session.has(Viewer::Typist)
+            && context.jobs.output.terminal_tail(call).await.asks.is_some();
+        let is_quiet = usage.is_ok_and(|usage| usage.cpu_percent < IDLE_CPU_PERCENT)
+            && call.view().output_bytes == printed;
+        if is_quiet && !is_asking && takes_keys(&call.record()) {
+            return;
+        }
+    }
+    std::future::pending::<()>().await;
+}
+
 async fn report(context: &mut Context<'_>, call: &Tracked, reason: Reason) -> Result<Output> {
     let (jobs, directory_before) = (context.jobs, context.shell.cwd().to_owned());
     let job = call.view();
     let (output, cursor) = jobs.output.transcript(call).await?;
     context.shell.catch_up(jobs)?;
     let mut text = standing(&job, reason);
+    if job.suspended {
+        text += "Note: a signal has suspended it, so it does not go on by itself.\n";
+    }
     for caveat in phrases::caveats(&job) {
         text += &format!("Note: {caveat}.\n");
     }
@@ -152,8 +197,8 @@ async fn report(context: &mut Context<'_>, call: &Tracked, reason: Reason) -> Re
         text += "It asked for a secret, so the variables and functions that it set do not carry over.\n";
     }
     let room = MAX_OUTPUT_BYTES - text.len() - 256;
-    let is_cut = output.len() + 2 * output.lines().count() >= room;
-    text += &quote(&output, room);
+    let is_cut = output.as_str().len() + 2 * output.as_str().lines().count() >= room;
+    text += &quote_ends(&output, room);
     if is_cut {
         text += &format!(
             "That was cut. job_output reaches all of it under the id `{}`, with `grep` or `tail`.\n",
@@ -179,6 +224,12 @@ fn standing(job: &JobView, reason: Reason) -> String {
     match job.state {
         _ if reason == Reason::NobodyTypes => "Interrupted: the command waited for input, and nobody was there to type. Give it its answers by \
             options or a pipe, or start it with `background` and `tty` and use job_input.\n".to_owned(),
+        State::Running if reason == Reason::Idles => format!(
+            "It has gone quiet and listens for keys, like a watch mode, so it may never end. It still runs, as `{}`. If you have \
+             its result, stop it with job_stop, and next time use its option for a single run. Otherwise use job_input or job_wait. \
+             Its output so far:\n",
+            job.label()
+        ),
         State::Running if !job.id.is_call() => format!(
             "Moved to the background {}, as job {}. Log: {}\nA notice will report its end. Do not wait for it or start it again: carry on, or \
              end your turn. What this line changes in the shell does not carry over. Its output so far:\n",

@@ -35,6 +35,8 @@ pub struct Shell {
     ready: Option<Value>,
     #[serde(default)]
     tty: bool,
+    stop_signal: Option<Value>,
+    stop_order: Option<Value>,
 }
 
 impl Describe for Shell {
@@ -74,6 +76,8 @@ impl Tool for Shell {
             watch,
             ready,
             tty,
+            stop_signal,
+            stop_order,
             needs,
             ..
         } = self;
@@ -100,7 +104,7 @@ impl Tool for Shell {
         let wait_seconds = self.timeout_seconds.filter(|_| ready.is_some());
         let start = json!({
             "command": command, "name": name, "service": service, "max_minutes": max_minutes, "lifetime": lifetime,
-            "watch": watch, "ready": ready, "tty": tty, "wait_seconds": wait_seconds,
+            "watch": watch, "ready": ready, "tty": tty, "stop_signal": stop_signal, "stop_order": stop_order, "wait_seconds": wait_seconds,
         });
         // Nobody should be asked about a start that is sure to fail.
         let start = arguments::parse::<arguments::JobStart>(&start)?;

@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
+use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::sse::{Event, Sse};
@@ -12,7 +14,7 @@ use futures_util::{Stream, StreamExt, stream};
 use mw_jobs::{Requester, Services};
 use mw_protocol::board::{AwaitChanges, AwaitLines, Changes, Lines, Measure, Place, Usage};
 use mw_protocol::request::{Caller, Deadline, Details, Range, Read, ReadOptions, Restart, Stop};
-use mw_protocol::{Error, ErrorKind, JobId, JobView, RequestId, WorkId, words};
+use mw_protocol::{Context, Error, ErrorKind, JobId, JobView, RequestId, WorkId, words};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,7 @@ use serde_json::Value;
 use super::failure::{Failure, Problem};
 use super::openapi::{self, Handler, Operation};
 
+const BODY_PIECE_BYTES: usize = 64 << 10;
 const USUAL_TAIL: usize = 100;
 
 type Reply<T> = Result<Json<T>, Failure>;
@@ -134,13 +137,13 @@ async fn output(
     User(jobs, requester): User,
     Id(id): Id,
     Checked(query): Checked<OutputQuery>,
-) -> Reply<Output> {
+) -> Result<Response, Failure> {
     let range = match (query.tail, query.since) {
         (tail, None) => Range::Tail(tail.unwrap_or(USUAL_TAIL)),
         (None, Some(cursor)) => Range::Since(cursor),
         (Some(_), Some(_)) => return Err(Error::invalid("give `tail` or `since`, not both").into()),
     };
-    let read = jobs
+    let (read, turn) = jobs
         .output
         .read(
             &requester,
@@ -152,13 +155,24 @@ async fn output(
             },
         )
         .await?;
-    Ok(Json(Output {
+    let body = serde_json::to_vec(&Output {
         text: read.text.to_string(),
         cursor: read.cursor,
         dropped_bytes: read.dropped_bytes,
         skipped_bytes: read.skipped_bytes,
         job: read.job,
-    }))
+    })
+    .cannot("encode the reply")?;
+    // In pieces, so that the turn lasts until the client has taken the last.
+    let pieces = (0..body.len()).step_by(BODY_PIECE_BYTES).map(move |start| {
+        let _turn = &turn;
+        Ok::<_, Infallible>(body[start..body.len().min(start + BODY_PIECE_BYTES)].to_vec())
+    });
+    Ok((
+        [(CONTENT_TYPE, "application/json")],
+        Body::from_stream(stream::iter(pieces)),
+    )
+        .into_response())
 }
 
 async fn stop(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -> Reply<JobView> {

@@ -32,7 +32,9 @@ impl From<Error> for Failure {
             ErrorKind::Denied | ErrorKind::Refused => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Conflict => StatusCode::CONFLICT,
-            ErrorKind::NoDaemon | ErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            ErrorKind::NoDaemon | ErrorKind::TimedOut | ErrorKind::Failed => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
         };
         Self(status, error)
     }

@@ -51,6 +51,21 @@ pub(super) async fn gate(State(site): State<Site>, request: Request, next: Next)
     response
 }
 
+/// For the connections that there is no room for.
+pub(super) async fn only_stops(request: Request, next: Next) -> Response {
+    if request.uri().path().ends_with("/stop") {
+        return next.run(request).await;
+    }
+    let error = Error::conflict(
+        "the server has as many connections as it serves, so it now only stops jobs",
+    );
+    Failure(
+        StatusCode::SERVICE_UNAVAILABLE,
+        error.hint("close some pages or streams"),
+    )
+    .into_response()
+}
+
 fn check(site: &Site, request: &Request) -> Result<(), Failure> {
     let header = |name| request.headers().get(name).map(HeaderValue::as_bytes);
     let hosts = ["127.0.0.1", "localhost"].map(|name| format!("{name}:{}", site.port));

@@ -12,6 +12,9 @@ use rmcp::RoleServer;
 use rmcp::model::{ClientNotification, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
+use tokio::sync::mpsc;
+
+use super::malformed::Refusal;
 
 #[derive(Default)]
 pub struct Receipts {
@@ -36,6 +39,8 @@ impl Receipts {
 
 pub struct Acknowledging<T> {
     pub transport: T,
+    /// For the lines that the transport does not get.
+    pub refusals: mpsc::Receiver<Refusal>,
     pub receipts: Arc<Receipts>,
 }
 
@@ -65,7 +70,16 @@ impl<T: Transport<RoleServer, Error = io::Error>> Transport<RoleServer> for Ackn
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        let message = self.transport.receive().await?;
+        let message = loop {
+            tokio::select! {
+                biased;
+                Some((error, id)) = self.refusals.recv() => {
+                    // In a task, since this call may be cancelled.
+                    tokio::spawn(self.transport.send(JsonRpcMessage::error(error, id)));
+                }
+                message = self.transport.receive() => break message?,
+            }
+        };
         if let JsonRpcMessage::Notification(message) = &message
             && let ClientNotification::CancelledNotification(cancelled) = &message.notification
             && let Some(request) = &cancelled.params.request_id

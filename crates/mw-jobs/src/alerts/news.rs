@@ -10,7 +10,7 @@ use mw_text::phrases;
 /// Something about a job that its user is told, in a view or before their next shell prompt.
 pub enum JobNews {
     Moved(String),
-    WaitsForInput(String),
+    NeedsSomeone(String),
     Resumed,
     Port(String),
     Ended {
@@ -27,18 +27,24 @@ impl JobNews {
         record: &Record,
         last_lines: impl FnOnce() -> String,
     ) -> Option<Self> {
-        let id = record.job()?.id;
+        let (id, has_tty) = (record.job()?.id, record.work.has_tty());
         match entry {
             JournalEntry::Moved { at, deadline, .. } => Some(Self::Moved(format!(
                 "{id} runs on in the background, for up to {}",
                 HumanDuration::between(*at, *deadline)
             ))),
             JournalEntry::WaitsForInput(prompt) if !prompt.attended => {
-                Some(Self::WaitsForInput(format!(
-                    "{} is waiting for input; `mw attach {id}` lets you type",
-                    record.label()
+                Some(Self::NeedsSomeone(format!(
+                    "{} is waiting for input; {}",
+                    record.label(),
+                    if has_tty {
+                        format!("`mw attach {id}` lets you type")
+                    } else {
+                        format!("`mw send {id} TEXT` answers it")
+                    }
                 )))
             }
+            JournalEntry::Suspended => Some(Self::NeedsSomeone(phrases::outcome(&record.view()))),
             JournalEntry::Resumed => Some(Self::Resumed),
             JournalEntry::Ended(ending) => Some(Self::Ended {
                 text: phrases::outcome(&record.view()),
@@ -77,7 +83,7 @@ impl JobNews {
         let topic = Topic::Job(job.id);
         match self {
             Self::Moved(text) => add_entry(State::Running, text, "").map(drop),
-            Self::WaitsForInput(text) => post(topic, None, '?', text.clone()),
+            Self::NeedsSomeone(text) => post(topic, None, '?', text.clone()),
             Self::Resumed => db.withdraw_alert(conversation, topic),
             Self::Port(text) => {
                 let entry = add_entry(State::Running, text, "")?;

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use mw_keeper::journal::JournalEntry;
-use mw_protocol::request::{Range, ReadOptions};
 use mw_protocol::{
     ConversationId, Exit, HumanDuration, JobId, NoticeKind, State, StoppedBy, words,
 };
@@ -17,7 +16,7 @@ const PROMPT_LINES: usize = 10;
 /// What a journal entry does to the pending notices.
 pub enum Change {
     Raise(Box<Report>),
-    /// The job no longer waits for input, so a notice that says so would mislead.
+    /// The job no longer waits for input, or is no longer suspended, so a notice that says so would mislead.
     WithdrawPrompt(JobId),
 }
 
@@ -28,12 +27,13 @@ impl Change {
             return Vec::new();
         };
         let mut changes = Vec::new();
-        if job.tty
-            && matches!(
-                entry,
-                JournalEntry::WaitsForInput(_) | JournalEntry::Resumed | JournalEntry::Ended(_)
-            )
-        {
+        if matches!(
+            entry,
+            JournalEntry::WaitsForInput(_)
+                | JournalEntry::Suspended
+                | JournalEntry::Resumed
+                | JournalEntry::Ended(_)
+        ) {
             changes.push(Self::WithdrawPrompt(job.id));
         }
         let event = match entry {
@@ -47,6 +47,9 @@ impl Change {
             JournalEntry::WaitsForInput(prompt) => Some(Event::Input {
                 secret: prompt.secret,
                 last_lines: last_lines(record, PROMPT_LINES),
+            }),
+            JournalEntry::Suspended => Some(Event::Suspended {
+                pid: record.run.pid.filter(|_| !job.sandboxed),
             }),
             // An agent can stop only its own conversation's jobs, so it knows.
             JournalEntry::Ended(ending) if ending.state == State::Stopped(StoppedBy::Agent) => None,
@@ -134,14 +137,15 @@ pub fn last_lines(record: &Record, lines: usize) -> String {
     if record.end().is_some_and(|end| end.output_bytes == 0) {
         return String::new();
     }
-    let (range, options) = (Range::Tail(lines), ReadOptions::default());
-    let read = |log| log::excerpt(&log, range, &options, record.has_ended()).ok();
-    let excerpt = log::Reader::open(&record.log)
-        .ok()
+    let read = |log| {
+        log::last_lines(
+            &log,
+            lines,
+            LAST_LINES_BYTES - 3 * lines,
+            record.has_ended(),
+        )
+    };
+    log::Reader::open(&record.log)
         .and_then(read)
-        .unwrap_or_default();
-    mw_text::keep_end(
-        &String::from_utf8_lossy(&excerpt.text),
-        LAST_LINES_BYTES - 3 * lines,
-    )
+        .unwrap_or_default()
 }

@@ -47,6 +47,13 @@ pub fn render(id: NoticeId, report: &Report, has_log: bool) -> Notice {
             "Sandboxed calls and jobs of this conversation reach it on that port either way.\n"
                 .to_owned(),
         ),
+        Event::Suspended { pid } => (
+            format!("{label} is suspended after {run_time}"),
+            format!(
+                "A signal such as SIGSTOP has halted it. Its time limit runs on. Stop it, or continue it with {}.\n",
+                pid.map_or("SIGCONT".to_owned(), |pid| format!("`kill -CONT {pid}`"))
+            ),
+        ),
         Event::Input { secret, last_lines } => {
             let advice = if *secret {
                 format!(

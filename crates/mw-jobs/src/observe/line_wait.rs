@@ -111,9 +111,9 @@ impl LineWait<'_> {
             grep,
             ..ReadOptions::default()
         };
-        let found = self.output.read_now(self.job, range, &options).await?;
-        let text = String::from_utf8_lossy(found.text.as_bytes());
+        let (found, text) = self.output.read_ends(self.job, range, &options).await?;
         let last = text
+            .as_str()
             .lines()
             .next_back()
             .map(|line| words::shorten(line, MAX_LINE_CHARS));

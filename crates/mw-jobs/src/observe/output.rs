@@ -9,7 +9,9 @@ use mw_protocol::board::{AwaitLines, Lines, Pen, Place};
 use mw_protocol::request::{self, Deadline, Range, Read, ReadOptions, Screen};
 use mw_protocol::{Context, Error, JobRef, NoticeKind, OsText, Result};
 use mw_sys::clock::Clock;
+use mw_text::Ends;
 use mw_text::log::{self, Excerpt};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::requester::Requester;
 use crate::runner::Runner;
@@ -18,6 +20,8 @@ use crate::waiting::{in_bulk, within};
 
 /// Reading less than this takes less time than handing it to another thread.
 const SMALL_READ_BYTES: u64 = 64 << 10;
+const EMPTIED: &str =
+    "[meanwhile: the log begins with zero bytes, as it does once it has been emptied]\n";
 const MAX_SEARCH_CHARS: usize = 90;
 /// What a followed job prints within this long shares a reply.
 const FRAME: Duration = Duration::from_millis(50);
@@ -25,6 +29,9 @@ const FRAME_IN_A_FLOOD: Duration = Duration::from_millis(250);
 const FLOOD_BYTES: u64 = 16 << 10;
 const TAIL_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 20;
+
+/// Leave to have a whole log in memory.
+pub type Turn = SemaphorePermit<'static>;
 
 /// Reads the logs and screens of jobs and calls.
 pub struct Output {
@@ -43,12 +50,68 @@ pub struct TerminalTail {
 }
 
 impl Output {
-    /// Reads a range of a job's output.
-    pub async fn read(&self, requester: &Requester, read: Read) -> Result<request::Output> {
+    /// Reads a range of a job's output. A reader that takes no pages gets all of a long range, with
+    /// a turn that the next such reader waits for. Keep that until the reply has been sent.
+    pub async fn read(
+        &self,
+        requester: &Requester,
+        read: Read,
+    ) -> Result<(request::Output, Option<Turn>)> {
+        static WHOLE_READS: Semaphore = Semaphore::const_new(1);
         let job = self.table.find(requester, &read.job)?;
         requester.attend(&job.record(), NoticeKind::Ended);
-        self.read_until(&job, read.range, &read.form, read.deadline)
-            .await
+        let mut output = self
+            .read_until(&job, read.range, &read.form, read.deadline)
+            .await?;
+        if read.form.paged || !output.has_more {
+            return Ok((output, None));
+        }
+        let (turn, mut text) = (WHOLE_READS.acquire().await.ok(), Vec::new());
+        self.read_on(&job, &mut output, &read.form, |page| text.extend(page))
+            .await?;
+        output.text = OsText::from_bytes(text);
+        Ok((output, turn))
+    }
+
+    /// Reads all of a range as it is now, and keeps the ends of its text.
+    pub(crate) async fn read_ends(
+        &self,
+        job: &Tracked,
+        range: Range,
+        options: &ReadOptions,
+    ) -> Result<(request::Output, Ends)> {
+        let (mut output, mut ends) = (self.read_now(job, range, options).await?, Ends::default());
+        self.read_on(job, &mut output, options, |page| {
+            ends.push(&String::from_utf8_lossy(page));
+        })
+        .await?;
+        Ok((output, ends))
+    }
+
+    /// Hands `take` the text of a first page and of those after it, up to where the output was at first.
+    async fn read_on(
+        &self,
+        job: &Tracked,
+        output: &mut request::Output,
+        options: &ReadOptions,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        take(output.text.as_bytes());
+        while output.has_more && output.cursor < output.job.output_bytes {
+            let page = self
+                .excerpt(
+                    job,
+                    Range::Since(output.cursor),
+                    options,
+                    output.job.has_ended(),
+                )
+                .await?;
+            take(&page.text);
+            output.dropped_bytes += page.dropped_bytes;
+            (output.cursor, output.has_more) = (page.cursor, page.has_more);
+        }
+        output.has_more = false;
+        Ok(())
     }
 
     /// A job's screen, while it is a full-screen program.
@@ -56,7 +119,7 @@ impl Output {
         self.runner.screen(&self.table.find(requester, job)?).await
     }
 
-    /// Reads a range as it is now.
+    /// Reads the first page of a range as it is now.
     pub(crate) async fn read_now(
         &self,
         job: &Tracked,
@@ -66,7 +129,7 @@ impl Output {
         self.read_until(job, range, options, Deadline::Now).await
     }
 
-    /// Reads a range, and waits until the deadline while it is empty.
+    /// Reads the first page of a range, and waits until the deadline while it is empty.
     pub(crate) async fn read_until(
         &self,
         job: &Tracked,
@@ -86,7 +149,7 @@ impl Output {
                 }
                 Range::Tail(_) => false,
             };
-            if view.has_ended() || !is_empty {
+            if view.has_ended() || !is_empty || excerpt.has_more {
                 break;
             }
             let news = async {
@@ -120,6 +183,7 @@ impl Output {
             text: OsText::from_bytes(excerpt.text),
             is_screen,
             cursor: excerpt.cursor,
+            has_more: excerpt.has_more,
             dropped_bytes: excerpt.dropped_bytes,
             skipped_bytes: excerpt.skipped_bytes,
             job: view,
@@ -128,13 +192,19 @@ impl Output {
 
     /// The last lines or the screen as text, or nothing if the log is gone.
     pub(crate) async fn last_lines(&self, job: &Tracked, lines: usize, max_bytes: usize) -> String {
-        let options = ReadOptions {
-            screen: true,
-            ..ReadOptions::default()
+        job.started().await;
+        if let Ok(Some(screen)) = self.runner.screen(job).await {
+            return mw_text::keep_end(&screen.text, max_bytes);
+        }
+        let (is_whole, Ok(log)) = (job.has_ended(), self.open(job).await) else {
+            return String::new();
         };
-        match self.read_now(job, Range::Tail(lines), &options).await {
-            Ok(output) => mw_text::keep_end(&output.text.to_string(), max_bytes),
-            Err(_) => String::new(),
+        let is_small = log.end() <= SMALL_READ_BYTES;
+        let read = move || log::last_lines(&log, lines, max_bytes, is_whole).unwrap_or_default();
+        if is_small {
+            read()
+        } else {
+            in_bulk(read).await
         }
     }
 
@@ -152,7 +222,7 @@ impl Output {
         let job = self.table.find(requester, &job.into())?;
         job.started().await;
         if let Some(after) = after {
-            self.until_more(&job, after.end).await;
+            self.runner.until_output(&job, after.end).await?;
             let is_a_flood = job.view().output_bytes > after.end.saturating_add(FLOOD_BYTES);
             tokio::select! {
                 () = tokio::time::sleep(if is_a_flood { FRAME_IN_A_FLOOD } else { FRAME }) => {}
@@ -187,7 +257,7 @@ impl Output {
         let screen = self.runner.screen(call).await.ok().flatten();
         let record = call.record();
         let read_end = |log: log::Reader| {
-            let last = log.read(log.end().saturating_sub(TAIL_BYTES)).ok()?.pop()?;
+            let last = log.read_before(log.end(), TAIL_BYTES).ok()?;
             Some((last.bytes, log.end()))
         };
         let (raw, position) = log::Reader::open(&record.log)
@@ -214,20 +284,26 @@ impl Output {
     }
 
     /// All that a call's terminal has shown, and the position that it has reached.
-    pub async fn transcript(&self, call: &Tracked) -> Result<(String, u64)> {
-        let raw = call.view().output_bytes <= mw_text::MAX_RENDERED_BYTES;
-        let options = ReadOptions {
-            raw,
-            ..ReadOptions::default()
-        };
-        let request::Output { text, cursor, .. } =
-            self.read_now(call, Range::Since(0), &options).await?;
-        let text = match text.as_bytes().len() as u64 {
-            _ if !raw => text.to_string(),
-            ..=SMALL_READ_BYTES => mw_text::render(text.as_bytes()),
-            _ => in_bulk(move || mw_text::render(text.as_bytes())).await,
-        };
-        Ok((text, cursor))
+    pub async fn transcript(&self, call: &Tracked) -> Result<(Ends, u64)> {
+        let (output, text) = self
+            .read_ends(call, Range::Since(0), &ReadOptions::default())
+            .await?;
+        Ok((text, output.cursor))
+    }
+
+    /// Opens a log. One that was deleted under a running job is put back first.
+    async fn open(&self, job: &Tracked) -> io::Result<log::Reader> {
+        let path = job.record().log.clone();
+        match log::Reader::open(&path) {
+            Err(error) if is_missing(&error) => {
+                self.runner
+                    .restore_log(job)
+                    .await
+                    .map_err(io::Error::other)?;
+                log::Reader::open(&path)
+            }
+            opened => opened,
+        }
     }
 
     async fn excerpt(
@@ -237,33 +313,57 @@ impl Output {
         options: &ReadOptions,
         is_whole: bool,
     ) -> Result<Excerpt> {
-        let path = job.record().log.clone();
-        let mut opened = log::Reader::open(&path);
-        if opened.as_ref().is_err_and(is_missing) {
-            self.runner.restore_log(job).await?;
-            opened = log::Reader::open(&path);
-        }
-        let length_at_the_end = job.record().end().map(|end| end.output_bytes);
-        let log = match (opened, length_at_the_end) {
-            (Err(error), Some(end)) if is_missing(&error) => {
-                return Ok(Excerpt {
-                    cursor: end,
-                    seen_to: end,
-                    dropped_bytes: end,
-                    ..Excerpt::default()
-                });
-            }
-            (opened, _) => opened.cannot(format_args!("read {}", path.display()))?,
-        };
         let from = match range {
             Range::Since(position) => position,
             Range::Tail(_) => 0,
         };
-        if log.end().saturating_sub(from) <= SMALL_READ_BYTES && options.grep.is_none() {
-            return log::excerpt(&log, range, options, is_whole);
+        let mut opened = self.open(job).await;
+        // It may have been emptied. Then its keeper gives it its length again.
+        let is_short =
+            |log: &log::Reader| log.end() < from || (log.end() == 0 && !options.following);
+        if !is_whole && opened.as_ref().is_ok_and(is_short) {
+            self.runner.restore_log(job).await?;
+            opened = self.open(job).await;
         }
-        let options = options.clone();
-        in_bulk(move || log::excerpt(&log, range, &options, is_whole)).await
+        let length = job
+            .record()
+            .end()
+            .filter(|_| is_whole)
+            .map(|end| end.output_bytes);
+        let gone_from =
+            |kept: u64| length.filter(|&length| kept < length && kept <= from && from <= length);
+        let kept = opened.as_ref().map_or(0, log::Reader::end);
+        if let Some(end) = gone_from(kept).filter(|_| opened.as_ref().err().is_none_or(is_missing))
+        {
+            return Ok(Excerpt {
+                cursor: end,
+                seen_to: end,
+                dropped_bytes: end - from,
+                ..Excerpt::default()
+            });
+        }
+        let log = match opened {
+            Err(error) if is_missing(&error) && length == Some(0) => return Ok(Excerpt::default()),
+            opened => opened.cannot(format_args!("read {}", job.record().log.display()))?,
+        };
+        let was_emptied = !is_whole
+            && from == 0
+            && !options.raw
+            && options.grep.is_none()
+            && log.begins_with_zeros();
+        let mut excerpt = if kept.saturating_sub(from) <= SMALL_READ_BYTES && options.grep.is_none()
+        {
+            log::excerpt(&log, range, options, is_whole)?
+        } else {
+            let options = options.clone();
+            in_bulk(move || log::excerpt(&log, range, &options, is_whole)).await?
+        };
+        // The next page says what is missing from a log that was cut short.
+        excerpt.has_more |= length.is_some_and(|length| kept < length);
+        if was_emptied && excerpt.skipped_bytes == 0 {
+            excerpt.text.splice(..0, EMPTIED.bytes());
+        }
+        Ok(excerpt)
     }
 }
 

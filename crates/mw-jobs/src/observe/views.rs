@@ -119,9 +119,10 @@ impl Views {
         let mut views: Vec<JobView> = records.iter().map(current_view).collect();
         records.retain(|record| !record.has_ended());
         if !records.is_empty() {
-            let ports = self.runner.ports(&records).await;
-            for (view, ports) in views.iter_mut().filter(|view| !view.has_ended()).zip(ports) {
-                view.ports = ports;
+            let found = self.runner.inspect(&records).await;
+            for (view, found) in views.iter_mut().filter(|view| !view.has_ended()).zip(found) {
+                view.ports = found.ports;
+                view.suspended |= found.is_suspended;
                 self.forwards.describe(view.id, &mut view.ports);
             }
         }

@@ -6,13 +6,15 @@ mod keepers;
 mod launch;
 mod link;
 mod orphans;
+mod strays;
 mod usage;
 
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use mw_config::Settings;
@@ -20,14 +22,15 @@ use mw_keeper::control::{KeeperReply, KeeperRequest};
 use mw_keeper::journal::{self, JournalEntry, Prompt};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    Command, ConversationId, Error, JobId, JobSpec, Port, RequestId, Result, Size, StoppedBy,
-    Watch, WorkId, words,
+    Command, ConversationId, Error, JobSpec, RequestId, Result, RunId, Size, StoppedBy, Watch,
+    WorkId, words,
 };
 use mw_sandbox::namespaces::SocketKind;
 use mw_store::{LocalRun, Place, Record, RunState};
 use mw_sys::listeners::Listeners;
 use mw_sys::process::ProcessId;
 use mw_sys::socket;
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 
@@ -35,17 +38,24 @@ use self::feed::KeeperFeed;
 use self::files::{RunFiles, local};
 use self::keepers::Keepers;
 use self::launch::LocalStart;
-use super::{Feed, LineSearch, Move, Prepared, Runner, TreeUsage};
+use self::link::Links;
+use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, TreeUsage};
 use crate::sandboxes::Sandboxes;
 use crate::table::Tracked;
 use crate::waiting::off_thread;
 use crate::wire::Framed;
+
+/// Each takes one of the 512 connections that a keeper serves, and a stop must find one free.
+const MAX_FOLLOWERS: usize = 448;
 
 /// Runs commands on this machine. It owns the links to the keepers, and their files.
 pub struct LocalRunner {
     settings: Settings,
     sandboxes: Arc<Sandboxes>,
     keepers: Arc<Keepers>,
+    links: Links,
+    /// Each wait for a run's output has a clone.
+    followers: Mutex<HashMap<RunId, Weak<()>>>,
 }
 
 impl LocalRunner {
@@ -53,14 +63,35 @@ impl LocalRunner {
     pub fn new(settings: Settings, sandboxes: Arc<Sandboxes>, keeper_program: PathBuf) -> Self {
         let keepers = Keepers::new(keeper_program, settings.roots().data.path.clone());
         Self {
+            links: Links(settings.clone()),
             settings,
             sandboxes,
             keepers,
+            followers: Mutex::default(),
         }
     }
 
     fn files(&self, began_as: WorkId) -> RunFiles {
         RunFiles::new(self.settings.roots(), began_as)
+    }
+
+    /// Counts one more wait for a run's output, for as long as the result is kept.
+    fn follow(&self, job: &Tracked) -> Result<Arc<()>> {
+        let (mut followers, record) = (self.followers.lock(), job.record());
+        followers.retain(|_, followers| followers.strong_count() > 0);
+        let follower = followers
+            .get(&record.run.id)
+            .and_then(Weak::upgrade)
+            .unwrap_or_default();
+        if Arc::strong_count(&follower) > MAX_FOLLOWERS {
+            let message = format!(
+                "{} has {MAX_FOLLOWERS} followers already, which is the limit",
+                record.label()
+            );
+            return Err(Error::conflict(message).hint("end some of them"));
+        }
+        followers.insert(record.run.id, Arc::downgrade(&follower));
+        Ok(follower)
     }
 
     /// The entries that a run's journal still has.
@@ -123,24 +154,34 @@ impl Runner for LocalRunner {
         )?))
     }
 
-    fn rediscover(&self, job: JobId, spec: &JobSpec) -> Place {
+    async fn recall_runs(&self) -> Vec<WorkId> {
+        let roots = self.settings.roots().clone();
+        off_thread(move || strays::recall(&roots)).await
+    }
+
+    fn rediscover(&self, began_as: WorkId, spec: &JobSpec) -> (Place, WorkId) {
         let keepers_dir = self.settings.roots().keepers_dir();
         // Either may be gone: the socket with the runtime root, or the start of a long journal.
-        let listening = socket::connect(&files::socket(&keepers_dir, job.into())).ok();
-        let keeper = listening.and_then(ProcessId::of_peer).or_else(|| {
-            self.journal(job.into())
-                .into_iter()
-                .find_map(|entry| match entry {
-                    JournalEntry::Started { keeper, .. } => keeper,
-                    _ => None,
-                })
-        });
-        Place::Local(LocalRun {
+        let listening = socket::connect(&files::socket(&keepers_dir, began_as)).ok();
+        let (mut keeper, mut id) = (listening.and_then(ProcessId::of_peer), began_as);
+        for entry in self.journal(began_as) {
+            match entry {
+                JournalEntry::Started { keeper: first, .. } => keeper = keeper.or(first),
+                JournalEntry::Moved { job, .. } => id = job.into(),
+                _ => {}
+            }
+        }
+        let run = LocalRun {
             keeper,
             keepers_dir,
             own_network: launch::has_own_network(spec),
             process: None,
-        })
+        };
+        (Place::Local(run), id)
+    }
+
+    fn disk_bytes(&self, began_as: WorkId) -> u64 {
+        self.files(began_as).disk_bytes()
     }
 
     fn was_executed(&self, record: &Record) -> bool {
@@ -170,7 +211,7 @@ impl Runner for LocalRunner {
             now,
             reason: None,
         };
-        link::send(job, request).await.map(drop)
+        self.links.send(job, request).await.map(drop)
     }
 
     async fn input(&self, job: &Tracked, input: Input) -> Result<()> {
@@ -181,24 +222,27 @@ impl Runner for LocalRunner {
             secret,
             ..
         } = input;
-        link::tell(
-            job,
-            KeeperRequest::Input {
-                request,
-                bytes,
-                attached,
-                secret,
-            },
-        )
-        .await
+        self.links
+            .tell(
+                job,
+                KeeperRequest::Input {
+                    request,
+                    bytes,
+                    attached,
+                    secret,
+                },
+            )
+            .await
     }
 
     async fn resize(&self, job: &Tracked, size: Size) -> Result<()> {
-        link::tell(job, KeeperRequest::Resize(size)).await
+        self.links.tell(job, KeeperRequest::Resize(size)).await
     }
 
     async fn watch(&self, job: &Tracked, request: RequestId, watch: Watch) -> Result<()> {
-        link::tell(job, KeeperRequest::Watch { request, watch }).await
+        self.links
+            .tell(job, KeeperRequest::Watch { request, watch })
+            .await
     }
 
     async fn move_to_job(&self, call: &Tracked, to: Move) -> Result<()> {
@@ -208,45 +252,56 @@ impl Runner for LocalRunner {
             limit,
             lifetime,
         } = to;
-        link::tell(
-            call,
-            KeeperRequest::Move {
-                job,
-                log: log.into(),
-                limit,
-                lifetime,
-            },
-        )
-        .await
+        self.links
+            .tell(
+                call,
+                KeeperRequest::Move {
+                    job,
+                    log: log.into(),
+                    limit,
+                    lifetime,
+                },
+            )
+            .await
     }
 
     async fn screen(&self, job: &Tracked) -> Result<Option<Screen>> {
         if !job.record().work.has_tty() {
             return Ok(None);
         }
-        Ok(match link::ask(job, KeeperRequest::Screen).await? {
+        Ok(match self.links.ask(job, KeeperRequest::Screen).await? {
             Some(KeeperReply::Screen(screen)) => screen,
             _ => None,
         })
     }
 
     async fn until_output(&self, job: &Tracked, position: u64) -> Result<()> {
-        link::ask(job, KeeperRequest::OutputAfter(position))
+        let _follower = self.follow(job)?;
+        self.links
+            .ask(job, KeeperRequest::OutputAfter(position))
             .await
             .map(drop)
     }
 
     async fn restore_log(&self, job: &Tracked) -> Result<()> {
         // A keeper does that before it answers any request.
-        link::ask(job, KeeperRequest::Subscribe).await.map(drop)
+        self.links
+            .ask(job, KeeperRequest::Subscribe)
+            .await
+            .map(drop)
     }
 
     async fn look_for_line(&self, job: &Tracked, pattern: &str) -> Result<Box<dyn LineSearch>> {
-        let mut link = link::send(job, KeeperRequest::Line(pattern.to_owned())).await?;
+        let follower = self.follow(job)?;
+        let mut link = self
+            .links
+            .send(job, KeeperRequest::Line(pattern.to_owned()))
+            .await?;
         link::next_reply(job, link.as_mut()).await?;
         Ok(Box::new(KeeperSearch {
             job: job.clone(),
             link,
+            _follower: follower,
         }))
     }
 
@@ -255,7 +310,7 @@ impl Runner for LocalRunner {
         off_thread(move || usage::below(keeper)).await
     }
 
-    async fn ports(&self, records: &[Record]) -> Vec<Vec<Port>> {
+    async fn inspect(&self, records: &[Record]) -> Vec<Inspection> {
         let mut trees = Vec::new();
         for record in records {
             let own_network = if local(record).own_network {
@@ -267,18 +322,16 @@ impl Runner for LocalRunner {
         }
         off_thread(move || {
             let machine = Listeners::now().unwrap_or_default();
-            let ports = |(root, own_network): (Option<ProcessId>, Option<Listeners>)| {
-                Some(
-                    own_network
-                        .as_ref()
-                        .unwrap_or(&machine)
-                        .below(root?)
-                        .ports(),
-                )
+            let inspect = |(root, own_network): (Option<ProcessId>, Option<Listeners>)| {
+                let root = root?;
+                Some(Inspection {
+                    ports: own_network.as_ref().unwrap_or(&machine).below(root).ports(),
+                    is_suspended: mw_sys::process::is_suspended_below(root.pid),
+                })
             };
             trees
                 .into_iter()
-                .map(|tree| ports(tree).unwrap_or_default())
+                .map(|tree| inspect(tree).unwrap_or_default())
                 .collect()
         })
         .await
@@ -330,6 +383,7 @@ fn root_process(record: &Record) -> Option<ProcessId> {
 struct KeeperSearch {
     job: Tracked,
     link: Option<Framed>,
+    _follower: Arc<()>,
 }
 
 #[async_trait]

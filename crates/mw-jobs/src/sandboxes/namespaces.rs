@@ -50,6 +50,12 @@ impl NamespaceProcess {
 
     /// Connects to it. If its socket went with the runtime directory, it is asked for a new one.
     pub fn link(&self) -> io::Result<Link> {
+        if let Some(suspended) =
+            ProcessId::named_in(&self.file).filter(|process| process.is_suspended())
+        {
+            // It may have ended meanwhile.
+            let _ = suspended.signal(rustix::process::Signal::CONT);
+        }
         Link::to(&self.socket).or_else(|error| {
             let process = ProcessId::named_in(&self.file);
             if process.is_none_or(|process| process.signal(socket::REBIND_SIGNAL).is_err()) {

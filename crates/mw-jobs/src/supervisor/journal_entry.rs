@@ -25,6 +25,7 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
         JournalEntry::WaitsForInput(ref prompt) => {
             run.state = RunState::WaitingForInput(prompt.clone());
         }
+        JournalEntry::Suspended => run.state = RunState::Suspended,
         JournalEntry::Resumed => run.state = RunState::Running,
         JournalEntry::Moved {
             at,
@@ -63,7 +64,8 @@ pub fn describe(entry: &JournalEntry) -> Option<String> {
             format!("printed {}", words::count(matches.count, "watched line"))
         }
         JournalEntry::WaitsForInput(_) => "waits for input".to_owned(),
-        JournalEntry::Resumed => "no longer waits for input".to_owned(),
+        JournalEntry::Suspended => "is suspended".to_owned(),
+        JournalEntry::Resumed => "goes on".to_owned(),
         JournalEntry::Moved { job, .. } => format!("became {job}"),
         JournalEntry::Ended(ending) => format!("ended: {:?}", ending.state),
     })

@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use mw_keeper::journal::{Ending, JournalEntry};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    Command, ConversationId, Error, Grants, HumanDuration, JobId, JobSpec, Leftover, Port,
-    RequestId, Result, Size, State, StoppedBy, Watch, WorkId,
+    Command, ConversationId, Error, Grants, HumanDuration, JobSpec, Leftover, RequestId, Result,
+    Size, State, StoppedBy, Watch, WorkId,
 };
 use mw_store::{LocalRun, Place, Record};
 use mw_sys::clock::Clock;
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use crate::runner::{Feed, LineSearch, Move, Prepared, Runner, TreeUsage};
+use crate::runner::{Feed, Inspection, LineSearch, Move, Prepared, Runner, TreeUsage};
 use crate::table::Tracked;
 
 /// A line that cannot be started.
@@ -122,8 +122,16 @@ impl Runner for FakeRunner {
         Ok(())
     }
 
-    async fn ports(&self, records: &[Record]) -> Vec<Vec<Port>> {
-        vec![Vec::new(); records.len()]
+    async fn inspect(&self, records: &[Record]) -> Vec<Inspection> {
+        vec![Inspection::default(); records.len()]
+    }
+
+    async fn recall_runs(&self) -> Vec<WorkId> {
+        Vec::new()
+    }
+
+    fn disk_bytes(&self, _: WorkId) -> u64 {
+        0
     }
 
     async fn screen(&self, _: &Tracked) -> Result<Option<Screen>> {
@@ -134,7 +142,7 @@ impl Runner for FakeRunner {
         Ok(())
     }
 
-    fn rediscover(&self, _: JobId, _: &JobSpec) -> Place {
+    fn rediscover(&self, _: WorkId, _: &JobSpec) -> (Place, WorkId) {
         unreachable!("no test here needs this")
     }
 
@@ -183,6 +191,10 @@ impl Runner for FakeRunner {
 impl Prepared for FakeRunner {
     fn grants(&self) -> Grants {
         Grants::default()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
     }
 
     fn reserve(&mut self) -> Result<Place> {

@@ -1,6 +1,8 @@
 //! The tools' arguments, and errors that tell a model which argument it meant.
 
-use mw_protocol::{Condition, Error, HumanDuration, JobRef, Lifetime, Result, words};
+use mw_protocol::{
+    Condition, Error, HumanDuration, JobRef, Lifetime, Result, StopOrder, StopSignal, words,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -59,6 +61,12 @@ pub struct JobStart {
     /// Give it a terminal, for job_input
     #[serde(default)]
     pub tty: bool,
+    /// Default TERM
+    #[schemars(with = "Option<String>")]
+    pub stop_signal: Option<StopSignal>,
+    /// parent: a stop lets it end its own children first
+    #[schemars(with = "Option<String>", extend("enum" = ["all", "parent"]))]
+    pub stop_order: Option<StopOrder>,
     /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
 }

@@ -17,6 +17,7 @@ use super::context::{Context, JobTool};
 use super::results::{self, About, ToolOutput};
 use crate::observe::Skip;
 use crate::table::Tracked;
+use crate::wording::MAX_OUTPUT_BYTES;
 
 /// Hosts cut a call at 60 seconds.
 pub const USUAL_WAIT_SECONDS: u32 = 45;
@@ -60,6 +61,8 @@ impl JobTool for JobStart {
             limit: minutes(self.max_minutes)?,
             lifetime: self.lifetime,
             tty: self.tty,
+            stop_signal: self.stop_signal.unwrap_or_default(),
+            stop_order: self.stop_order.unwrap_or_default(),
             watches: watch.into_iter().collect(),
             ready,
             ..context.spec(self.command, self.cwd)
@@ -158,7 +161,15 @@ impl JobTool for JobList {
         );
         jobs.truncate(running.min(MAX_WAITED) + MAX_ENDED_LISTED);
         let now = context.tools.clock.now();
-        let mut text: String = jobs.iter().map(|job| results::listed(job, now)).collect();
+        let (mut text, mut listed) = (String::new(), 0);
+        for line in jobs.iter().map(|job| results::listed(job, now)) {
+            if text.len() + line.len() > MAX_OUTPUT_BYTES / 2 {
+                break;
+            }
+            text += &line;
+            listed += 1;
+        }
+        jobs.truncate(listed);
         match total - jobs.len() {
             0 if jobs.is_empty() => text += "No jobs.\n",
             0 => {}
@@ -325,11 +336,15 @@ impl Context<'_> {
             ..ReadOptions::default()
         };
         let range = range.map_or_else(|| self.unread(job), Ok)?;
-        let output = self.tools.output.read_now(job, range, &options).await?;
+        let (output, ends) = self.tools.output.read_ends(job, range, &options).await?;
         let mut receipt = Receipt::for_states([&output.job]);
         let leaves_a_gap = options.grep.is_some()
             || matches!(self.unread(job)?, Range::Since(read) if read < output.skipped_bytes);
-        let text = results::output(&output, if output.is_screen { "screen" } else { heading });
+        let text = results::output(
+            &output,
+            &ends,
+            if output.is_screen { "screen" } else { heading },
+        );
         receipt
             .shown
             .push(results::shown(job.id(), output.cursor, &text));

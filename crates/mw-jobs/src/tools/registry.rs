@@ -67,11 +67,13 @@ pub async fn answer(tools: &JobTools, requester: &Requester, call: Tool) -> Tool
         )),
     };
     let mut result = output.map_or_else(|error| failure(&error), ToolResult::from);
+    let bytes = result.text.len()
+        + result
+            .structured
+            .as_ref()
+            .map_or(0, |structured| structured.to_string().len());
     // If they cannot be marked as delivered, as on a full disk, they stay pending.
-    if let Ok(delivery) = tools
-        .notices
-        .deliver(requester, DeliveryMode::Take, result.text.len())
-    {
+    if let Ok(delivery) = tools.notices.deliver(requester, DeliveryMode::Take, bytes) {
         result.text += &phrases::notices(&delivery);
         result.receipt.add(delivery.receipt());
     }

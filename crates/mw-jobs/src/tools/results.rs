@@ -3,10 +3,13 @@
 use jiff::Timestamp;
 use mw_protocol::request::{Output, Started, ToolResult, Verdict, Waited};
 use mw_protocol::{Condition, Error, HumanDuration, JobView, Receipt, Shown, WorkId, words};
-use mw_text::phrases;
-use serde_json::json;
+use mw_text::{Ends, phrases};
+use serde_json::{Value, json};
 
-use crate::wording::{LAST_LINES_BYTES, MAX_OUTPUT_BYTES, quote, unquote};
+use crate::wording::{LAST_LINES_BYTES, MAX_OUTPUT_BYTES, quote, quote_ends, unquote};
+
+/// All that is given of each job, if the whole of them would not fit.
+const ESSENTIAL_FIELDS: [&str; 6] = ["id", "name", "state", "exit_code", "signal", "stopped_by"];
 
 /// What a job tool has to say.
 pub struct ToolOutput {
@@ -49,10 +52,17 @@ impl From<ToolOutput> for ToolResult {
             receipt,
         }: ToolOutput,
     ) -> Self {
-        let structured = match about {
+        let mut structured = match about {
             About::Job(job) => json!({"job": brief(&job)}),
             About::Jobs(jobs) => json!({"jobs": Vec::from_iter(jobs.iter().map(brief))}),
         };
+        if text.len() + structured.to_string().len() > MAX_OUTPUT_BYTES
+            && let Some(Value::Array(jobs)) = structured.get_mut("jobs")
+        {
+            for job in jobs.iter_mut().filter_map(Value::as_object_mut) {
+                job.retain(|field, _| ESSENTIAL_FIELDS.contains(&field.as_str()));
+            }
+        }
         Self {
             text,
             structured: Some(structured),
@@ -66,6 +76,7 @@ pub fn started(
     Started {
         job,
         already_running,
+        warnings,
         ..
     }: &Started,
 ) -> String {
@@ -87,6 +98,9 @@ pub fn started(
         );
     }
     text += &format!(" Log: {}\n", words::one_line(&job.log));
+    for warning in warnings {
+        text += &format!("Note: {warning}.\n");
+    }
     if job.sandboxed {
         text += "It is sandboxed, and all of .git is read-only to it: leave commits to a normal call.\n";
     }
@@ -136,7 +150,7 @@ pub fn last_lines(lines: &str) -> String {
     }
 }
 
-pub fn output(output: &Output, heading: &str) -> String {
+pub fn output(output: &Output, lines: &Ends, heading: &str) -> String {
     let mut text = state(&output.job);
     if output.skipped_bytes > 0 {
         text += &format!(
@@ -150,12 +164,11 @@ pub fn output(output: &Output, heading: &str) -> String {
             words::size(output.dropped_bytes)
         );
     }
-    match output.text.to_string() {
-        lines if lines.is_empty() => text += &format!("No {heading}.\n"),
-        lines => {
-            text += &format!("Its {heading}:\n");
-            text += &quote(&lines, MAX_OUTPUT_BYTES - text.len() - 1024);
-        }
+    if lines.as_str().is_empty() {
+        text += &format!("No {heading}.\n");
+    } else {
+        text += &format!("Its {heading}:\n");
+        text += &quote_ends(lines, MAX_OUTPUT_BYTES - text.len() - 2048);
     }
     text
 }

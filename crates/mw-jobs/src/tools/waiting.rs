@@ -201,8 +201,10 @@ impl Context<'_> {
         };
         let job = job.clone();
         async move {
-            let is_new =
-                |record: &Record| record.prompt().is_some() && record.run.journal_offset > known_to;
+            let is_new = |record: &Record| {
+                (record.prompt().is_some() || record.is_suspended())
+                    && record.run.journal_offset > known_to
+            };
             job.until(|record| record.is_blocked() || (prompts_count && is_new(record)))
                 .await;
             if job.has_ended() {

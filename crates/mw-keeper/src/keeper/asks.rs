@@ -8,6 +8,7 @@ use mw_text::lines::Pattern;
 
 use super::Keeper;
 use crate::control::{KeeperReply, KeeperRequest};
+use crate::deadline::Deadline;
 use crate::journal::JournalEntry;
 use crate::peers::Interest;
 use crate::terminal::Terminal;
@@ -66,7 +67,7 @@ impl Keeper {
                 limit,
                 lifetime,
             } => {
-                let timer = super::timer(Some(limit)).cannot("set the time limit")?;
+                let timer = Deadline::after(Some(limit)).cannot("set the time limit")?;
                 self.log
                     .rename(log.as_path())
                     .cannot(format_args!("create {log}"))?;
@@ -92,9 +93,12 @@ impl Keeper {
                             "the command is not asking for a secret now, so nothing was typed",
                         ));
                     }
-                    let resumed = keeper
-                        .terminal()?
-                        .type_in(bytes.as_bytes(), attached, now)?;
+                    let resumed = match &mut keeper.command.piped_input {
+                        Some(input) => input.type_in(bytes.as_bytes(), now)?,
+                        None => keeper
+                            .terminal()?
+                            .type_in(bytes.as_bytes(), attached, now)?,
+                    };
                     if let Some(entry) = &resumed {
                         keeper.journal.push(entry);
                     }

@@ -8,6 +8,8 @@ use mw_protocol::{Context, Result, Size};
 /// Application cursor keys, mouse and focus reports, and bracketed paste.
 const INPUT_MODES: [u16; 7] = [1, 1000, 1002, 1003, 1004, 1006, 2004];
 
+const MAX_PIECE_BYTES: usize = 256;
+
 pub struct Emulator {
     terminal: avt::Terminal,
     /// avt drops queries, so the stream is parsed a second time for those.
@@ -56,7 +58,7 @@ impl Emulator {
                 .parser
                 .advance_until_terminated(&mut self.seen, rest.as_bytes());
             let (before, after) = rest.split_at(rest.ceil_char_boundary(parsed.max(1)));
-            self.terminal.feed(before);
+            self.draw(before);
             rest = after;
             let cursor = self.terminal.cursor();
             match self.seen.query.take() {
@@ -69,6 +71,17 @@ impl Emulator {
             }
         }
         answers.into_bytes()
+    }
+
+    /// The emulator keeps all that scrolls off during one call, and one escape sequence can fill hundreds of rows.
+    fn draw(&mut self, text: &str) {
+        for mut rest in text.split_inclusive('\x1b') {
+            while !rest.is_empty() {
+                let piece;
+                (piece, rest) = rest.split_at(rest.ceil_char_boundary(MAX_PIECE_BYTES));
+                self.terminal.feed(piece);
+            }
+        }
     }
 
     pub fn resize(&mut self, size: Size) {

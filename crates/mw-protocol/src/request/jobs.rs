@@ -35,6 +35,9 @@ pub struct Started {
     /// The ready condition that the job was started with, for the caller to wait for.
     pub ready: Option<Condition>,
     pub ready_timeout: Option<HumanDuration>,
+    /// Where the job differs from a command that its starter would run itself.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// Lists jobs.
@@ -121,6 +124,9 @@ pub struct ReadOptions {
     /// While the job is a full-screen program, give its screen in place of the range.
     pub screen: bool,
     pub grep: Option<Grep>,
+    /// The reader takes a long range in pages. See [`Output::has_more`].
+    #[serde(default)]
+    pub paged: bool,
 }
 
 /// Keeps only the lines that match a pattern.
@@ -164,7 +170,10 @@ pub struct Output {
     pub dropped_bytes: u64,
     /// Bytes before the last lines, when only those were asked for.
     pub skipped_bytes: u64,
-    /// If this says that the job has ended, the read reached the end of its output.
+    /// This is a page, and the next begins at the cursor.
+    #[serde(default)]
+    pub has_more: bool,
+    /// If this says that the job has ended, the last page reaches the end of its output.
     pub job: JobView,
 }
 

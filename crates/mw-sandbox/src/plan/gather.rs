@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use mw_policy::{places, resolve};
@@ -249,7 +249,7 @@ fn cover(plan: &mut Plan, scope: &SandboxScope, path: &Path) -> bool {
     let Some(found) = path
         .symlink_metadata()
         .ok()
-        .filter(|_| is_shown(plan, path) && !is_opened(scope, path))
+        .filter(|_| is_shown(plan, path) && !is_opened(scope, path) && is_within_reach(path))
     else {
         return false;
     };
@@ -262,6 +262,22 @@ fn cover(plan: &mut Plan, scope: &SandboxScope, path: &Path) -> bool {
         },
     );
     !found.is_dir()
+}
+
+/// Root can look into other users' directories out here. Inside it cannot, nor can it mount anything there.
+fn is_within_reach(path: &Path) -> bool {
+    if !rustix::process::geteuid().is_root() {
+        return true;
+    }
+    let mut groups = rustix::process::getgroups().unwrap_or_default();
+    groups.push(rustix::process::getegid());
+    let may_search = |found: fs::Metadata| {
+        let is_our_group = groups.iter().any(|group| group.as_raw() == found.gid());
+        found.uid() == 0 || found.mode() & if is_our_group { 0o010 } else { 0o001 } != 0
+    };
+    path.ancestors()
+        .skip(1)
+        .all(|directory| directory.metadata().map_or(true, may_search))
 }
 
 /// A file that has been masked stays so, since a sandbox can add it to the index.

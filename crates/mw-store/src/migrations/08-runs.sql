@@ -31,6 +31,7 @@ CREATE TABLE runs (
     process           TEXT,
     deadline          INTEGER,
     waiting_for_input INTEGER NOT NULL DEFAULT 0,
+    suspended         INTEGER NOT NULL DEFAULT 0,
     lost_bytes        INTEGER NOT NULL DEFAULT 0,
     -- The rest is null until it has ended.
     ended_at          INTEGER,

@@ -1,6 +1,8 @@
 //! A log's newest lines with their colours, for someone who watches it.
 
+use std::collections::VecDeque;
 use std::io;
+use std::ops::ControlFlow;
 
 use memchr::memrchr;
 use mw_protocol::board::{Lines, Pen, Place};
@@ -24,49 +26,59 @@ pub fn lines(log: &Reader, from: u64, search: Option<&Regex>, complete: bool) ->
     } else {
         from.max(log.end().saturating_sub(MAX_BYTES as u64))
     };
-    let mut segments = log.read(start)?;
-    let open = segments
-        .last_mut()
-        .map(|last| {
-            last.bytes
-                .split_off(memrchr(b'\n', &last.bytes).map_or(0, |at| at + 1))
-        })
-        .unwrap_or_default();
-    let next = Place {
-        line: log.end() - open.len() as u64,
-        end: log.end(),
-    };
     let is_wanted = |raw: &[u8]| {
         search.is_none_or(|search| {
             search.is_match(&clean::clean_line(raw.strip_suffix(b"\n").unwrap_or(raw)))
         })
     };
-
-    let (mut newest_first, mut bytes, mut first_shown) = (Vec::new(), 0, next.line);
-    'search: for segment in segments.iter().rev() {
-        let mut position = segment.end();
-        for raw in segment.bytes.split_inclusive(|&byte| byte == b'\n').rev() {
-            position -= raw.len() as u64;
-            let is_a_fragment = position == segment.position && position != from;
-            if newest_first.len() == MAX_LINES || bytes > MAX_BYTES {
-                break 'search;
-            } else if !is_a_fragment {
-                first_shown = position;
-                if is_wanted(raw) {
-                    bytes += raw.len().min(MAX_RAW_LINE_BYTES);
-                    newest_first.push(raw);
-                }
-            }
+    let (mut kept, mut bytes) = (VecDeque::<(u64, Vec<u8>)>::new(), 0);
+    let (mut open, mut line_start, mut read_to, mut first_shown) = (Vec::new(), start, from, from);
+    // A line whose start is not here.
+    let mut is_a_fragment = false;
+    log.for_each_line(start, |position, raw| {
+        if position != read_to {
+            (open, line_start, is_a_fragment) = (Vec::new(), position, true);
         }
+        read_to = position + raw.len() as u64;
+        // Of a line that comes in pieces the first is shown, unless a later one redraws it or has the match.
+        if open.is_empty() || raw.starts_with(b"\r") || !is_wanted(&open) {
+            open = raw.to_vec();
+        }
+        if raw.ends_with(b"\n") {
+            let line = std::mem::take(&mut open);
+            if std::mem::take(&mut is_a_fragment) {
+                first_shown = if kept.is_empty() {
+                    read_to
+                } else {
+                    first_shown
+                };
+            } else if is_wanted(&line) {
+                bytes += line.len();
+                kept.push_back((read_to, line));
+            }
+            while (kept.len() > MAX_LINES || bytes > MAX_BYTES)
+                && let Some((end, oldest)) = kept.pop_front()
+            {
+                (bytes, first_shown) = (bytes - oldest.len(), end);
+            }
+            line_start = read_to;
+        }
+        ControlFlow::Continue(())
+    })?;
+    let next = Place {
+        line: line_start.min(log.end()),
+        end: log.end(),
+    };
+    if is_a_fragment && kept.is_empty() {
+        first_shown = line_start;
     }
-
     let mut pen = Pen::default();
     if search.is_none() && first_shown == from {
-        let earlier = log.read(from.saturating_sub(LOOK_BACK_BYTES))?;
-        for segment in earlier.iter().filter(|segment| segment.position < from) {
-            let length = segment.bytes.len().min((from - segment.position) as usize);
-            clean::paint(&segment.bytes[..length], &mut pen, None);
-        }
+        clean::paint(
+            &log.read_before(from, LOOK_BACK_BYTES)?.bytes,
+            &mut pen,
+            None,
+        );
     }
     // A line that is redrawn has its last state at its end.
     let mut paint = |raw: &[u8]| {
@@ -82,7 +94,7 @@ pub fn lines(log: &Reader, from: u64, search: Option<&Regex>, complete: bool) ->
             search,
         )
     };
-    let finished = newest_first.into_iter().rev().map(&mut paint).collect();
+    let finished = kept.iter().map(|(_, raw)| paint(raw)).collect();
     let open = if complete {
         &open
     } else {

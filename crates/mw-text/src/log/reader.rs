@@ -2,12 +2,15 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use memchr::memrchr;
 use rustix::fs::{Mode, OFlags};
 
-use super::{CUT_PREFIX, LIMITS, Limits, cut_line};
+use super::{CUT_PREFIX, LIMITS, Limits, PAGE_BYTES, cut_line};
+use crate::clean::whole_characters;
 
 /// The log as it was when it was opened.
 pub struct Reader {
@@ -79,21 +82,87 @@ impl Reader {
             .map_or(0, |last| last.position + last.length)
     }
 
-    /// What is kept of the stream from `position` on.
-    pub fn read(&self, position: u64) -> io::Result<Vec<Segment>> {
-        let mut segments = Vec::new();
-        for stretch in &self.stretches {
-            let skip = position.saturating_sub(stretch.position);
-            if skip < stretch.length {
-                let mut bytes = vec![0; (stretch.length - skip) as usize];
-                self.file.read_exact_at(&mut bytes, stretch.offset + skip)?;
-                segments.push(Segment {
-                    position: stretch.position + skip,
-                    bytes,
-                });
+    /// Up to `max_bytes` of what is kept from `position` on. They begin later if a cut lies there, and end at a cut.
+    pub fn read(&self, position: u64, max_bytes: u64) -> io::Result<Segment> {
+        let Some(stretch) = self
+            .stretches
+            .iter()
+            .find(|stretch| position < stretch.position + stretch.length)
+        else {
+            return Ok(Segment {
+                position: self.end(),
+                bytes: Vec::new(),
+            });
+        };
+        let skip = position.saturating_sub(stretch.position);
+        let mut bytes = vec![0; max_bytes.min(stretch.length - skip) as usize];
+        self.file.read_exact_at(&mut bytes, stretch.offset + skip)?;
+        Ok(Segment {
+            position: stretch.position + skip,
+            bytes,
+        })
+    }
+
+    /// Up to `max_bytes` that end at `position`, or else at the cut in which that lies.
+    pub fn read_before(&self, position: u64, max_bytes: u64) -> io::Result<Segment> {
+        let Some(stretch) = self
+            .stretches
+            .iter()
+            .rfind(|stretch| stretch.position < position)
+        else {
+            return self.read(0, 0);
+        };
+        let end = position.min(stretch.position + stretch.length);
+        let start = end.saturating_sub(max_bytes).max(stretch.position);
+        self.read(start, end - start)
+    }
+
+    /// The next piece from `position` on. It ends with a line if it can, else before a redraw, else with a character.
+    pub fn piece(&self, position: u64) -> io::Result<Segment> {
+        let mut piece = self.read(position, PAGE_BYTES)?;
+        if piece.bytes.len() as u64 == PAGE_BYTES && piece.end() < self.end() {
+            let bytes = &piece.bytes;
+            let end = memrchr(b'\n', bytes)
+                .map(|at| at + 1)
+                .or(memrchr(b'\r', bytes).filter(|&at| at > 0));
+            piece
+                .bytes
+                .truncate(end.unwrap_or(whole_characters(bytes).len()));
+        }
+        Ok(piece)
+    }
+
+    /// Calls `each` with every line from `position` on and its position, until that breaks.
+    /// A line that is longer than a page comes in pieces.
+    pub fn for_each_line(
+        &self,
+        mut position: u64,
+        mut each: impl FnMut(u64, &[u8]) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        while position < self.end() {
+            let piece = self.piece(position)?;
+            position = piece.position;
+            for line in piece.bytes.split_inclusive(|&byte| byte == b'\n') {
+                if each(position, line).is_break() {
+                    return Ok(());
+                }
+                position += line.len() as u64;
             }
         }
-        Ok(segments)
+        Ok(())
+    }
+
+    /// How much of a range has been cut.
+    pub fn cut_between(&self, from: u64, to: u64) -> u64 {
+        match &self.stretches[..] {
+            [head, tail] => to.min(tail.position).saturating_sub(from.max(head.length)),
+            _ => 0,
+        }
+    }
+
+    /// Whether it begins with zeros, as it does if it was emptied under its keeper.
+    pub fn begins_with_zeros(&self) -> bool {
+        self.read(0, 1).is_ok_and(|first| first.bytes == [0])
     }
 }
 

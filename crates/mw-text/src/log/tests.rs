@@ -28,8 +28,13 @@ impl Fixture {
     }
 
     fn read(&self, range: Range, form: &ReadOptions, complete: bool) -> (String, Excerpt) {
-        let excerpt = excerpt(&self.reader(), range, form, complete).unwrap();
-        (String::from_utf8(excerpt.text.clone()).unwrap(), excerpt)
+        all_pages(&self.reader(), range, form, complete)
+    }
+
+    fn segments(&self) -> Vec<reader::Segment> {
+        let head = self.reader().read(0, u64::MAX).unwrap();
+        let tail = self.reader().read(head.end(), u64::MAX).unwrap();
+        vec![head, tail]
     }
 
     /// What a follower prints when it reads after each piece.
@@ -49,6 +54,24 @@ impl Fixture {
     }
 }
 
+fn all_pages(log: &Reader, range: Range, form: &ReadOptions, complete: bool) -> (String, Excerpt) {
+    let mut all = excerpt(log, range, form, complete).unwrap();
+    while all.has_more {
+        let page = excerpt(log, Range::Since(all.cursor), form, complete).unwrap();
+        assert!(page.text.len() as u64 <= 4 * PAGE_BYTES && page.cursor > all.cursor);
+        all.text.extend(page.text);
+        all.dropped_bytes += page.dropped_bytes;
+        (all.cursor, all.has_more) = (page.cursor, page.has_more);
+    }
+    (String::from_utf8(all.text.clone()).unwrap(), all)
+}
+
+fn full_size(bytes: &str) -> Reader {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Reader::open(file.path()).unwrap()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -65,11 +88,11 @@ proptest! {
             }
             prop_assert!(std::fs::metadata(log.dir.path().join("j1.out")).unwrap().len() <= SMALL.most);
             prop_assert_eq!(log.reader().end(), log.writer.end());
-            for segment in log.reader().read(0).unwrap() {
+            for segment in log.segments() {
                 prop_assert_eq!(&segment.bytes, &stream[segment.position as usize..segment.end() as usize]);
             }
         }
-        let kept: usize = log.reader().read(0).unwrap().iter().map(|segment| segment.bytes.len()).sum();
+        let kept: usize = log.segments().iter().map(|segment| segment.bytes.len()).sum();
         prop_assert_eq!((log.writer.end(), kept), (stream.len() as u64, stream.len().min(80)));
         prop_assert_eq!(std::fs::read_dir(log.dir.path()).unwrap().count(), 1);
     }
@@ -183,4 +206,70 @@ fn grep_matches_clean_lines_and_gives_context() {
     assert_eq!(grep(Range::Since(0), 0), "E3 E8 E11 ");
     assert_eq!(grep(Range::Since(0), 1), "2 E3 4 -- 7 E8 9 10 E11 ");
     assert_eq!(grep(Range::Tail(2), 0), "E8 E11 ");
+}
+
+#[test]
+fn pages_add_up_to_the_whole_text() {
+    let numbered: String = (0..30_000)
+        .map(|number| format!("\x1b[1m€ {number}\x1b[m\r\n"))
+        .collect();
+    let bar: String = (0..30_000).map(|number| format!("\r{number}%")).collect();
+    for raw in [
+        numbered,
+        bar,
+        "€".repeat(99_999),
+        "\x1b[31mx".repeat(99_999),
+        "é\n".repeat(99_999),
+    ] {
+        let (text, _) = all_pages(
+            &full_size(&raw),
+            Range::Since(0),
+            &ReadOptions::default(),
+            true,
+        );
+        assert!(text == crate::clean(raw.as_bytes()), "{:?}", &raw[..12]);
+    }
+}
+
+#[test]
+fn a_search_goes_on_over_pages() {
+    let log = full_size(
+        &(0..60_000)
+            .map(|number| format!("{number}\n"))
+            .collect::<String>(),
+    );
+    let grep = Some(Grep {
+        pattern: "5$".into(),
+        context: 1,
+    });
+    let (text, _) = all_pages(
+        &log,
+        Range::Since(0),
+        &ReadOptions {
+            grep,
+            ..ReadOptions::default()
+        },
+        true,
+    );
+    let groups: Vec<String> = (5..60_000)
+        .step_by(10)
+        .map(|at| format!("{}\n{at}\n{}\n", at - 1, at + 1))
+        .collect();
+    assert!(text == groups.join("--\n"));
+}
+
+#[test]
+fn the_last_lines_reach_behind_frames_and_read_only_the_end_of_a_long_line() {
+    let frames: String = (0..999)
+        .map(|number| format!("a {number}\nb {number}\n\x1b[2A"))
+        .collect();
+    let log = full_size(&format!("old\nno such file\n{frames}"));
+    assert_eq!(
+        last_lines(&log, 3, 999, true).unwrap(),
+        "no such file\na 998\nb 998\n"
+    );
+    let (_, tail) = all_pages(&log, Range::Tail(3), &ReadOptions::default(), true);
+    assert_eq!(tail.skipped_bytes, 4);
+    let end = last_lines(&full_size(&"x".repeat(999_999)), 3, 66, true).unwrap();
+    assert_eq!(end, "[meanwhile: 999997 bytes left out here]\nxx");
 }

@@ -1,14 +1,14 @@
 //! Writes the log. No failure of the disk reaches the job: it costs output, which is counted.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags};
 
-use super::{LIMITS, Limits, create_private, cut_line};
+use super::{LIMITS, Limits, create_private, cut_line, put_back};
 
 /// How long a full log may lag behind the job; and for how long, if a whole tail goes by in that time.
 const CUT_DELAY: Duration = Duration::from_millis(100);
@@ -23,6 +23,7 @@ pub struct Writer {
     end: u64,
     overflow: Option<Overflow>,
     lost_bytes: u64,
+    first_byte: Option<u8>,
 }
 
 /// A cut copies head and tail to a new file, which a flood would need hundreds of times a
@@ -50,6 +51,7 @@ impl Writer {
             end: 0,
             overflow: None,
             lost_bytes: 0,
+            first_byte: None,
         })
     }
 
@@ -60,6 +62,12 @@ impl Writer {
 
     pub fn lost_bytes(&self) -> u64 {
         self.lost_bytes
+    }
+
+    /// Whether someone has emptied the file. Call [`Self::restore`] first.
+    pub fn was_emptied(&self) -> bool {
+        let mut found = [0];
+        self.file.read_exact_at(&mut found, 0).is_ok() && found == [0] && self.first_byte != Some(0)
     }
 
     /// When [`Self::cut`] is due.
@@ -84,6 +92,7 @@ impl Writer {
             let written = self
                 .file
                 .write_at(at_most(self.limits.most - self.file_bytes), self.file_bytes)?;
+            self.first_byte = self.first_byte.or(bytes.first().copied());
             self.file_bytes += written as u64;
             self.end += written as u64;
             return Ok(written);
@@ -116,16 +125,16 @@ impl Writer {
 
     /// Puts the log back if it has been deleted or moved, as by a job that empties its scratch directory.
     pub fn restore(&mut self) -> io::Result<()> {
-        if self.file.metadata()?.nlink() == 0 || !self.path.exists() {
-            self.path
-                .parent()
-                .map(|parent| DirBuilder::new().recursive(true).mode(0o700).create(parent))
-                .transpose()?;
-            let mut restored = create_private(&self.path)?;
-            copy(&self.file, 0, self.file_bytes, &mut restored)?;
-            self.file = restored;
+        let found = self.file.metadata()?;
+        // If it was emptied, zeros keep the later output at its position.
+        if found.len() < self.file_bytes {
+            self.file.set_len(self.file_bytes)?;
         }
-        Ok(())
+        if found.nlink() == 0 {
+            // Whatever has its name now is not the log. There may be nothing.
+            let _ = std::fs::remove_file(&self.path);
+        }
+        put_back(&mut self.file, &self.path)
     }
 
     /// Goes on under another name. The old one stays readable, but falls behind.

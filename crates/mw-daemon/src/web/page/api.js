@@ -18,6 +18,7 @@
  * @property {string} conversation
  * @property {string} started_by
  * @property {boolean} waiting_for_input
+ * @property {boolean} suspended
  * @property {boolean} sandboxed
  * @property {{port: number, forwarded: boolean, reason: string | null}[]} ports
  * @property {string[]} notes

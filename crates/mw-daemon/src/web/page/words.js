@@ -50,6 +50,7 @@ export function started(job) {
 /** @param {Job} job */
 export function standing(job) {
   if (job.waiting_for_input) return "needs input";
+  if (job.suspended) return "suspended";
   if (job.state === "stopped") return `stopped by ${job.stopped_by?.replace("_", " ")}`;
   if (job.state === "exited") return job.signal ? `signal ${job.signal}` : `exited ${job.exit_code}`;
   return job.state;

@@ -11,6 +11,7 @@ use mw_keeper::control::{KeeperReply, KeeperRequest};
 use mw_keeper::journal::{self, JournalEntry};
 use mw_protocol::{Context, Leftover, Result};
 use mw_store::Record;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::files::local;
 use super::keepers::Keepers;
@@ -26,6 +27,8 @@ pub struct KeeperFeed {
     keeper_end: ProcessEnd,
     is_finished: bool,
     keepers: Arc<Keepers>,
+    /// Held by a run that has a large pipe.
+    large_pipe: Option<OwnedSemaphorePermit>,
 }
 
 /// The connection on which the keeper says that its journal has grown.
@@ -42,6 +45,7 @@ impl KeeperFeed {
         keeper_end: ProcessEnd,
         journal: PathBuf,
         keepers: Arc<Keepers>,
+        large_pipe: Option<OwnedSemaphorePermit>,
     ) -> Self {
         Self {
             journal,
@@ -49,6 +53,7 @@ impl KeeperFeed {
             keeper_end,
             is_finished: false,
             keepers,
+            large_pipe,
         }
     }
 
@@ -58,7 +63,7 @@ impl KeeperFeed {
             Some(keeper) => ProcessEnd::of(keeper).cannot("watch a job's keeper")?,
             None => ProcessEnd::past(),
         };
-        let (id, address) = (record.id(), Address::of(record));
+        let (id, address) = (record.id(), Address::of(record, &journal));
         let connecting = async move {
             address
                 .send(KeeperRequest::Subscribe)
@@ -74,6 +79,7 @@ impl KeeperFeed {
             is_finished: keeper_end.was_already_gone(),
             keeper_end,
             keepers,
+            large_pipe: None,
         })
     }
 }
@@ -132,7 +138,7 @@ impl Feed for KeeperFeed {
 
     async fn finished(&mut self) {
         self.keeper_end.reached().await;
-        self.is_finished = true;
+        (self.is_finished, self.large_pipe) = (true, None);
         self.keepers.replenish();
     }
 }

@@ -7,7 +7,7 @@ use mw_protocol::{Command, JobSpec, Result, WorkId};
 use mw_store::{LocalRun, Place, Record};
 
 use crate::best_effort::discard;
-use crate::files::write;
+use crate::files::{disk_bytes, write};
 
 /// The paths of one run's files.
 ///
@@ -36,15 +36,21 @@ impl RunFiles {
         if let Command::Line(line) = &spec.command {
             write(&self.script, line.as_bytes())?;
         }
-        // After the loss of a database, ids begin again, and an old journal would be taken for ours.
-        discard(&self.journal);
         Ok(())
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        [&self.script, &self.prelude, &self.journal]
+            .into_iter()
+            .map(|path| disk_bytes(path))
+            .sum()
     }
 
     pub fn remove(&self) {
         for path in [&self.script, &self.prelude, &self.journal] {
             discard(path);
         }
+        discard(mw_keeper::control::second_socket(&self.journal));
     }
 }
 

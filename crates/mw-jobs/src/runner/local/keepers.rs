@@ -11,6 +11,8 @@ use std::time::Duration;
 use mw_protocol::{Context, Result};
 use mw_sys::process::ProcessId;
 use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
 use crate::wire::{Framed, reap};
@@ -18,16 +20,22 @@ use crate::wire::{Framed, reap};
 /// A quick job gets the processors to itself.
 const REPLACE_AFTER: Duration = Duration::from_millis(25);
 
+/// Together they take a quarter of what the kernel allows a user by default. Past that allowance, all of the user's new pipes are tiny.
+const MAX_LARGE_PIPES: usize = 16;
+
 pub struct Keepers {
     program: PathBuf,
     data_root: PathBuf,
     spare: Mutex<Option<(ProcessId, Framed)>>,
     replacing: Mutex<Option<JoinHandle<()>>>,
+    large_pipes: Arc<Semaphore>,
 }
 
 impl Keepers {
     pub fn new(program: PathBuf, data_root: PathBuf) -> Arc<Self> {
+        tokio::spawn(continue_suspended_keepers());
         Arc::new(Self {
+            large_pipes: Arc::new(Semaphore::new(MAX_LARGE_PIPES)),
             program,
             data_root,
             spare: Mutex::default(),
@@ -54,6 +62,11 @@ impl Keepers {
             .cannot(format_args!("start {}", self.program.display()))
     }
 
+    /// Leave to give one more job a large pipe.
+    pub fn large_pipe(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.large_pipes).try_acquire_owned().ok()
+    }
+
     pub fn replenish(&self) {
         let mut spare = self.spare.lock();
         if spare.is_none() {
@@ -75,5 +88,22 @@ impl Keepers {
         let keeper =
             ProcessId::of(keeper.id()).ok_or_else(|| io::Error::other("/proc does not show it"))?;
         Ok((keeper, link))
+    }
+}
+
+/// A job can suspend its own keeper, which would then see neither its output nor its end.
+async fn continue_suspended_keepers() {
+    let Ok(mut children_changed) = signal(SignalKind::child()) else {
+        return;
+    };
+    while children_changed.recv().await.is_some() {
+        while let Some(child) = mw_sys::signals::next_suspended_child() {
+            if let Some(keeper) =
+                mw_sys::process::stat(child).filter(|stat| stat.comm == mw_keeper::PROGRAM)
+            {
+                // It may have been killed meanwhile.
+                let _ = ProcessId::from(&keeper).signal(rustix::process::Signal::CONT);
+            }
+        }
     }
 }

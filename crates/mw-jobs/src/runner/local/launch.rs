@@ -14,12 +14,12 @@ use mw_protocol::{
 use mw_sandbox::SandboxLaunch;
 use mw_store::{LocalRun, Place, Record};
 use mw_sys::process::ProcessId;
-use mw_sys::{fail_point, programs};
+use mw_sys::{fail_point, inheritance, programs};
 
 use super::feed::KeeperFeed;
 use super::files::{self, RunFiles, local};
 use super::keepers::Keepers;
-use crate::files::create_parent;
+use crate::files::{SpecFile, create_parent};
 use crate::runner::{Feed, Prepared};
 use crate::sandboxes::ReadySandbox;
 use crate::waiting::off_thread;
@@ -34,6 +34,12 @@ const PAGER_VARIABLES: [&str; 6] = [
     "AWS_PAGER",
 ];
 
+/// A line that names one of these is given job control, as a prompt has. `timeout` makes a process
+/// group of its own, which only such a shell would let use the terminal.
+const JOB_CONTROL_WORDS: [&str; 5] = ["timeout", "fg", "bg", "setpgid", "setpgrp"];
+/// The nice value of a job's session is this much lower than its own. At 19 a busy neighbour would leave it 1.4% of a core.
+const SESSION_NICE_DIVISOR: u8 = 3;
+
 /// A local start that has been checked.
 pub struct LocalStart {
     settings: Settings,
@@ -41,6 +47,7 @@ pub struct LocalStart {
     sandbox: Option<ReadySandbox>,
     paths: UserPaths,
     own_network: bool,
+    warnings: Vec<String>,
     /// Until it gets its launch it does nothing, and it exits if the link closes.
     keeper: Option<(ProcessId, Framed)>,
 }
@@ -86,6 +93,10 @@ impl LocalStart {
         sandbox: Option<ReadySandbox>,
         spec: &mut JobSpec,
     ) -> Result<Self> {
+        let given_cwd = spec
+            .given_cwd
+            .get_or_insert_with(|| spec.process_env.cwd.clone());
+        spec.process_env.cwd = given_cwd.clone();
         let (process_env, cwd) = (spec.process_env.clone(), spec.process_env.cwd.as_path());
         // Only the sandbox itself can tell what is in its `/tmp`.
         let is_cwd_visible = sandbox
@@ -99,6 +110,7 @@ impl LocalStart {
             sandbox,
             paths,
             own_network: has_own_network(spec),
+            warnings: inheritance::shortfalls(&spec.process_env.state, &inheritance::own()),
             keeper: None,
         })
     }
@@ -111,6 +123,7 @@ impl LocalStart {
         limit: Option<HumanDuration>,
     ) -> Launch {
         let (config, stdio) = (self.settings.last_good_config(), stdio(&spec));
+        let needs_job_control = spec.tty && names_job_control(&spec.command);
         let mut process_env = spec.process_env;
         // The terminal of a job that takes input is our emulator, whatever its starter had.
         if spec.tty {
@@ -134,18 +147,34 @@ impl LocalStart {
             Kind::Job => config.jobs.nice,
             Kind::Service => 0,
         };
+        let nice = spec.nice.unwrap_or(usual_nice);
         Launch {
             job: record.id(),
             argv: match (spec.command, spec.shell) {
                 (Command::Argv(argv), _) => argv,
-                (Command::Line(_), Some(shell)) => [shell.argv, vec![prelude, script]].concat(),
+                (Command::Line(_), Some(shell)) => {
+                    let argv = shell.argv_with_job_control.filter(|_| needs_job_control);
+                    [argv.unwrap_or(shell.argv), vec![prelude, script]].concat()
+                }
+                (Command::Line(_), None) if needs_job_control => {
+                    vec![self.paths.shell.clone().into(), "-m".into(), script]
+                }
                 (Command::Line(_), None) => vec![self.paths.shell.clone().into(), script],
             },
             process_env,
             kind: spec.kind,
             stdio,
             watches: spec.watches,
-            nice: spec.nice.unwrap_or(usual_nice),
+            nice,
+            session_nice: nice / SESSION_NICE_DIVISOR,
+            has_large_pipe: false,
+            stop_signal: spec.stop_signal,
+            stop_order: spec.stop_order,
+            spec: Some(
+                SpecFile::new(self.settings.roots(), record.run.began_as)
+                    .path()
+                    .into(),
+            ),
             limit,
             grace: spec.grace.unwrap_or(config.jobs.stop_grace),
             keep_daemons: config.jobs.keep_daemons.clone(),
@@ -173,6 +202,7 @@ impl LocalStart {
         let outside = ProcessEnv {
             cwd: "/".into(),
             env: Default::default(),
+            state: launch.process_env.state.clone(),
             ..launch.process_env
         };
         let sandbox_launch = SandboxLaunch {
@@ -204,6 +234,10 @@ impl Prepared for LocalStart {
             .unwrap_or_default()
     }
 
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
+    }
+
     fn reserve(&mut self) -> Result<Place> {
         let (keeper, _) = self.keeper.insert(self.keepers.take()?);
         Ok(Place::Local(LocalRun {
@@ -226,7 +260,7 @@ impl Prepared for LocalStart {
             "create the directory of {}",
             record.log.display()
         ))?;
-        let launch = match self.sandbox.take() {
+        let mut launch = match self.sandbox.take() {
             None => self.plan(record, &files, spec, limit),
             Some(sandbox) => {
                 if spec.sandbox.as_ref().is_some_and(|asked| !asked.is_vetted) {
@@ -241,6 +275,12 @@ impl Prepared for LocalStart {
                 )?
             }
         };
+        // Node.js drops what does not fit into its pipe when it exits.
+        let large_pipe = self
+            .keepers
+            .large_pipe()
+            .filter(|_| launch.stdio == StdioMode::Pipe);
+        launch.has_large_pipe = large_pipe.is_some();
         let reserved = self.keeper.take();
         let (keeper, mut link) = reserved.ok_or_else(|| Error::failed("no keeper was reserved"))?;
         match hand_over(keeper, &mut link, launch).await {
@@ -251,6 +291,7 @@ impl Prepared for LocalStart {
                     keeper_end,
                     files.journal,
                     keepers,
+                    large_pipe,
                 )))
             }
             Err(error) => {
@@ -287,6 +328,15 @@ pub fn has_own_network(spec: &JobSpec) -> bool {
     spec.sandbox
         .as_ref()
         .is_some_and(|sandbox| !sandbox.grants.network)
+}
+
+fn names_job_control(command: &Command) -> bool {
+    let is_in_a_word = |c: char| c.is_alphanumeric() || "-_=.".contains(c);
+    let line = command.to_line();
+    let words = line.split(|c| !is_in_a_word(c));
+    words
+        .map(|word| word.trim_start_matches("os."))
+        .any(|word| JOB_CONTROL_WORDS.contains(&word))
 }
 
 fn stdio(spec: &JobSpec) -> StdioMode {

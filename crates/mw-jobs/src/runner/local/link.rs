@@ -1,17 +1,19 @@
 //! Sending requests to a run's keeper.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mw_keeper::control::{KeeperReply, KeeperRequest, Versioned};
+use mw_config::Settings;
+use mw_keeper::control::{KeeperReply, KeeperRequest, Versioned, second_socket};
 use mw_protocol::{Error, Result, WorkId};
 use mw_store::Record;
 use mw_sys::process::ProcessId;
 use mw_sys::socket;
 use mw_text::phrases;
 use rustix::io::Errno;
+use rustix::process::Signal;
 
-use super::files::{self, local};
+use super::files::{self, RunFiles, local};
 use crate::table::Tracked;
 use crate::wire::Framed;
 
@@ -24,15 +26,17 @@ const JOURNAL_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Address {
     id: WorkId,
     socket: PathBuf,
+    second_socket: PathBuf,
     keeper: Option<ProcessId>,
 }
 
 impl Address {
-    pub fn of(record: &Record) -> Self {
+    pub fn of(record: &Record, journal: &Path) -> Self {
         let run = local(record);
         Self {
             id: record.id(),
             socket: files::socket(&run.keepers_dir, record.run.began_as),
+            second_socket: second_socket(journal),
             keeper: run.keeper,
         }
     }
@@ -42,7 +46,9 @@ impl Address {
         let request = Versioned::new(request);
         let mut attempt = 0;
         loop {
-            let cause = match socket::connect(&self.socket).and_then(Framed::from_std) {
+            let connected = socket::connect(&self.socket)
+                .or_else(|cause| socket::connect(&self.second_socket).map_err(|_| cause));
+            let cause = match connected.and_then(Framed::from_std) {
                 Ok(mut link) => return Ok(link.send(&request).await.ok().map(|()| link)),
                 Err(cause) => cause,
             };
@@ -52,6 +58,8 @@ impl Address {
             if self.keeper.is_none_or(is_gone) {
                 return Ok(None);
             }
+            // A suspended keeper binds nothing. It may have gone meanwhile.
+            let _ = self.keeper.map(|keeper| keeper.signal(Signal::CONT));
             if attempt == ATTEMPTS {
                 let (id, path) = (self.id, self.socket.display());
                 return Err(Error::because(
@@ -65,13 +73,46 @@ impl Address {
     }
 }
 
-/// Sends a request and returns the connection that answers it, or none if the run is over.
-pub async fn send(job: &Tracked, request: KeeperRequest) -> Result<Option<Framed>> {
-    let address = Address::of(&job.record());
-    tokio::select! {
-        biased;
-        () = job.ended() => Ok(None),
-        link = address.send(request) => link,
+/// Reaches the keeper of any run.
+pub struct Links(pub Settings);
+
+impl Links {
+    /// Sends a request and returns the connection that answers it, or none if the run is over.
+    pub async fn send(&self, job: &Tracked, request: KeeperRequest) -> Result<Option<Framed>> {
+        let address = {
+            let record = job.record();
+            Address::of(
+                &record,
+                &RunFiles::new(self.0.roots(), record.run.began_as).journal,
+            )
+        };
+        tokio::select! {
+            biased;
+            () = job.ended() => Ok(None),
+            link = address.send(request) => link,
+        }
+    }
+
+    /// Sends a request and returns its reply, or none if the run ends first.
+    pub async fn ask(&self, job: &Tracked, request: KeeperRequest) -> Result<Option<KeeperReply>> {
+        next_reply(job, self.send(job, request).await?.as_mut()).await
+    }
+
+    /// Sends a request that needs a running command. Returns once the record shows what the keeper has done about it.
+    pub async fn tell(&self, job: &Tracked, request: KeeperRequest) -> Result<()> {
+        let too_late = || Error::conflict(format!("too late: {}", phrases::outcome(&job.view())));
+        if let KeeperReply::Journaled(offset) =
+            self.ask(job, request).await?.ok_or_else(too_late)?
+        {
+            let applied = job.until(|record| record.run.journal_offset >= offset);
+            if tokio::time::timeout(JOURNAL_TIMEOUT, applied)
+                .await
+                .is_err()
+            {
+                tracing::debug!("{}: its journal is behind", job.id());
+            }
+        }
+        Ok(())
     }
 }
 
@@ -87,24 +128,4 @@ pub async fn next_reply(job: &Tracked, link: Option<&mut Framed>) -> Result<Opti
     }
     job.ended().await;
     Ok(None)
-}
-
-/// Sends a request and returns its reply, or none if the run ends first.
-pub async fn ask(job: &Tracked, request: KeeperRequest) -> Result<Option<KeeperReply>> {
-    next_reply(job, send(job, request).await?.as_mut()).await
-}
-
-/// Sends a request that needs a running command. Returns once the record shows what the keeper has done about it.
-pub async fn tell(job: &Tracked, request: KeeperRequest) -> Result<()> {
-    let too_late = || Error::conflict(format!("too late: {}", phrases::outcome(&job.view())));
-    if let KeeperReply::Journaled(offset) = ask(job, request).await?.ok_or_else(too_late)? {
-        let applied = job.until(|record| record.run.journal_offset >= offset);
-        if tokio::time::timeout(JOURNAL_TIMEOUT, applied)
-            .await
-            .is_err()
-        {
-            tracing::debug!("{}: its journal is behind", job.id());
-        }
-    }
-    Ok(())
 }
