@@ -365,7 +365,7 @@ impl HiddenShell {
             (
                 argv(&ZSH, BECOME_ZSH),
                 argv(
-                    &[&ZSH[..], &["-i", "+Z"]].concat(),
+                    &[&ZSH[..], &["-i", "+o", "zle"]].concat(),
                     &format!("{BECOME_ZSH}setopt monitor; {BE_QUIET}"),
                 ),
             )

@@ -144,6 +144,9 @@ impl Keeper {
             Signal::HUP,
             Signal::XFSZ,
             Signal::CONT,
+            Signal::QUIT,
+            Signal::TSTP,
+            Signal::TTOU,
             socket::REBIND_SIGNAL,
         ];
         let signals = Signals::block(&signals).cannot("block signals")?;

@@ -119,7 +119,11 @@ fn wire(
     }
     let mut piped_input = None;
     match launch.kind {
-        _ if launch.stdio == StdioMode::Terminal => command.stdin(theirs.try_clone()?),
+        _ if launch.stdio == StdioMode::Terminal => {
+            // We lead the session, as a prompt's shell does. If the command did, its end would hang up on all that it has started.
+            rustix::process::ioctl_tiocsctty(&theirs)?;
+            command.stdin(theirs.try_clone()?)
+        }
         Kind::Job => command.stdin(Stdio::null()),
         Kind::Service => {
             // File watchers quit at the end of their input.
@@ -154,10 +158,12 @@ fn prepare_process(command: &mut Command, launch: &Launch) {
     let takes_terminal = launch.stdio == StdioMode::Terminal;
     let state = launch.process_env.state.clone();
     mw_sys::exec::before_exec(command, move || {
-        // A session of its own, so that `kill 0` spares the keeper.
-        rustix::process::setsid()?;
+        // A process group of its own either way, so that `kill 0` spares the keeper.
         if takes_terminal {
-            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            rustix::process::setpgid(None, None)?;
+            termios::tcsetpgrp(rustix::stdio::stdin(), rustix::process::getpid())?;
+        } else {
+            rustix::process::setsid()?;
         }
         mw_sys::signals::reset_signals();
         rustix::process::umask(Mode::from_bits_truncate(umask));

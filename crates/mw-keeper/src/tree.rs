@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use mw_protocol::{Exit, Fate, Leftover, StopOrder, StopSignal};
 use mw_sys::process::{self, ProcessId, Stat};
+use mw_sys::signals;
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions};
 
@@ -95,7 +96,7 @@ impl Tree {
                 WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED,
             ) {
                 Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == self.command => {
-                    self.is_suspended = status.stopped();
+                    self.is_suspended = status.stopped() && !signals::undo_ctrl_z(pid, status);
                     if !status.stopped() && !status.continued() {
                         exit = status
                             .exit_status()
@@ -103,14 +104,6 @@ impl Tree {
                             .or(status.terminating_signal().map(Exit::Signal));
                         self.command = 0;
                     }
-                }
-                // The kernel does this to a terminal's foreground when the command, its session's leader, ends.
-                Ok(Some((pid, status)))
-                    if status.terminating_signal() == Some(Signal::HUP.as_raw())
-                        && !self.was_stopped =>
-                {
-                    let command = || "(hung up with its terminal)".to_owned();
-                    self.name(pid.as_raw_pid(), command, Fate::Stopped);
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => break,

@@ -36,7 +36,10 @@ pub fn run(link: &OsStr) -> Result<()> {
     let Ok(command) = started else { return Ok(()) };
     loop {
         match rustix::process::wait(WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
-            Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == command => {
+            Ok(Some((pid, status)))
+                if pid.as_raw_pid() as u32 == command
+                    && !mw_sys::signals::undo_ctrl_z(pid, status) =>
+            {
                 let exit = status
                     .exit_status()
                     .map(Exit::Code)

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitStatus};
 
 use crate::check;
 
@@ -108,6 +108,12 @@ pub fn die_after_computing_for(time: Duration) -> io::Result<()> {
     // SAFETY: `limit` is initialised, and the old timer is not asked for.
     check(unsafe { libc::setitimer(libc::ITIMER_PROF, &raw const limit, std::ptr::null_mut()) })
         .map(drop)
+}
+
+/// Continues a child's process group if Ctrl+Z has suspended it, since there is no prompt to type `fg` at. Returns whether it did.
+pub fn undo_ctrl_z(child: Pid, status: WaitStatus) -> bool {
+    status.stopping_signal() == Some(Signal::TSTP.as_raw())
+        && rustix::process::kill_process_group(child, Signal::CONT).is_ok()
 }
 
 /// A child that has been suspended since it was last reported. Never blocks, and reaps nothing.

@@ -115,7 +115,7 @@ fn a_forced_stop_reaches_the_jobs_of_a_crashed_daemon() {
 fn a_client_without_xdg_runtime_dir_finds_the_daemon() {
     let home = Home::new();
     let ran = home.sh(
-        "unset MW_HOME; export XDG_RUNTIME_DIR=$HOME/run; mw status --json; mw paths >&2
+        "mkdir ~/run; unset MW_HOME; export XDG_RUNTIME_DIR=$HOME/run; mw status --json; mw paths >&2
          env -u XDG_RUNTIME_DIR MW_NO_AUTOSTART=1 mw status --json; MW_DATA_DIR=$HOME/other mw status; mw daemon stop",
     );
     let [first, second] = ran.stdout.lines().collect::<Vec<_>>()[..] else {

@@ -182,6 +182,7 @@ fn check_a_share(share: usize) {
         ["bash", "zsh"].map(|shell| Agent::new(&format!("{FULL}[shell]\nprogram = '{shell}'\n")));
     let (differences, mut failures) = (differences(), Vec::new());
     for (number, (line, difference)) in corpus().enumerate().skip(share).step_by(SHARES) {
+        eprintln!("{line}");
         let expected = at_a_prompt(&agents[0].home, number, line);
         for way in WAYS {
             let found = in_this_way(&agents, way, number, line);

@@ -28,10 +28,10 @@ fn printed(lines: &[&str]) -> String {
 fn state_holds_over_calls_an_exit_and_a_daemon_crash() {
     for_each_shell(|_, agent| {
         let set = r#"mkdir "it's here"; cd "it's here"; export A=$'1\n2'; plain="a 'b'"; list=(x "y z"); umask 027
-            greet() { echo "hi $1"; }; alias ll='echo aliased'; set -o pipefail; exit 3"#;
+            greet() { echo "hi $1"; }; alias ll='echo aliased'; set -o noclobber; exit 3"#;
         assert_has!(agent.shell([set])[0], "Exit code 3.", "The shell is now in");
         agent.home.kill_daemon();
-        let show = r#"basename "$PWD"; printenv A; echo "$plain ${list[*]}" $(printenv plain) $(( 0$(umask) )); greet you; ll; false | true || echo failed"#;
+        let show = r#"basename "$PWD"; printenv A; echo "$plain ${list[*]}" $(printenv plain) $(( 0$(umask) )); greet you; ll; : >x; (: >x) 2>/dev/null || echo failed"#;
         let [shown, _, unset] = agent.shell([
             show,
             "unset A plain; unalias ll; trap 'echo mine' EXIT",

@@ -153,6 +153,34 @@ fn bash_takes_the_line_literally_in_vi_mode_too() {
 }
 
 #[test]
+fn a_debug_trap_in_bash_sees_the_users_command_first() {
+    let trap = "trap 'echo \"$BASH_COMMAND\" >>~/work/trapped' DEBUG\n";
+    for (before, after) in [(trap, ""), ("", trap)] {
+        let mut shell = Shell::open("bash", before, after);
+        shell.enter("echo mine", |_, _| {});
+        let trapped = shell.agent.home.read("trapped");
+        assert!(
+            trapped.contains("\necho mine\n") && !trapped.contains("\n_mw_accept"),
+            "{trapped}"
+        );
+    }
+}
+
+#[test]
+fn enter_takes_fish_from_normal_mode_back_to_inserting() {
+    let mut shell = Shell::open(
+        "fish",
+        "fish_vi_key_bindings; function fish_mode_prompt; end\n",
+        "bind -M insert \\cg 'set fish_bind_mode default'\n",
+    );
+    shell.enter("true\x07", |_, _| {});
+    assert_has!(
+        shell.enter("echo mode=$fish_bind_mode", |_, _| {}),
+        "\nmode=insert"
+    );
+}
+
+#[test]
 fn fish_takes_the_line_literally() {
     takes_the_line_literally(Shell::open("fish", "", ""));
 }

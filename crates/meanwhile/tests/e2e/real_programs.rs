@@ -18,7 +18,7 @@ fn fates(job: &Value) -> Vec<&str> {
 #[test]
 fn what_still_drains_the_output_finishes_and_the_rest_is_stopped() {
     let home = Home::new();
-    for options in [&[][..], &["--sandbox"]] {
+    for options in [&[][..], &["--sandbox"], &["--tty"]] {
         let job = home.finish(
             options,
             "sleep 300 & seq 3 | tee >(sleep 0.5; sort -r >out) >/dev/null",
@@ -116,6 +116,18 @@ fn a_suspended_job_is_listed_so_and_raises_a_notice() {
     eventually("the child to be seen", || {
         home.json(&["show", &job])["suspended"] == true
     });
+}
+
+#[test]
+fn ctrl_z_suspends_no_job_and_timeout_may_use_its_terminal() {
+    let home = Home::new();
+    for options in [&["--tty"][..], &["--tty", "--sandbox"]] {
+        assert_eq!(
+            home.finish(options, "sh -c 'kill -TSTP 0'; exit 3")["exit_code"],
+            3
+        );
+        assert_eq!(home.finish(options, "timeout 9 stty sane")["exit_code"], 0);
+    }
 }
 
 #[test]
@@ -339,9 +351,9 @@ fn strict_options_end_with_their_call_and_bashs_names_are_free_in_zsh() {
         let agent = Agent::new(&format!("{FULL}[shell]\nprogram = '{shell}'\n"));
         let [_, _, last] = agent.shell([
             "set -euo pipefail; echo ok",
-            "for path in a b; do status=$path; done; timeout 9 true",
-            "false; false | true; echo $? $unset_name; ls -d /; echo $- | tr -dc im",
+            "for path in a b; do status=$path; done; timeout 9 stty sane && export HAS_RUN=0",
+            "false; false | true; echo $? $unset_name $HAS_RUN; ls -d /; echo $- | tr -dc im",
         ]);
-        assert_eq!(last, "Exit code 0.\n| 0\n| /\n", "{shell}");
+        assert_eq!(last, "Exit code 0.\n| 0 0\n| /\n", "{shell}");
     }
 }

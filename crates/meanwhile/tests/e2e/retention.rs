@@ -18,9 +18,11 @@ fn clean_removes_ended_jobs_with_their_files_and_no_id_comes_back() {
     let home = Home::new();
     home.start(&[], "sleep 300");
     home.finish(&[], "echo hello");
-    assert_eq!(
-        home.json(&["clean"]),
-        serde_json::json!({"jobs_removed": 1, "bytes_freed": 6})
+    let cleaned = home.json(&["clean"]);
+    assert_eq!(cleaned["jobs_removed"], 1);
+    assert!(
+        cleaned["bytes_freed"].as_u64() > Some(1 << 10),
+        "its files and rows count"
     );
     assert_eq!(listed(&home), "j1");
     assert_eq!(home.sh("find $MW_HOME/data -name 'j2*'").stdout, "");

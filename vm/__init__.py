@@ -1,0 +1,1 @@
+"""Scenarios that need a whole machine: logins, systemd, reboots and power cuts."""
