@@ -108,7 +108,7 @@ class Machine:
         )
         return ran.stdout.decode()
 
-    def json(self, line: str, user: str = "user") -> Any:  # noqa: ANN401
+    def json(self, line: str, user: str = "user") -> Any:
         return json.loads(self.run(line, user))
 
     def holds(self, line: str) -> bool:

@@ -1,4 +1,4 @@
-"""Each scenario begins and ends with a running machine on which no job runs. It returns what it has seen."""
+"""Each scenario begins and ends on a running machine without jobs, and returns what it has seen."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def install(machine: Machine, package: Path) -> str:
     )
     group = machine.run("cat /proc/$(pgrep -x mwd)/cgroup")
     expect("/user@" in group and group.startswith("0::"), f"the daemon is in {group}")
-    return f"`mw doctor` has {report.count('✓')} checks that pass, and the daemon runs under the user's manager"
+    return f"{report.count('✓')} checks of `mw doctor` pass; the user's manager runs the daemon"
 
 
 def logout(machine: Machine) -> str:
@@ -40,7 +40,7 @@ def logout(machine: Machine) -> str:
     machine.run("touch ~user/go", "root")
     until("the login to end by itself", lambda: not machine.holds("pgrep -u user"))
     expect(machine.json(f"mw --json show {job}")["exit_code"] == 7, "its exit code is lost")
-    return "the job outlived two logouts and a restart of the daemon; after its end, nothing of the user's ran on"
+    return "the job outlived two logouts and a restart of the daemon; then the login ended"
 
 
 def unit(machine: Machine) -> str:
@@ -94,13 +94,14 @@ def power_cuts(machine: Machine) -> str:
                 )
         accepted += len(ids)
         kept += sum(jobs.get(job_id, {}).get("state") == "exited" for job_id in ids)
-    return f"{POWER_CUTS} cuts: the database was sound, no id came twice, no state was wrong; {kept} of {accepted} ends were kept"
+    return f"{POWER_CUTS} cuts, no id twice and no wrong state; {kept} of {accepted} ends were kept"
 
 
 def nfs_home(machine: Machine) -> str:
     machine.run(
         """set -e; install -d -o roamer /srv/roamer; mkdir -p /net/roamer
-        echo '/srv/roamer 127.0.0.1(rw,fsid=0,no_subtree_check)' >/etc/exports; systemctl start nfs-server
+        echo '/srv/roamer 127.0.0.1(rw,fsid=0,no_subtree_check)' >/etc/exports
+        systemctl start nfs-server
         echo Y >/proc/fs/nfsd/v4_end_grace; mount -t nfs4 127.0.0.1:/ /net/roamer""",
         "root",
     )
@@ -123,7 +124,7 @@ def nfs_home(machine: Machine) -> str:
         "another machine's database is used",
     )
     machine.run("umount --lazy /net/roamer", "root")
-    return "a new database is on the local disk; one that was on NFS already serves only the machine that claimed it"
+    return "a new database is on the local disk, and an old one serves only its own machine"
 
 
 SCENARIOS: list[Callable[[Machine], str]] = [logout, unit, reboot, power_cuts, nfs_home]
