@@ -43,7 +43,8 @@ const THEN_SAVE: &str =
 
 /// zsh ties names such as `path` and `status` to its own workings, unless it starts as another shell.
 const ZSH: [&str; 3] = ["--emulate", "ksh", "-f"];
-const BECOME_ZSH: &str = "emulate -R zsh; zmodload zsh/parameter; zmodload -ab zsh/zutil zformat zparseopts zstyle; ";
+const BECOME_ZSH: &str =
+    "emulate -R zsh; zmodload zsh/parameter; zmodload -ab zsh/zutil zformat zparseopts zstyle; ";
 /// zsh has job control only when it is interactive. This takes back the rest of what that means.
 const BE_QUIET: &str = "setopt no_hup no_notify no_check_jobs no_bg_nice; trap 'exit 143' TERM; ";
 

@@ -13,6 +13,8 @@ pub const MIN_CLIENTS: usize = 4;
 pub const MAX_BRIEF_CLIENTS: usize = 6;
 /// How long such a client gets to send its request, and to take its reply.
 pub const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long it may wait for its reply, since it keeps others out. A stop with the usual grace period takes less.
+pub const MAX_BRIEF_WAIT: Duration = Duration::from_secs(7);
 /// For the daemon itself, and the brief clients.
 const SPARE_DESCRIPTORS: u64 = 40;
 
@@ -53,4 +55,10 @@ pub fn is_brief(request: &Request) -> bool {
 pub fn refusal() -> Error {
     Error::conflict("the daemon has as many clients as it can serve, so it now only lists, reads and stops jobs")
         .hint("end some waits or followers, or raise `ulimit -Hn` and run `mw daemon restart`")
+}
+
+/// The answer to a brief request that takes long after all.
+pub fn cannot_wait() -> Error {
+    Error::conflict("the daemon has too many clients to wait for this; a stop goes on all the same")
+        .hint("`mw jobs` shows how far it has got")
 }

@@ -73,7 +73,10 @@ impl Listener {
 pub fn lock_runtime_root(roots: &Roots) -> Result<File> {
     let runtime = roots.runtime.path.display();
     let runtime_dir = File::open(&roots.runtime.path).cannot(format_args!("open {runtime}"))?;
-    if runtime_dir.try_lock().is_err() {
+    // The data root is locked already, by this very process.
+    let is_the_data_root =
+        roots.runtime.path.canonicalize().ok() == roots.data.path.canonicalize().ok();
+    if !is_the_data_root && runtime_dir.try_lock().is_err() {
         return Err(Error::conflict(format!(
             "the daemon of another data directory is using {runtime}"
         ))

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use mw_config::{Roots, create_private_dir};
 use mw_protocol::{Context, JobSpec, Result, WorkId};
+use mw_store::Record;
 use mw_text::log::{self, create_private};
 
 use crate::best_effort::discard;
@@ -34,6 +35,11 @@ impl SpecFile {
     pub fn remove(&self) {
         discard(&self.0);
     }
+}
+
+/// Opens a log for reading it as text.
+pub fn open_log(record: &Record) -> io::Result<log::Reader> {
+    Ok(log::Reader::open(&record.log)?.with_tty(record.work.has_tty()))
 }
 
 /// The length of all the output so far, including what was cut from the log.

@@ -79,6 +79,11 @@ impl Life {
             until,
         };
 
+        // A stop that cuts the draining short must not pass for the command's own end.
+        if matches!((self.phase, event), (Settling { since, until }, Event::Stop { .. }) if until > since + SETTLE)
+        {
+            self.phase = Running;
+        }
         let (phase, action) = match (self.phase, event) {
             (Over, _) | (_, Event::TreeEmpty) => (Over, Action::None),
 
@@ -214,12 +219,7 @@ mod tests {
                 &[Sweep, Kill],
                 exited,
             ),
-            (
-                Kind::Job,
-                &[EXIT_0, AlarmTooSoon, STOP, TreeEmpty],
-                &[Sweep],
-                exited,
-            ),
+            (Kind::Job, &[EXIT_0, STOP, TreeEmpty], &[Sweep], exited),
             (Kind::Job, &[STOP, EXIT_0, TreeEmpty], &[Terminate], stopped),
             (
                 Kind::Job,
@@ -244,6 +244,12 @@ mod tests {
                 &[EXIT_0, OnlyHelpersLeft, TreeEmpty],
                 &[Sweep],
                 exited,
+            ),
+            (
+                Kind::Job,
+                &[EXIT_0, AlarmTooSoon, STOP, TreeEmpty],
+                &[Terminate],
+                stopped,
             ),
             (Kind::Service, &[EXIT_0], &[], None),
             (Kind::Service, &[EXIT_0, TreeEmpty], &[], exited),

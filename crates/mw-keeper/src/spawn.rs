@@ -19,12 +19,6 @@ use crate::control::{GUARD_LINK, Launch, StdioMode};
 use crate::piped_input::PipedInput;
 use crate::terminal::{self, Terminal};
 
-/// Wide enough that programs do not wrap, yet not so wide that their rulers fill a model's context.
-const WIDE: Size = Size {
-    columns: 200,
-    rows: 50,
-};
-
 /// The most that a user may ask for by default.
 pub const LARGE_PIPE_BYTES: usize = 1 << 20;
 const SANDBOX_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
@@ -106,7 +100,7 @@ fn wire(
     let (ours, theirs) = match launch.stdio {
         StdioMode::Pipe => pipe_with(PipeFlags::CLOEXEC)?,
         // Bytes pass through unchanged, which is also up to 50 times faster.
-        StdioMode::Lines => open_terminal(WIDE, OutputModes::OPOST)?,
+        StdioMode::Lines => open_terminal(mw_text::WIDE_SIZE, OutputModes::OPOST)?,
         StdioMode::Terminal => open_terminal(mw_text::FIRST_SIZE, OutputModes::empty())?,
     };
     rustix::fs::fcntl_setfl(&ours, OFlags::NONBLOCK)?;

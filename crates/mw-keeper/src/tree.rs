@@ -138,7 +138,12 @@ impl Tree {
     pub fn needs_more_time(&mut self) -> bool {
         if self.wave.is_some() || self.is_killing {
             self.advance();
-            return self.alarm().is_some();
+            let was_late = |stat: &Stat| {
+                self.wave
+                    .as_ref()
+                    .is_some_and(|wave| wave.was_late(stat.into()))
+            };
+            return self.alarm().is_some() || self.working().iter().any(was_late);
         }
         let (mut members, now) = (self.working(), Instant::now());
         let helpers = self.helpers_among(&members);
@@ -190,18 +195,19 @@ impl Tree {
 
     /// Kills the processes that have had their grace period, and begins that of the others.
     pub fn second_wave(&mut self) {
-        let Some(Wave {
-            signal, signalled, ..
-        }) = self.wave.take()
-        else {
+        let Some(first) = self.wave.take() else {
             return;
         };
         // Before the kill, so that a reader is still seen to have a writer.
-        let mut wave = Wave::new(signal, false, self.grace, &self.working());
-        for &process in &signalled {
+        let mut wave = Wave::new(first.signal, false, self.grace, &self.working());
+        for &process in first
+            .signalled
+            .keys()
+            .filter(|&&process| !first.was_late(process))
+        {
             self.send(process, Signal::KILL);
         }
-        wave.signalled = signalled;
+        wave.signalled = first.signalled;
         self.wave = Some(wave);
         self.advance();
     }

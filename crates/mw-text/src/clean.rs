@@ -76,7 +76,7 @@ pub fn clean(raw: &[u8]) -> Cow<'_, str> {
 
 /// Like [`clean`], but of several lines that are redrawn together only the last frame is left.
 pub fn render(raw: &[u8]) -> String {
-    let mut frames = Frames::default();
+    let mut frames = Frames::new(crate::FIRST_SIZE.columns);
     frames.feed(0, raw);
     frames.finish(usize::MAX).1
 }

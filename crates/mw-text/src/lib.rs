@@ -16,3 +16,9 @@ pub const FIRST_SIZE: Size = Size {
     columns: 120,
     rows: 40,
 };
+
+/// The size of a terminal for output only. It is wide enough that programs do not wrap, yet not so wide that their rulers fill a model's context.
+pub const WIDE_SIZE: Size = Size {
+    columns: 200,
+    rows: 50,
+};

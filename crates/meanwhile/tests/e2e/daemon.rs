@@ -131,6 +131,13 @@ fn a_client_without_xdg_runtime_dir_finds_the_daemon() {
 }
 
 #[test]
+fn the_data_root_may_be_the_runtime_root_too() {
+    let ran = Home::new()
+        .sh("export MW_RUNTIME_DIR=$MW_HOME/data; mw run --wait echo hello; mw daemon stop");
+    assert_eq!(ran.stdout, "hello\n", "{}", ran.stderr);
+}
+
+#[test]
 fn roots_may_be_longer_than_a_socket_path() {
     let mut home = Home::new();
     home.root = home.root.join("long name ".repeat(15));

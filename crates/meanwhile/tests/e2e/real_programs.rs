@@ -134,6 +134,11 @@ fn ctrl_z_suspends_no_job_and_timeout_may_use_its_terminal() {
 fn a_job_that_suspends_its_keeper_still_ends_and_keeps_its_limit() {
     let home = Home::new();
     assert_eq!(home.finish(&[], "kill -STOP $PPID; exit 3")["exit_code"], 3);
+    let adopted = home.start(&["--tty"], "sleep 300");
+    home.ok(&["daemon", "restart"]);
+    home.keeper(&adopted).signal(Signal::STOP).unwrap();
+    home.ok(&["logs", &adopted]);
+    home.ok(&["stop", &adopted]);
     let job = home.start(
         &["--limit", "2s"],
         "echo up; until [ -e go ]; do sleep 0.01; done; kill -STOP $PPID; sleep 300",

@@ -145,7 +145,7 @@ pub fn last_lines(record: &Record, lines: usize) -> String {
             record.has_ended(),
         )
     };
-    log::Reader::open(&record.log)
+    crate::files::open_log(record)
         .and_then(read)
         .unwrap_or_default()
 }

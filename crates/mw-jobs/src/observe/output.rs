@@ -13,6 +13,7 @@ use mw_text::Ends;
 use mw_text::log::{self, Excerpt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::files;
 use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked};
@@ -293,14 +294,14 @@ impl Output {
 
     /// Opens a log. One that was deleted under a running job is put back first.
     async fn open(&self, job: &Tracked) -> io::Result<log::Reader> {
-        let path = job.record().log.clone();
-        match log::Reader::open(&path) {
+        let open = || files::open_log(&job.record());
+        match open() {
             Err(error) if is_missing(&error) => {
                 self.runner
                     .restore_log(job)
                     .await
                     .map_err(io::Error::other)?;
-                log::Reader::open(&path)
+                open()
             }
             opened => opened,
         }

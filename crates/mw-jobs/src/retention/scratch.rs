@@ -12,8 +12,12 @@ use crate::waiting::off_thread;
 pub fn is_empty_or_older(directory: &Path, cutoff: Timestamp) -> bool {
     let (mut pending, mut has_files, mut has_news) = (vec![directory.to_owned()], false, false);
     while let Some(directory) = pending.pop().filter(|_| !(has_files && has_news)) {
-        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+        let entries = std::fs::read_dir(directory);
+        // What cannot be looked at may hold anything.
+        has_files |= entries.is_err();
+        for entry in entries.into_iter().flatten().flatten() {
             let Ok(found) = entry.metadata() else {
+                has_files = true;
                 continue;
             };
             // Unpacking an archive gives old times of modification, but not of change.

@@ -31,7 +31,6 @@ use mw_sys::listeners::Listeners;
 use mw_sys::process::ProcessId;
 use mw_sys::socket;
 use parking_lot::Mutex;
-use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 
 use self::feed::KeeperFeed;
@@ -202,10 +201,6 @@ impl Runner for LocalRunner {
     }
 
     async fn stop(&self, job: &Tracked, by: StoppedBy, now: bool) -> Result<()> {
-        if let Some(keeper) = local(&job.record()).keeper {
-            // A job can suspend its own keeper. This fails only if the keeper is gone.
-            let _ = keeper.signal(Signal::CONT);
-        }
         let request = KeeperRequest::Stop {
             by,
             now,

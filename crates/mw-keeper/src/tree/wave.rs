@@ -16,8 +16,8 @@ const LAST_LOOK: Duration = Duration::from_secs(1);
 /// One grace period of a job's processes.
 pub struct Wave {
     pub signal: Signal,
-    /// Those that have had the signal.
-    pub signalled: HashSet<ProcessId>,
+    /// Those that have had the signal, and when.
+    pub signalled: HashMap<ProcessId, Instant>,
     /// A process has its turn only once its parent has gone.
     parents_first: bool,
     /// Those that were there at the start. Later children of theirs are a handler's clean-up, and are left alone.
@@ -36,7 +36,7 @@ impl Wave {
         let readers = members.iter().filter(|stat| readers.contains(&stat.pid));
         Self {
             signal,
-            signalled: HashSet::new(),
+            signalled: HashMap::new(),
             parents_first,
             known: members.iter().map(ProcessId::from).collect(),
             readers: readers.map(|stat| (stat.into(), None)).collect(),
@@ -58,7 +58,7 @@ impl Wave {
         for stat in members {
             let process = ProcessId::from(stat);
             let (is_known, parent) = (self.known.contains(&process), by_pid.get(&stat.ppid));
-            if self.signalled.contains(&process)
+            if self.signalled.contains_key(&process)
                 || (!is_known && parent.is_some() && !self.parents_first)
             {
                 continue;
@@ -72,7 +72,7 @@ impl Wave {
             if waits_for_its_parent || is_reading {
                 is_holding_back = true;
             } else {
-                self.signalled.insert(process);
+                self.signalled.insert(process, now);
                 due.push(stat);
             }
         }
@@ -81,10 +81,17 @@ impl Wave {
         due
     }
 
+    /// Whether a process was held back, and so has had less of the grace period than the rest.
+    pub fn was_late(&self, process: ProcessId) -> bool {
+        let signalled_at = self.signalled.get(&process);
+        self.known.contains(&process)
+            && signalled_at.is_some_and(|&at| at > self.began_at + self.time_to_read / 2)
+    }
+
     /// A shell takes the keyboard's signals to be meant for its child, and waits for that.
     fn only_waits(&self, parent: &Stat) -> bool {
         [Signal::INT, Signal::QUIT].contains(&self.signal)
             && ["bash", "zsh", "sh", "dash"].contains(&parent.comm.as_str())
-            && self.signalled.contains(&parent.into())
+            && self.signalled.contains_key(&parent.into())
     }
 }

@@ -28,8 +28,7 @@ pub fn has_frames(raw: &[u8]) -> bool {
     memchr_iter(0x1b, raw).any(moves_up) || has_a_run_of(b"\n") || has_a_run_of(b"\r\n")
 }
 
-/// The rows that some output leaves on a terminal of unlimited size.
-#[derive(Default)]
+/// The lines that some output leaves on a terminal, with those that have scrolled off.
 pub struct Frames {
     parser: vte::Parser,
     screen: Screen,
@@ -37,6 +36,10 @@ pub struct Frames {
 
 #[derive(Default)]
 struct Screen {
+    /// The terminal's width. A longer line took several rows there.
+    columns: usize,
+    /// How many rows were above the cursor when its place was saved.
+    saved: Option<usize>,
     /// Those above the cursor, the nearest last.
     above: Vec<Row>,
     /// Those below it, the nearest last.
@@ -59,9 +62,21 @@ struct Screen {
 struct Row {
     position: Option<u64>,
     text: String,
+    /// It stands for a row from before the output that was fed.
+    is_earlier: bool,
 }
 
 impl Frames {
+    pub fn new(columns: u16) -> Self {
+        Self {
+            parser: vte::Parser::new(),
+            screen: Screen {
+                columns: columns.into(),
+                ..Screen::default()
+            },
+        }
+    }
+
     /// Takes in output that begins at this position of the stream.
     pub fn feed(&mut self, mut position: u64, raw: &[u8]) {
         for piece in raw.split_inclusive(|&byte| byte == b'\n') {
@@ -121,6 +136,7 @@ impl Frames {
                 rows.insert(index.min(rows.len()), row);
             }
         }
+        rows.retain(|row| !(row.is_earlier && row.text.is_empty()));
         let is_blank = |row: &Row| row.text.is_empty();
         let runs = rows.chunk_by(|one, next| is_blank(one) && is_blank(next));
         let rows: Vec<&Row> = runs
@@ -158,6 +174,7 @@ impl Screen {
         let earlier = Row {
             position: self.row.position,
             text: std::mem::replace(&mut self.row.text, line.into_text()),
+            is_earlier: false,
         };
         self.rescue(self.above.len(), earlier);
     }
@@ -182,13 +199,40 @@ impl Screen {
             .push(std::mem::replace(&mut self.row, next.unwrap_or_default()));
     }
 
-    fn up(&mut self) {
+    fn up(&mut self, mut rows: usize) {
         self.settle();
-        if self.below.len() < MAX_ROWS_UP
-            && let Some(previous) = self.above.pop()
-        {
-            self.bytes = self.bytes + self.row.bytes() - previous.bytes();
+        // A line that the cursor ends in may have wrapped too.
+        rows = rows.saturating_sub(self.wraps(&self.row) * usize::from(self.below.is_empty()));
+        while rows > 0 && self.below.len() < MAX_ROWS_UP {
+            let previous = self.above.pop().inspect(|row| self.bytes -= row.bytes());
+            let previous = previous.unwrap_or(Row {
+                position: Some(self.position),
+                text: String::new(),
+                is_earlier: true,
+            });
+            rows = rows.saturating_sub(1 + self.wraps(&previous));
+            self.bytes += self.row.bytes();
             self.below.push(std::mem::replace(&mut self.row, previous));
+        }
+    }
+
+    /// How many more rows than one a line took.
+    fn wraps(&self, row: &Row) -> usize {
+        let width = if row.text.len() > MAX_MERGED_BYTES {
+            row.text.len()
+        } else {
+            row.text.chars().count()
+        };
+        width.saturating_sub(1) / self.columns
+    }
+
+    /// `save` is false to come down to the saved row again.
+    fn save_or_restore(&mut self, save: bool) {
+        if save {
+            self.saved = Some(self.above.len());
+        } else if let Some(saved) = self.saved {
+            (0..saved.saturating_sub(self.above.len()).min(self.below.len()))
+                .for_each(|_| self.down());
         }
     }
 }
@@ -227,7 +271,10 @@ impl Perform for Screen {
             .and_then(|values| values.first())
             .map_or(0, |&value| usize::from(value));
         match (intermediates, action) {
-            ([], 'A' | 'F') => (0..parameter.clamp(1, MAX_ROWS_UP)).for_each(|_| self.up()),
+            ([], 'A' | 'F') => self.up(parameter.max(1)),
+            ([], 's' | 'u') => {
+                self.esc_dispatch(&[], ignore, if action == 's' { b'7' } else { b'8' });
+            }
             ([], 'B' | 'E') => {
                 (0..parameter.max(1).min(self.below.len())).for_each(|_| self.down());
             }
@@ -244,6 +291,9 @@ impl Perform for Screen {
     }
 
     fn esc_dispatch(&mut self, intermediates: &[u8], ignore: bool, byte: u8) {
+        if let ([], b'7' | b'8') = (intermediates, byte) {
+            self.save_or_restore(byte == b'7');
+        }
         self.line().esc_dispatch(intermediates, ignore, byte);
     }
 }
@@ -278,7 +328,16 @@ mod tests {
                 "bar 1\nERROR: x\nbar 3\n",
             ),
             ("0 failed\n\x1b[A1 failed\n\x1b[A2 failed\n", "2 failed\n"),
-            ("\x1b[9Aa\r\n\r\n\r\nb\r\n", "a\n\n\nb\n"),
+            ("a\r\n\r\n\r\nb\r\n", "a\n\n\nb\n"),
+            (
+                "new\n\x1b[5A\x1b[2Kstatus\r\x1b[5Bmore\n",
+                "status\nnew\nmore\n",
+            ),
+            ("1\n2\n\x1b7\x1b[2Aok\x1b8a\n", "ok\n2\na\n"),
+            (
+                &format!("kept\n{}\n\x1b[2A\x1b[Jnew\n", "x".repeat(130)),
+                "kept\nnew\n",
+            ),
             (&cleared, "error\n\nready\n"),
         ] {
             assert_eq!(render(raw.as_bytes()), expected, "{raw:?}");

@@ -167,13 +167,13 @@ fn last_frames(
         let fragment = memchr::memchr(b'\n', &window.bytes).map_or(0, |at| at + 1);
         window.position += window.bytes.drain(..fragment).len() as u64;
     }
-    let (mut frames, mut position) = (Frames::default(), window.position);
+    let (mut frames, mut position) = (Frames::new(log.columns), window.position);
     for line in window.bytes.split_inclusive(|&byte| byte == b'\n') {
         frames.feed(position, line);
         position += line.len() as u64;
         // These are not frames that replace each other, but a flood.
         if frames.bytes() as u64 > 4 * PAGE_BYTES && position + PAGE_BYTES < end {
-            frames = Frames::default();
+            frames = Frames::new(log.columns);
         }
     }
     let (start, text) = frames.finish(lines);
@@ -247,7 +247,7 @@ fn page(log: &Reader, from: u64, end: u64, form: &ReadOptions) -> io::Result<(St
     if let (Some(_), Some(plain)) = (is_plain(&seen), is_plain(&piece.bytes)) {
         return Ok((out + plain, piece.end()));
     }
-    let mut frames = Frames::default();
+    let mut frames = Frames::new(log.columns);
     let before = frames.feed_seen(from, &seen);
     let mut unfinished = seen.split_off(clean::whole_characters(&seen).len());
     let mut cursor;

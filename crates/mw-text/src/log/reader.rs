@@ -17,6 +17,8 @@ pub struct Reader {
     file: File,
     /// One stretch, or head and tail.
     stretches: Vec<Stretch>,
+    /// The width of the terminal that the job has printed to.
+    pub(super) columns: u16,
 }
 
 struct Stretch {
@@ -72,7 +74,25 @@ impl Reader {
                 },
             ],
         };
-        Ok(Self { file, stretches })
+        Ok(Self {
+            file,
+            stretches,
+            columns: crate::WIDE_SIZE.columns,
+        })
+    }
+
+    /// The same log, of a job that has a controlling terminal or has none.
+    #[must_use]
+    pub fn with_tty(self, has_tty: bool) -> Self {
+        let size = if has_tty {
+            crate::FIRST_SIZE
+        } else {
+            crate::WIDE_SIZE
+        };
+        Self {
+            columns: size.columns,
+            ..self
+        }
     }
 
     /// The length of the stream so far.

@@ -85,7 +85,7 @@ impl KeeperFeed {
 }
 
 impl Subscription {
-    /// Returns at the keeper's next signal. It loses nothing when cancelled.
+    /// Returns at the keeper's next signal, or when no more can come: a keeper that has spared a helper stays after its end. It loses nothing when cancelled.
     async fn signalled(&mut self) {
         loop {
             *self = match self {
@@ -96,6 +96,9 @@ impl Subscription {
                 },
                 Self::Closed => pending().await,
             };
+            if matches!(self, Self::Closed) {
+                return;
+            }
         }
     }
 }

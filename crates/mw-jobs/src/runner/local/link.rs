@@ -44,6 +44,10 @@ impl Address {
     /// Sends a request and returns the connection that answers it, or none if the keeper is gone.
     pub async fn send(self, request: KeeperRequest) -> Result<Option<Framed>> {
         let request = Versioned::new(request);
+        if let Some(suspended) = self.keeper.filter(|keeper| keeper.is_suspended()) {
+            // This fails only if the keeper is gone.
+            let _ = suspended.signal(Signal::CONT);
+        }
         let mut attempt = 0;
         loop {
             let connected = socket::connect(&self.socket)
@@ -58,8 +62,6 @@ impl Address {
             if self.keeper.is_none_or(is_gone) {
                 return Ok(None);
             }
-            // A suspended keeper binds nothing. It may have gone meanwhile.
-            let _ = self.keeper.map(|keeper| keeper.signal(Signal::CONT));
             if attempt == ATTEMPTS {
                 let (id, path) = (self.id, self.socket.display());
                 return Err(Error::because(
