@@ -67,10 +67,12 @@ def reboot(machine: Machine) -> str:
 
 def power_cuts(machine: Machine) -> str:
     chance, highest, accepted, kept = random.Random(1), 0, 0, 0
-    burst = 'for i in $(seq 9999); do echo $(mw run -c "exit $((i % 100))" 2>/dev/null); done'
+    # The flush leaves some of each burst on the disk, some half there, and some in memory.
+    burst = """for i in $(seq 9999); do
+        echo $(mw run -c "exit $((i % 100))" 2>/dev/null); ((i % 15)) || sync & done 2>/dev/null"""
     for cut in range(POWER_CUTS):
         with subprocess.Popen(
-            machine.ssh("user", burst), stdout=subprocess.PIPE, text=True
+            machine.ssh("user", burst), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         ) as client:
             lines = iter(client.stdout or ())
             ids = [next(lines).strip() for _ in range(chance.randrange(5, 80))]
@@ -102,7 +104,7 @@ def nfs_home(machine: Machine) -> str:
         """set -e; install -d -o roamer /srv/roamer; mkdir -p /net/roamer
         echo '/srv/roamer 127.0.0.1(rw,fsid=0,no_subtree_check)' >/etc/exports
         systemctl start nfs-server
-        echo Y >/proc/fs/nfsd/v4_end_grace; mount -t nfs4 127.0.0.1:/ /net/roamer""",
+        mount -t nfs4 127.0.0.1:/ /net/roamer""",
         "root",
     )
     expect(machine.run("mw run --wait echo hello", "roamer") == "hello\n", "no job runs")

@@ -10,6 +10,7 @@ use mw_protocol::{Context, JobId, Result};
 use mw_sys::process::ProcessId;
 
 use crate::best_effort::OrWarn;
+use crate::waiting::off_thread;
 
 /// No start waits for the disk, so the file is flushed only once in so many ids.
 const FLUSH_EVERY: i64 = 20;
@@ -78,7 +79,9 @@ impl JobIds {
 
     fn flush(&self) {
         let file = Arc::clone(&self.file);
-        tokio::task::spawn_blocking(move || file.sync_data().or_warn("flush the last job's id"));
+        tokio::spawn(off_thread(move || {
+            file.sync_data().or_warn("flush the last job's id")
+        }));
     }
 }
 

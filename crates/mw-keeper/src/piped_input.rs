@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use mw_protocol::{Context, Error, Result};
 use mw_sys::pipes::Pipe;
-use mw_sys::{process, reading};
+use mw_sys::process;
+use mw_sys::reading::{self, Reading};
 
 use crate::journal::{JournalEntry, Prompt};
 use crate::looks::Looks;
@@ -97,18 +98,21 @@ impl PipedInput {
         };
         let mut members = process::descendants(std::process::id());
         members.retain(|stat| !process::is_dead(stat));
+        if ends_in_a_question(&mw_text::clean(&self.tail)) {
+            return members
+                .iter()
+                .any(|stat| reading::of_pipe(stat.pid as u32, pipe) >= Reading::Listening);
+        }
+        // A shell's `read` takes a byte at a time, and shows its question only to a terminal.
         let is_a_chain = members.windows(2).all(|pair| pair[1].ppid == pair[0].pid);
-        members.iter().enumerate().any(|(index, stat)| {
-            reading::bytes_awaited(stat.pid as u32, pipe).is_some_and(|count| {
-                // A shell's `read` takes a byte at a time, and shows its question only to a terminal.
-                let is_a_lone_shell = count == 1 && is_a_chain && index + 1 == members.len();
-                is_a_lone_shell || ends_in_a_question(&mw_text::clean(&self.tail))
-            })
-        })
+        is_a_chain
+            && members
+                .last()
+                .is_some_and(|last| reading::bytes_awaited(last.pid as u32, pipe) == Some(1))
     }
 }
 
 fn ends_in_a_question(text: &str) -> bool {
-    text.trim_end().ends_with(['?', ':', '>'])
-        || (text.ends_with([' ', ')', ']']) && !text.trim().is_empty())
+    let open_line = text.rsplit('\n').next().unwrap_or_default();
+    text.trim_end().ends_with('?') || open_line.trim_start().ends_with([' ', ':', '>', ')', ']'])
 }

@@ -11,7 +11,7 @@ use crate::process;
 
 const MAX_POLLED: u64 = 1024;
 
-/// Whether a process reads its terminal, from the least to the most certain.
+/// Whether a process reads its input, from the least to the most certain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reading {
     No,
@@ -59,13 +59,24 @@ pub fn by_foreground(master: &OwnedFd, slave: &OwnedFd) -> Reading {
     let sleepers = asleep.filter_map(|stat| {
         Some(Sleeper {
             process: Process::new(stat.pid).ok()?,
-            device: slave.st_rdev,
+            source: Source::Terminal(slave.st_rdev),
         })
     });
     sleepers
         .map(|sleeper| sleeper.reading())
         .max()
         .unwrap_or(Reading::No)
+}
+
+/// Whether a process waits for a pipe.
+pub fn of_pipe(pid: u32, pipe: Pipe) -> Reading {
+    Process::new(pid as i32).map_or(Reading::No, |process| {
+        Sleeper {
+            process,
+            source: Source::Pipe(pipe),
+        }
+        .reading()
+    })
 }
 
 /// How many bytes a process has asked of a pipe, if one of its threads is blocked in that read.
@@ -87,7 +98,13 @@ pub fn bytes_awaited(pid: u32, pipe: Pipe) -> Option<u64> {
 
 struct Sleeper {
     process: Process,
-    device: u64,
+    source: Source,
+}
+
+enum Source {
+    /// With its device number.
+    Terminal(u64),
+    Pipe(Pipe),
 }
 
 impl Sleeper {
@@ -123,7 +140,7 @@ impl Sleeper {
         if descriptors
             .into_iter()
             .flatten()
-            .any(|fd| self.is_the_terminal(fd))
+            .any(|fd| self.is_the_source(fd))
         {
             reading
         } else {
@@ -187,9 +204,15 @@ impl Sleeper {
             .map(|()| bytes)
     }
 
-    fn is_the_terminal(&self, fd: u64) -> bool {
+    fn is_the_source(&self, fd: u64) -> bool {
+        let device = match self.source {
+            Source::Terminal(device) => device,
+            Source::Pipe(pipe) => {
+                return Pipe::at(self.process.pid as u32, fd as i32) == Some(pipe);
+            }
+        };
         let dev_tty = rustix::fs::makedev(5, 0);
         let file = std::fs::metadata(format!("/proc/{}/fd/{}", self.process.pid, fd as u32));
-        file.is_ok_and(|file| [self.device, dev_tty].contains(&file.rdev()))
+        file.is_ok_and(|file| [device, dev_tty].contains(&file.rdev()))
     }
 }

@@ -105,12 +105,21 @@ pub fn follow(
         },
         deadline,
     };
+    let mut dropped_bytes = 0;
     loop {
         let output = app.client.call_patiently(&read, read.deadline)?;
         show(app, &output, &read.form)?;
+        dropped_bytes += output.dropped_bytes;
         if (output.job.has_ended() && !output.has_more)
             || (!output.job.has_ended() && deadline.has_run_out(jiff::Timestamp::now()))
         {
+            // The text marks each cut, which nobody sees in a pipe or a file.
+            if dropped_bytes > 0 && !app.json && !read.form.raw && read.form.grep.is_none() {
+                print::warning(format_args!(
+                    "{} of the output were cut from the log before they could be shown",
+                    words::size(dropped_bytes)
+                ));
+            }
             return Ok(output.job);
         }
         (read.job, read.range) = (output.job.id.into(), Range::Since(output.cursor));

@@ -211,7 +211,7 @@ fn the_order_and_the_signal_of_a_stop_can_be_chosen() {
             more,
         ]
         .concat();
-        let job = home.start(&options, "python3 worker.py; :");
+        let job = home.start(&options, "python3 worker.py; echo went on");
         home.await_output(&job, "up");
         assert_eq!(
             home.json(&["stop", &job])[0]["last_lines"],
@@ -240,6 +240,11 @@ fn a_service_that_asks_can_be_answered() {
     let home = Home::new();
     for (line, answer, printed) in [
         ("read -p Go? a; echo got $a", "yes", "got yes"),
+        (
+            "node -e 'readline.createInterface(process.stdin, process.stdout).question(`Name: `, (name) => { console.log(`hi`, name); process.exit() })'",
+            "Ann",
+            "hi Ann",
+        ),
         ("python3 -c 'breakpoint(); print(6 * 7)'", "continue", "42"),
     ] {
         let job = home.start_k(&["--service"], line);
@@ -254,7 +259,7 @@ fn a_service_that_asks_can_be_answered() {
 fn a_watcher_that_waits_for_the_end_of_its_input_stays_quiet() {
     let home = Home::new();
     for line in [
-        "echo watching; cat >/dev/null",
+        "echo watching:; cat >/dev/null",
         "sleep 300 & while read -r _; do :; done",
         "node -e 'process.stdin.resume()'",
     ] {

@@ -38,7 +38,7 @@ pub fn on(record: &Record) -> Vec<String> {
         notes.extend(mw_sandbox::advice(&last_lines, code != 0));
     }
     if has_no_input && code != 0 && has_asked(record.work.command(), &last_lines) {
-        notes.push("it seems to have asked a question, and had no input; to answer it, start it with the tty option".to_owned());
+        notes.push("it seems to have asked a question, and had no input; to answer it, start it with the tty option (`--tty`)".to_owned());
     }
     notes
 }

@@ -88,9 +88,9 @@ impl Wave {
             && signalled_at.is_some_and(|&at| at > self.began_at + self.time_to_read / 2)
     }
 
-    /// A shell takes the keyboard's signals to be meant for its child, and waits for that.
+    /// A shell does not act on these signals until its child has ended.
     fn only_waits(&self, parent: &Stat) -> bool {
-        [Signal::INT, Signal::QUIT].contains(&self.signal)
+        [Signal::INT, Signal::QUIT, Signal::WINCH].contains(&self.signal)
             && ["bash", "zsh", "sh", "dash"].contains(&parent.comm.as_str())
             && self.signalled.contains_key(&parent.into())
     }

@@ -22,7 +22,8 @@ pub fn has_frames(raw: &[u8]) -> bool {
     let moves_up = |at: usize| {
         let rest = raw[at + 1..].strip_prefix(b"[");
         rest.and_then(|rest| rest.iter().find(|byte| !byte.is_ascii_digit()))
-            .is_some_and(|action| b"AF".contains(action))
+            .is_some_and(|action| b"AFu".contains(action))
+            || raw.get(at + 1) == Some(&b'8')
     };
     let has_a_run_of = |blank: &[u8]| memmem::find(raw, &blank.repeat(MAX_BLANK_RUN + 2)).is_some();
     memchr_iter(0x1b, raw).any(moves_up) || has_a_run_of(b"\n") || has_a_run_of(b"\r\n")
@@ -226,11 +227,16 @@ impl Screen {
         width.saturating_sub(1) / self.columns
     }
 
-    /// `save` is false to come down to the saved row again.
+    /// `save` is false to go back to the saved row.
     fn save_or_restore(&mut self, save: bool) {
         if save {
             self.saved = Some(self.above.len());
         } else if let Some(saved) = self.saved {
+            let mut passed = self.above.iter().skip(saved).map(|row| 1 + self.wraps(row));
+            let rows: usize = passed.by_ref().take(MAX_ROWS_UP).sum();
+            if rows > 0 && passed.next().is_none() {
+                self.up(rows);
+            }
             (0..saved.saturating_sub(self.above.len()).min(self.below.len()))
                 .for_each(|_| self.down());
         }
@@ -322,6 +328,7 @@ mod tests {
             ("a\nb\nc\n\x1b[2A\x1b[2K\rB\r\x1b[2B", "a\nB\nc\n"),
             ("a\nb\n\x1b[2K\x1b[1A\x1b[2K\x1b[1A\x1b[2K\x1b[Gc\n", "c\n"),
             ("a\nb\nc\n\x1b[2A\x1b[Jd\n", "a\nd\n"),
+            ("\x1b7a 1\nb 1\n\x1b8a 2\nb 2\n", "a 2\nb 2\n"),
             ("get ...\n\x1b[A\x1b[4Cdone\n", "get done\n"),
             (
                 "bar 1\nERROR: x\n\x1b[Abar 2\n\x1b[Abar 3\n",

@@ -13,6 +13,8 @@ use crate::clean::{self, Ends, Frames, has_frames};
 
 /// How far a read looks back for the start of the line that it begins in.
 const LOOK_BACK_BYTES: u64 = 16 << 10;
+/// Enough to see that the first of the last lines ends a long run of blank ones.
+const RUN_BYTES: u64 = 32;
 /// How far the last lines are looked for, behind frames that have been drawn over.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
 
@@ -159,7 +161,12 @@ fn last_frames(
     end: u64,
     lines: usize,
 ) -> io::Result<Option<(u64, String)>> {
-    if end.saturating_sub(from) > PAGE_BYTES || !has_frames(&log.read(from, PAGE_BYTES)?.bytes) {
+    if end.saturating_sub(from) > PAGE_BYTES
+        || !has_frames(
+            &log.read_before(end, end.saturating_sub(from) + RUN_BYTES)?
+                .bytes,
+        )
+    {
         return Ok(None);
     }
     let mut window = log.read_before(end, MAX_FRAME_BYTES)?;

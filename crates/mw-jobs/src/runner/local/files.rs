@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mw_config::Roots;
-use mw_protocol::{Command, JobSpec, Result, WorkId};
+use mw_protocol::{Command, JobSpec, Result, StopSignal, WorkId};
 use mw_store::{LocalRun, Place, Record};
 
 use crate::best_effort::discard;
@@ -34,7 +34,16 @@ impl RunFiles {
             write(&self.prelude, shell.prelude.as_bytes())?;
         }
         if let Command::Line(line) = &spec.command {
-            write(&self.script, line.as_bytes())?;
+            // A shell outlives these if its child handles them, and would go on to the line's next command.
+            let trap = match spec.stop_signal {
+                StopSignal::Int | StopSignal::Quit | StopSignal::Winch => {
+                    format!("trap 'exit 1' {}; ", spec.stop_signal)
+                }
+                StopSignal::Term | StopSignal::Hup | StopSignal::Usr1 | StopSignal::Usr2 => {
+                    String::new()
+                }
+            };
+            write(&self.script, &[trap.as_bytes(), line.as_bytes()].concat())?;
         }
         Ok(())
     }
