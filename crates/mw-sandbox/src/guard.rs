@@ -83,8 +83,9 @@ impl Sandbox {
             });
         }
         let mut namespaces = Link::to(&socket).cannot(REACH)?;
-        let overlays = namespaces.enter(scope.caches()).cannot(REACH)?;
-        let mut findings = plan::gather(&scope, overlays).cannot("plan the sandbox")?;
+        namespaces.enter(scope.caches()).cannot(REACH)?;
+        let mut findings =
+            plan::gather(&scope, || namespaces.overlays()).cannot("plan the sandbox")?;
         let mask_watch = MaskWatch::post(&scope, std::mem::take(&mut findings.fragile))
             .cannot("watch the sandbox's masks")
             .map_err(|error| error.hint("fs.inotify.max_user_instances may be too low"))?;

@@ -144,11 +144,18 @@ impl Reader {
              FROM jobs CROSS JOIN runs ON runs.job = jobs.id
              WHERE {scope} AND ended_at IS NOT NULL ORDER BY jobs.id DESC"
         );
+        // Most jobs end alike, and parsing is the dearest part of a row.
+        let mut last: Option<(String, State)> = None;
         self.query(&sql, [conversation.map(|id| id.0)], |row| {
+            let text: String = row.get("state")?;
+            let state = match &last {
+                Some((same, state)) if *same == text => *state,
+                _ => last.insert((text, row.json("state")?)).1,
+            };
             Ok((
                 row.get("id")?,
                 row.get("name")?,
-                row.json("state")?,
+                state,
                 row.get("ended_at")?,
                 row.get("output_bytes")?,
                 row.get("started_by")?,

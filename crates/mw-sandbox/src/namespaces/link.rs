@@ -85,8 +85,12 @@ impl Link {
     }
 
     /// Keep the link for as long as the sandbox runs.
-    pub(crate) fn enter(&mut self, caches: Vec<PathBuf>) -> io::Result<Vec<(PathBuf, PathBuf)>> {
-        self.send(&NamespacesRequest::Enter { caches })?;
+    pub(crate) fn enter(&mut self, caches: Vec<PathBuf>) -> io::Result<()> {
+        self.send(&NamespacesRequest::Enter { caches })
+    }
+
+    /// The reply to [`Self::enter`]: each cache with its overlay.
+    pub(crate) fn overlays(&mut self) -> io::Result<Vec<(PathBuf, PathBuf)>> {
         frame::read(&mut self.0)
     }
 

@@ -29,8 +29,12 @@ pub struct Findings {
     pub temporary_file: Option<PathBuf>,
 }
 
-/// `overlays` pairs each cache with the namespace process's overlay of it.
-pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Result<Findings> {
+/// `overlays` pairs each cache with the namespace process's overlay of it. It waits for those to be
+/// mounted, so it is called only after the slow looks at the machine.
+pub fn gather(
+    scope: &SandboxScope,
+    overlays: impl FnOnce() -> io::Result<Vec<(PathBuf, PathBuf)>>,
+) -> io::Result<Findings> {
     let mut plan = Plan::default();
     plan.mount("/tmp", Mount::Own(scope.tmp()));
     for (place, mount) in [("/var/tmp", Mount::Temporary), ("/run", Mount::Hidden)] {
@@ -54,7 +58,10 @@ pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Re
         .for_each(|path| plan.mount(path, Mount::ReadOnly));
     let masks = masks(scope);
     list_home(&mut plan, &scope.home, &masks);
-    for (cache, overlay) in overlays.into_iter() {
+    let (found, sockets) = (git_survey(scope), listening_sockets());
+    let git_settings = git::settings(&found);
+    let startup = places::startup_places(&scope.home);
+    for (cache, overlay) in overlays()? {
         plan.mount(cache, Mount::Own(overlay));
     }
     for path in scope.writable().chain([&*scope.scratch]) {
@@ -81,8 +88,6 @@ pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Re
             },
         );
     }
-    let found = git_survey(scope);
-    let git_settings = git::settings(&found);
     let frozen_git = found
         .repositories
         .iter()
@@ -90,7 +95,7 @@ pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Re
         .chain(&git_settings);
     let elsewhere = repository.iter().flat_map(Repository::settings_elsewhere);
     // A project may itself be such a place, as `~/.config/nvim` is.
-    let startup = places::startup_places(&scope.home)
+    let startup = startup
         .into_iter()
         .filter(|place| Some(place) != scope.workspace.as_ref());
     let mut fragile = Vec::new();
@@ -120,7 +125,7 @@ pub fn gather(scope: &SandboxScope, overlays: Vec<(PathBuf, PathBuf)>) -> io::Re
     for path in masks.iter().chain(&secrets) {
         fragile.extend(cover(&mut plan, scope, path).then(|| path.clone()));
     }
-    for socket in listening_sockets() {
+    for socket in sockets {
         cover(&mut plan, scope, &socket);
     }
     let opened = scope
