@@ -80,7 +80,7 @@ impl JobIds {
     fn flush(&self) {
         let file = Arc::clone(&self.file);
         tokio::spawn(off_thread(move || {
-            file.sync_data().or_warn("flush the last job's id")
+            file.sync_data().or_warn("flush the last job's id");
         }));
     }
 }

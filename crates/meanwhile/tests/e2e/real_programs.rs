@@ -83,7 +83,7 @@ fn a_kept_tmux_says_what_it_passes_on() {
     let job = home.finish(
         &[],
         &format!(
-            "{} -S socket -f /dev/null new -d 'sleep 300'",
+            "SHELL=/bin/sh {} -S socket -f /dev/null new -d 'sleep 300'",
             tmux.display()
         ),
     );
