@@ -294,3 +294,18 @@ fn the_model_hears_of_an_interrupt_that_came_between_calls() {
         "The user interrupted that turn"
     );
 }
+
+#[test]
+fn an_init_file_for_zsh_may_use_path_and_fpath() {
+    let agent = Agent::new(&format!(
+        "{FULL}[shell]\nprogram = 'zsh'\ninit = '~/work/init'\n"
+    ));
+    agent.home.write("functions/mine", "echo autoloaded");
+    let init = "path=(/one $path); seen=${PATH%%:*}; PATH=/two:$PATH; path=(/three $path); fpath+=(~/work/functions); autoload mine";
+    agent.home.write("init", init);
+    let [_, second] = agent.shell([
+        "for path in a; do :; done",
+        "echo $seen; echo $PATH | cut -d: -f1-3; mine",
+    ]);
+    assert_eq!(second, printed(&["/one", "/three:/two:/one", "autoloaded"]));
+}

@@ -4,10 +4,6 @@ use std::path::{Path, PathBuf};
 
 use mw_protocol::{Context, Error, OsText, ProcessEnv, Result, words};
 
-/// A file that is written for zsh may set `path` or `fpath`, which the hidden shell has as plain variables.
-const TIE_PATHS: &str = "__mw_path=$PATH; path=(\"${(@s.:.)PATH}\"); fpath=(\"${(@s.:.)FPATH}\")\n";
-const UNTIE_PATHS: &str = "[[ ${(j.:.)path} == \"$__mw_path\" ]] || PATH=${(j.:.)path}; FPATH=${(j.:.)fpath}; unset path fpath\n";
-
 /// Whether a program is this shell, in any version.
 pub fn is_named(program: &Path, shell: &str) -> bool {
     program
@@ -38,10 +34,9 @@ pub fn choose_program(configured: Option<&Path>, terminal: &ProcessEnv) -> Resul
 
 /// What a new shell runs before its first line.
 pub fn first_script(is_zsh: bool, init: Option<&Path>) -> Result<OsText> {
-    // Models write for bash, where an unmatched glob and a word such as `===` are just words,
-    // a variable is split into words, and `echo` leaves backslashes alone.
+    // Models write for bash, where an unmatched glob and a word such as `===` are just words.
     let mut script = if is_zsh {
-        "setopt no_nomatch no_equals sh_word_split bsd_echo no_multios\n"
+        "setopt no_nomatch no_equals\n"
     } else {
         "shopt -s expand_aliases\n"
     }
@@ -49,12 +44,16 @@ pub fn first_script(is_zsh: bool, init: Option<&Path>) -> Result<OsText> {
     if let Some(init) = init {
         init.metadata()
             .cannot(format_args!("read shell.init, {}", init.display()))?;
-        let source = format!(". {}\n", words::command_line(&[init.display()]));
+        let init = words::command_line(&[init.display()]);
         script += &if is_zsh {
-            format!("{TIE_PATHS}{source}{UNTIE_PATHS}")
+            format!("__mw_init={init}\n{}", include_str!("init.zsh"))
         } else {
-            source
+            format!(". {init}\n")
         };
+    }
+    // In bash a variable is split into words too, and `echo` leaves backslashes alone. A file for zsh expects neither.
+    if is_zsh {
+        script += "setopt sh_word_split bsd_echo no_multios\n";
     }
     Ok(script.into())
 }
