@@ -304,7 +304,7 @@ fn an_init_file_for_zsh_may_use_path_and_fpath() {
     let init = "path=(/one $path); seen=${PATH%%:*}; PATH=/two:$PATH; path=(/three $path); fpath+=(~/work/functions); autoload mine";
     agent.home.write("init", init);
     let [_, second] = agent.shell([
-        "for path in a; do :; done",
+        "for path in a; do mine; done",
         "echo $seen; echo $PATH | cut -d: -f1-3; mine",
     ]);
     assert_eq!(second, printed(&["/one", "/three:/two:/one", "autoloaded"]));
