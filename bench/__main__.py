@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import agent, jobs, long_work, notices, plugins, sandbox, scale
+from . import agent, jobs, long_work, notices, plugins, sandbox, scale, stacks
 from .rig import Rig
 
 ROWS = [
@@ -26,6 +26,8 @@ ROWS = [
     sandbox.sandboxed_true,
     sandbox.forward,
     sandbox.sandbox_at_rest,
+    stacks.stack_up,
+    stacks.stack_at_rest,
 ]
 
 
