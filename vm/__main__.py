@@ -1,4 +1,7 @@
-"""Usage: python3 -m vm IMAGE PACKAGE [SCENARIO]..."""
+"""Usage: python3 -m vm IMAGE PACKAGE [SCENARIO]...
+
+PACKAGE is a .deb, or a directory of built programs.
+"""
 
 import sys
 import tempfile

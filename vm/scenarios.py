@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .containers import docker, podman
 from .machine import Machine, expect, until
+from .stack import stack_reboot
 
 # systemd ends a user's manager 10 s after their last logout.
 LOGOUT_SECONDS = 25
@@ -19,8 +21,22 @@ def number(job_id: str) -> int:
     return int(job_id.removeprefix("j"))
 
 
+def copy_programs(machine: Machine, directory: Path) -> None:
+    """Puts built programs where the package would."""
+    archive = subprocess.check_output(["tar", "-c", "-C", directory, "mw", "mwd", "mw-keeper"])
+    machine.run(
+        """set -e; mkdir /usr/libexec/meanwhile; cd /usr/libexec/meanwhile
+        tar -x --no-same-owner; chmod 755 *; ln -s $PWD/{mw,mwd} /usr/bin; sync""",
+        "root",
+        archive,
+    )
+
+
 def install(machine: Machine, package: Path) -> str:
-    machine.run("cat >/tmp/mw.deb && dpkg --install /tmp/mw.deb", "root", package.read_bytes())
+    if package.is_dir():
+        copy_programs(machine, package)
+    else:
+        machine.run("cat >/tmp/mw.deb && dpkg --install /tmp/mw.deb", "root", package.read_bytes())
     report = machine.run("mw doctor")
     expect(
         machine.run("mw run --wait --sandbox --cwd $(mktemp -d -p ~) -- echo inside") == "inside\n",
@@ -129,4 +145,13 @@ def nfs_home(machine: Machine) -> str:
     return "a new database is on the local disk, and an old one serves only its own machine"
 
 
-SCENARIOS: list[Callable[[Machine], str]] = [logout, unit, reboot, power_cuts, nfs_home]
+SCENARIOS: list[Callable[[Machine], str]] = [
+    logout,
+    unit,
+    reboot,
+    power_cuts,
+    nfs_home,
+    stack_reboot,
+    podman,
+    docker,
+]
