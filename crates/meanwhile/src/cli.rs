@@ -10,7 +10,10 @@ use mw_hosts::Host;
 use mw_protocol::Mode;
 use mw_protocol::agent::Provider;
 
-pub use self::jobs::{Clean, JobCommand, Lifetime, Logs, Notices, Run, StopOrder, Wait, Watch};
+pub use self::jobs::{
+    Clean, JobCommand, Lifetime, Logs, Notices, Restart, RestartPolicy, Run, StopOrder, Up, Wait,
+    Watch,
+};
 
 /// clap takes time for every command that it knows, so those for jobs get a parser that knows no others.
 pub fn parse() -> Cli {

@@ -10,10 +10,12 @@ mod jobs;
 mod logs;
 mod notices;
 mod recall;
+mod restart;
 mod run;
 mod settings;
 mod setup;
 mod shell;
+mod stack;
 mod undo;
 mod views;
 mod wait;
@@ -23,8 +25,8 @@ use mw_client::caller;
 use mw_client::print::{self, Outcome};
 use mw_config::Roots;
 use mw_hosts::mcp;
-use mw_protocol::request::{Acknowledge, Caller};
-use mw_protocol::{JobView, Receipt};
+use mw_protocol::request::{Acknowledge, Caller, Deadline, Locate};
+use mw_protocol::{JobRef, JobView, Receipt};
 use serde::Serialize;
 
 use crate::cli::{Cli, Command, JobCommand};
@@ -90,14 +92,19 @@ pub fn run(cli: Cli) -> Outcome<u8> {
 }
 
 fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
+    note_other_workspaces(app, &command)?;
     match command {
         JobCommand::Run(options) => return run::run(app, *options),
         JobCommand::Wait(options) => return wait::wait(app, options),
-        JobCommand::Jobs { all } => jobs::list(app, all),
+        JobCommand::Up(options) => return stack::up(app, options),
+        JobCommand::Down { names } => stack::down(app, names),
+        JobCommand::Env => stack::env(app),
+        JobCommand::Jobs { here: true, .. } => jobs::list_here(app),
+        JobCommand::Jobs { all, here: false } => jobs::list(app, all),
         JobCommand::Show { id } => jobs::show(app, id),
         JobCommand::Logs(options) => logs::logs(app, options),
-        JobCommand::Stop { ids, now } => jobs::stop(app, ids, now),
-        JobCommand::Restart { id } => return run::restart(app, id),
+        JobCommand::Stop { ids, all, now } => jobs::stop(app, (!all).then_some(ids), now),
+        JobCommand::Restart(options) => return restart::restart(app, options),
         JobCommand::Watch(options) => notices::watch(app, options),
         JobCommand::Notices(options) => notices::notices(app, &options),
         JobCommand::Send {
@@ -109,6 +116,27 @@ fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
         JobCommand::Clean(options) => clean::clean(app, options),
     }?;
     Ok(0)
+}
+
+/// Says on stderr which of the command's names mean a job in another workspace.
+fn note_other_workspaces(app: &mut App, command: &JobCommand) -> Outcome {
+    let names: Vec<String> = command
+        .jobs()
+        .iter()
+        .filter_map(JobRef::name)
+        .map(String::from)
+        .collect();
+    if !names.is_empty() {
+        let deadline = match command {
+            JobCommand::Wait(options) => wait::deadline(options.timeout),
+            _ => Deadline::Now,
+        };
+        app.client
+            .call_patiently(&Locate { names }, deadline)?
+            .iter()
+            .for_each(print::note);
+    }
+    Ok(())
 }
 
 impl App {

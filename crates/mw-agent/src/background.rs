@@ -1,9 +1,10 @@
 //! Freeing a turn from what it waits for: moving a call to the background, or releasing a wait.
 
 use mw_config::Settings;
+use mw_jobs::judge::Standard;
 use mw_jobs::{Services, Tracked};
 use mw_protocol::agent::{Background, Backgrounded};
-use mw_protocol::{Error, HumanDuration, JobId, Result};
+use mw_protocol::{Error, HumanDuration, JobId, Mode, Result};
 use mw_store::Conversation;
 
 use crate::session::{Awaited, Session};
@@ -15,6 +16,7 @@ pub async fn free_turn(
     jobs: &Services,
     conversation: &Conversation,
     session: &Session,
+    mode: Mode,
     Background { confirmed }: Background,
 ) -> Result<Backgrounded> {
     let call = jobs.table.unfinished_call(conversation.id);
@@ -40,7 +42,14 @@ pub async fn free_turn(
     let mut shell = HiddenShell::as_stored(settings, conversation).await?;
     let is_sandboxed = call.record().work.is_sandboxed();
     shell.switch(is_sandboxed);
-    let limit = may_move(jobs, &shell, &call).await.map_err(refused)?;
+    let standard = if is_sandboxed || mode == Mode::Auto {
+        Standard::Strict
+    } else {
+        Standard::WithConsent
+    };
+    let limit = may_move(jobs, &shell, &call, standard)
+        .await
+        .map_err(refused)?;
     // A sandboxed call keeps exactly the sandbox that it has, so there is nothing to agree to.
     if confirmed.is_none() && !is_sandboxed {
         let question = format!(
@@ -60,9 +69,10 @@ pub async fn may_move(
     jobs: &Services,
     shell: &HiddenShell,
     call: &Tracked,
+    standard: Standard,
 ) -> Result<HumanDuration> {
     jobs.calls
-        .may_move(call, shell.policy_context().await?)
+        .may_move(call, shell.policy_context().await?, standard)
         .await
 }
 

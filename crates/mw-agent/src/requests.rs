@@ -214,7 +214,16 @@ impl Requests {
         request: Background,
     ) -> Result<Backgrounded> {
         let (conversation, session) = (requester.conversation()?, self.session_of(requester)?);
-        background::free_turn(&self.settings, &self.jobs, conversation, &session, request).await
+        let mode = self.modes.in_force(&conversation.owner, None).await?.mode;
+        background::free_turn(
+            &self.settings,
+            &self.jobs,
+            conversation,
+            &session,
+            mode,
+            request,
+        )
+        .await
     }
 
     /// Closes the requester's conversation. Returns the key of the one that takes its place.

@@ -7,12 +7,15 @@ mod foreground;
 mod jobs;
 mod known_files;
 mod shell;
+mod stack;
 mod tool;
 
 use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
-use mw_jobs::tools::arguments::{self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor};
+use mw_jobs::tools::arguments::{
+    self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor, Stack,
+};
 use mw_jobs::tools::{Definition, unknown_tool};
 use mw_protocol::agent::ToolCall;
 use mw_protocol::{Error, words};
@@ -32,6 +35,7 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<JobWait>(),
         register::<JobInput>(),
         register::<JobStop>(),
+        register::<Stack>(),
         register::<files::ReadFile>(),
         register::<files::WriteFile>(),
         register::<files::EditFile>(),
@@ -92,7 +96,7 @@ pub fn summary(call: &ToolCall) -> String {
         _ => None,
     };
     words::shorten(
-        &["command", "path", "id", "ids", "task"]
+        &["command", "path", "id", "ids", "task", "action"]
             .into_iter()
             .find_map(text)
             .unwrap_or_default(),

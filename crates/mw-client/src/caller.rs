@@ -6,15 +6,17 @@ use mw_sys::process::{self, ProcessId};
 
 /// The agent that owns `key`, or else the person at this terminal.
 pub fn identify(key: Option<&str>) -> Caller {
+    let cwd = std::env::current_dir().unwrap_or_default().into();
     match key.filter(|key| !key.is_empty()) {
         // Keys often read "agent:session".
         Some(key) => Caller::Agent {
             name: key.split(':').next().unwrap_or(key).to_owned(),
             key: key.to_owned(),
+            cwd: Some(cwd),
         },
         None => Caller::User {
             terminal: terminal(),
-            cwd: std::env::current_dir().unwrap_or_default().into(),
+            cwd,
         },
     }
 }

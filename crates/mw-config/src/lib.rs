@@ -1,14 +1,18 @@
-//! Where meanwhile keeps things, and what `config.toml` says.
+//! Where meanwhile keeps things, and what the files that users write say.
 
 #![forbid(unsafe_code)]
 
 mod config;
+pub mod env_file;
 mod live;
 mod log_level;
 mod projects;
 mod roots;
 mod settings;
+pub mod stack;
+pub mod text_file;
 mod toml_file;
+pub mod workspace;
 
 pub use config::{Config, JobsConfig, ModelConfig, PermissionsConfig, SandboxConfig, ShellConfig};
 pub use live::Live;

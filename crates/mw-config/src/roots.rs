@@ -224,6 +224,16 @@ impl Roots {
         self.data.path.join("jobs")
     }
 
+    /// The files of the ready commands that are being tried.
+    pub fn probes_dir(&self) -> PathBuf {
+        self.data.path.join("probes")
+    }
+
+    /// A plan for each `mw up` that is under way.
+    pub fn plans_dir(&self) -> PathBuf {
+        self.data.path.join("plans")
+    }
+
     /// What files held before and after each turn.
     pub fn undo_dir(&self) -> PathBuf {
         self.data.path.join("undo")

@@ -1,16 +1,12 @@
 //! Reads a TOML file, with errors that name the file, the line and the key.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use mw_protocol::{Context, Error, Result};
-use rustix::fs::{Mode, OFlags};
+use mw_protocol::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-const MAX_BYTES: u64 = 1 << 20;
+use crate::text_file::{self, Links, line_at};
 
 /// A missing file reads as an empty one.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -18,30 +14,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = |file: File| match file.metadata()?.file_type().is_fifo() {
-        true => Err(io::Error::other("it is a FIFO, and not a file")),
-        false => file.take(MAX_BYTES + 1).read_to_end(&mut bytes),
-    };
-    // Opening a FIFO would wait for a writer.
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let opened = rustix::fs::open(path, flags, Mode::empty()).map(File::from);
-    match opened.map_err(io::Error::from).and_then(read) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        read => drop(read.cannot(format_args!("read {}", path.display()))?),
-    }
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::invalid(format!(
-            "{} is over the limit of 1 MiB",
-            path.display()
-        )));
-    }
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        let line = line_at(&bytes, error.valid_up_to());
-        Error::invalid(format!("{}:{line}: the file is not UTF-8", path.display()))
-            .hint("save it as UTF-8")
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(text_file::read(path, Links::Follow)?.unwrap_or_default())
 }
 
 /// Reads a path that is absolute or begins with `~`.
@@ -77,12 +50,12 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
         ))
     })?;
     serde_path_to_error::deserialize(document).map_err(|error| {
-        let place = format!(
-            "{}:{}: {}",
-            path.display(),
-            line_of(error.inner()),
-            error.path()
-        );
+        // A value that is read with its position adds a step of toml's own to the path.
+        let key = error
+            .path()
+            .to_string()
+            .replace(".$__serde_spanned_private_value", "");
+        let place = format!("{}:{}: {key}", path.display(), line_of(error.inner()));
         explain(&place, error.inner().message())
     })
 }
@@ -116,12 +89,4 @@ pub fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
         .copied()
         .filter(|name| likeness(name) > 0.75)
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-}
-
-fn line_at(text: &[u8], offset: usize) -> usize {
-    1 + text
-        .iter()
-        .take(offset)
-        .filter(|&&byte| byte == b'\n')
-        .count()
 }

@@ -62,7 +62,16 @@ impl ClientState {
         if matches!(request, Request::GiveAnswer(_) | Request::Background(_)) {
             self.at_a_terminal()?;
         }
-        let requester = &self.requester(&caller, &request)?;
+        let mut requester = self.requester(&caller, &request)?;
+        if let Some(cwd) = caller.cwd().filter(|_| request.depends_on_the_workspace()) {
+            requester = self
+                .daemon
+                .jobs
+                .conversations
+                .located(&requester, cwd.as_path())
+                .await;
+        }
+        let requester = &requester;
         let Daemon {
             settings,
             jobs,
@@ -72,7 +81,16 @@ impl ClientState {
         routes! {
             request:
             Start(start) => jobs.scheduler.start(requester, *start).await?,
-            Restart(restart) => jobs.scheduler.restart(requester, *restart).await?,
+            StartExtended(start) => jobs.scheduler.start(requester, start.0).await?,
+            Restart(restart) => jobs.scheduler.restart(requester, *restart, None).await?,
+            RestartAfresh(afresh) => jobs.scheduler.restart(requester, afresh.restart, Some(afresh.process_env)).await?,
+            ListHere(_) => jobs.views.list_here(requester).await?,
+            Locate(locate) => jobs.table.locate(requester, &locate.names),
+            StopHere(stop) => jobs.stacks.stop_here(requester, stop.now).await?,
+            ListLost(_) => jobs.stacks.lost(requester).await?,
+            ListPorts(_) => jobs.stacks.port_variables(requester).await?,
+            Up(up) => jobs.stacks.up(requester, *up).await?,
+            Down(down) => jobs.stacks.down(requester, &down.names).await?,
             List(list) => jobs.views.list(requester, list.all).await?,
             Glance(glance) => jobs.views.glance(requester, glance.all).await?,
             Show(show) => jobs.views.show(requester, &show.job).await?,
@@ -138,7 +156,11 @@ impl ClientState {
             (Some(job), Caller::User { .. }) if !is_a_script => {
                 conversations.requester_in(job.conversation, Starter::User, presence)
             }
-            _ if matches!(request, Request::Start(_)) => {
+            _ if matches!(
+                request,
+                Request::Start(_) | Request::StartExtended(_) | Request::Up(_)
+            ) =>
+            {
                 conversations.reopened(&conversations.requester(caller, presence)?)
             }
             _ => conversations.requester(caller, presence),
@@ -190,6 +212,9 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
     match request {
         Request::List(_)
         | Request::Glance(_)
+        | Request::ListHere(_)
+        | Request::Locate(_)
+        | Request::ListPorts(_)
         | Request::Show(_)
         | Request::Read(_)
         | Request::Wait(_)

@@ -53,6 +53,7 @@ pub fn hook(roots: &Roots, host: Host) -> Outcome {
         Caller::Agent {
             name: host.name().to_owned(),
             key: session_id,
+            cwd: None,
         },
     );
     // Forcing another turn is a wake, and draws on the budget for those.

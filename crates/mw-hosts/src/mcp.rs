@@ -112,7 +112,14 @@ impl Relay {
         let key = key.unwrap_or_else(|| {
             format!("{}:{}", name.trim_start_matches('@'), self.process_env.cwd)
         });
-        Client::new(self.roots.clone(), Caller::Agent { name, key })
+        Client::new(
+            self.roots.clone(),
+            Caller::Agent {
+                name,
+                key,
+                cwd: None,
+            },
+        )
     }
 }
 

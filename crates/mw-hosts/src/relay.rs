@@ -105,6 +105,7 @@ pub fn as_lines(roots: &Roots, host: Host) -> Outcome {
                 Caller::Agent {
                     name: host.name().to_owned(),
                     key: key.clone(),
+                    cwd: None,
                 },
             );
             followed

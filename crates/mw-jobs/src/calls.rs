@@ -9,9 +9,9 @@ use mw_store::Store;
 
 use crate::control::Control;
 use crate::files::SpecFile;
-use crate::judge::Judges;
+use crate::judge::{Judges, Standard};
 use crate::observe::Output;
-use crate::runner::{Move, Runner};
+use crate::runner::{Move, Runner, Stopping};
 use crate::scheduler::{Scheduler, agent_time_limit};
 use crate::supervisor::Supervisors;
 use crate::table::Tracked;
@@ -30,12 +30,17 @@ pub struct Calls {
 
 impl Calls {
     /// Fails with the reason if a call cannot become a job now. Returns the time limit that it would get.
-    pub async fn may_move(&self, call: &Tracked, context: PolicyContext) -> Result<HumanDuration> {
+    pub async fn may_move(
+        &self,
+        call: &Tracked,
+        context: PolicyContext,
+        standard: Standard,
+    ) -> Result<HumanDuration> {
         let record = call.record().clone();
         let line = record.work.command().to_owned();
         let judgement = self
             .judges
-            .judge_job(record.conversation, line, context)
+            .judge_job(record.conversation, line, context, standard)
             .await?;
         if self
             .sandbox_of(call)?
@@ -55,7 +60,8 @@ impl Calls {
         if tail.asks.is_some() {
             return Err(Error::conflict("it is waiting for input"));
         }
-        self.scheduler.check_room(record.conversation, None)?;
+        self.scheduler
+            .check_limits(Some(record.conversation), None)?;
         agent_time_limit(Kind::Job, None, &self.settings.config()?.jobs)
     }
 
@@ -97,7 +103,7 @@ impl Calls {
     /// Stops a call, and returns when no process of it is left.
     pub async fn stop(&self, call: &Tracked) -> Result<()> {
         self.control
-            .stop_all(std::slice::from_ref(call), StoppedBy::Agent, false)
+            .stop_all(std::slice::from_ref(call), Stopping::by(StoppedBy::Agent))
             .await
     }
 

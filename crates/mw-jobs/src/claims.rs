@@ -12,7 +12,7 @@ enum Claim {
     /// A delivery is under way. One at a time keeps notices in order and gives none to two receivers.
     Delivering(ConversationId),
     /// An agent is waiting on this job, and will hear of such an event that way.
-    Attending(JobId, NoticeKind),
+    Attending(ConversationId, JobId, NoticeKind),
     /// An agent is in a wait that any notice ends. A notice that was pushed to it would sit in its host's queue.
     Listening(ConversationId),
 }
@@ -31,8 +31,10 @@ impl Claims {
             .contains_key(&Claim::Delivering(conversation))
     }
 
-    pub fn is_attended(&self, job: JobId, kind: NoticeKind) -> bool {
-        self.held.lock().contains_key(&Claim::Attending(job, kind))
+    pub fn is_attended(&self, conversation: ConversationId, job: JobId, kind: NoticeKind) -> bool {
+        self.held
+            .lock()
+            .contains_key(&Claim::Attending(conversation, job, kind))
     }
 
     pub fn is_listening(&self, conversation: ConversationId) -> bool {
@@ -73,8 +75,8 @@ impl Presence {
         Self::new(&self.0.all)
     }
 
-    pub(crate) fn attend(&self, job: JobId, kind: NoticeKind) {
-        self.claim(Claim::Attending(job, kind));
+    pub(crate) fn attend(&self, conversation: ConversationId, job: JobId, kind: NoticeKind) {
+        self.claim(Claim::Attending(conversation, job, kind));
     }
 
     pub(crate) fn listen(&self, conversation: ConversationId) {

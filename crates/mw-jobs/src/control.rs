@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use mw_config::{JobsConfig, Settings};
 use mw_protocol::request::{AddWatch, Input, Resize, Stop, Stopped, Watching};
-use mw_protocol::{Error, JobRef, JobView, Result, StoppedBy, Watch};
+use mw_protocol::{Error, JobRef, JobView, Result, Watch, words};
+use mw_store::{Record, Role, Starter, Store};
 
-use mw_store::{Record, Role};
-
+use crate::best_effort::OrWarn;
 use crate::files::SpecFile;
 use crate::observe::{Output, check_pattern};
 use crate::requester::Requester;
-use crate::runner::Runner;
+use crate::runner::{Runner, Stopping};
 use crate::table::{JobTable, Tracked};
 
 const LAST_LINES: usize = 10;
@@ -20,9 +20,20 @@ const LAST_LINES_BYTES: usize = 4 << 10;
 /// Passes requests on to the runner, for those who may make them.
 pub struct Control {
     pub(crate) settings: Settings,
+    pub(crate) store: Store,
     pub(crate) table: Arc<JobTable>,
     pub(crate) runner: Arc<dyn Runner>,
     pub(crate) output: Arc<Output>,
+}
+
+/// Why someone stops a job.
+#[derive(Clone, Copy)]
+pub(crate) enum Intent {
+    /// `now` skips the grace period.
+    Stop {
+        now: bool,
+    },
+    Restart,
 }
 
 impl Control {
@@ -30,8 +41,8 @@ impl Control {
     pub async fn stop(&self, requester: &Requester, stop: Stop) -> Result<Vec<Stopped>> {
         let jobs = self.table.find_all(requester, &stop.jobs)?;
         jobs.iter()
-            .try_for_each(|job| requester.may_change(&job.record()))?;
-        self.stop_all(&jobs, requester.stopped_by(), stop.now)
+            .try_for_each(|job| self.table.may_change(requester, &job.record()))?;
+        self.stop_for(requester, &jobs, Intent::Stop { now: stop.now })
             .await?;
         Ok(self.report_stopped(&jobs).await)
     }
@@ -44,7 +55,7 @@ impl Control {
             job if is_a_service(&job.record()) => job,
             _ => self.find_terminal(requester, &input.job)?,
         };
-        requester.may_change(&job.record())?;
+        self.table.may_change(requester, &job.record())?;
         self.runner.input(&job, input).await?;
         Ok(job.view())
     }
@@ -64,7 +75,7 @@ impl Control {
         } = add;
         bound_watch(&mut watch, &self.settings.config()?.jobs).await?;
         let job = self.table.find(requester, &job)?;
-        requester.may_change(&job.record())?;
+        self.table.may_change(requester, &job.record())?;
         self.runner.watch(&job, request_id, watch.clone()).await?;
         // So that a restart has it too.
         let file = SpecFile::new(self.settings.roots(), job.record().run.began_as);
@@ -81,12 +92,61 @@ impl Control {
         })
     }
 
-    /// Stops jobs or calls, whoever's they are. `now` skips the grace period.
-    pub(crate) async fn stop_all(&self, jobs: &[Tracked], by: StoppedBy, now: bool) -> Result<()> {
+    /// Stops jobs that the requester may change. Their other members are told who did.
+    pub(crate) async fn stop_for(
+        &self,
+        requester: &Requester,
+        jobs: &[Tracked],
+        intent: Intent,
+    ) -> Result<()> {
+        self.stop_each(jobs, |record| Stopping {
+            by: requester.stopped_by(),
+            now: matches!(intent, Intent::Stop { now: true }),
+            reason: self.account_for(requester, record, intent),
+        })
+        .await
+    }
+
+    /// Stops jobs or calls, whoever's they are.
+    pub(crate) async fn stop_all(&self, jobs: &[Tracked], stopping: Stopping) -> Result<()> {
+        self.stop_each(jobs, |_| stopping.clone()).await
+    }
+
+    /// If a job has several members, notes which one stops it, and returns the reason that the others get.
+    fn account_for(
+        &self,
+        requester: &Requester,
+        record: &Record,
+        intent: Intent,
+    ) -> Option<String> {
+        let (job, own) = (record.id().job()?, requester.conversation().ok()?);
+        self.table
+            .members(record)
+            .ok()
+            .filter(|members| members.len() > 1)?;
+        self.store
+            .write(|db| db.set_stopped_from(job, own.id))
+            .or_warn("note who stops a job");
+        let who = match &requester.who {
+            Starter::User => "the user".to_owned(),
+            Starter::Agent(name) => {
+                format!("{name}, in the conversation {},", words::quoted(&own.key()))
+            }
+        };
+        match intent {
+            Intent::Restart => Some(format!("{who} restarted it")),
+            Intent::Stop { .. } => requester
+                .is_agent()
+                .then(|| format!("{who} asked for that")),
+        }
+    }
+
+    async fn stop_each(&self, jobs: &[Tracked], how: impl Fn(&Record) -> Stopping) -> Result<()> {
         // All are asked before any is waited for, so that their grace periods overlap.
         let mut outcome = Ok(());
         for job in jobs.iter().filter(|job| !job.has_ended()) {
-            outcome = outcome.and(self.runner.stop(job, by, now).await);
+            let stopping = how(&job.record());
+            outcome = outcome.and(self.runner.stop(job, stopping).await);
         }
         outcome?;
         for job in jobs {
@@ -112,7 +172,7 @@ impl Control {
 
     fn find_terminal(&self, requester: &Requester, job: &JobRef) -> Result<Tracked> {
         let job = self.table.find(requester, job)?;
-        requester.may_change(&job.record())?;
+        self.table.may_change(requester, &job.record())?;
         if !job.record().work.has_tty() {
             let label = job.record().label();
             return Err(

@@ -1,6 +1,7 @@
 //! Finding, making and closing conversations.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use mw_config::Settings;
@@ -40,7 +41,7 @@ impl Conversations {
                     "a conversation key must have 1 to {MAX_KEY_BYTES} bytes"
                 )));
             }
-            Caller::Agent { name, key } => {
+            Caller::Agent { name, key, .. } => {
                 let who = Starter::Agent(agent_name(name));
                 if let Some(id) = key.strip_prefix(Conversation::OWN_KEY_PREFIX) {
                     let id = id.parse().map_err(|_| no_such_key(key))?;
@@ -57,6 +58,18 @@ impl Conversations {
                 .write(|db| db.create_conversation(&owner, project)),
         };
         Ok(self.enter(conversation, who, presence))
+    }
+
+    /// The same requester, knowing the workspace of the directory that they are in.
+    pub async fn located(&self, requester: &Requester, directory: &Path) -> Requester {
+        let workspace = match directory.is_absolute() {
+            true => crate::workspace::try_find(&self.settings, directory).await,
+            false => None,
+        };
+        Requester {
+            workspace,
+            ..requester.clone()
+        }
     }
 
     /// Someone in a conversation that is known by its id.
@@ -148,6 +161,7 @@ impl Conversations {
             conversation,
             who,
             presence,
+            workspace: None,
             _use: token,
         }
     }

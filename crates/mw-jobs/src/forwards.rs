@@ -1,5 +1,6 @@
 //! Mirrors a sandboxed job's TCP listeners onto the machine's 127.0.0.1, under the same numbers.
 
+mod mirrors;
 mod relay;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use mw_text::phrases;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::mirrors::{Guest, Mirrors};
 use self::relay::Relay;
 use crate::alerts::JobNews;
 use crate::best_effort::OrWarn;
@@ -32,6 +34,8 @@ const FIRST_LOOK: Duration = Duration::from_millis(50);
 const LAST_LOOK: Duration = Duration::from_secs(1);
 /// Once a job has a port, it seldom opens another.
 const LAST_LOOK_WHILE_SERVING: Duration = Duration::from_secs(2);
+/// For this long, a job that has said which port it has is watched for others. Then it wakes nobody.
+const SETTLED_AFTER: Duration = Duration::from_secs(10);
 const MAX_PER_JOB: usize = 8;
 const MAX_IN_ALL: usize = 32;
 const MAX_NOTICES_PER_JOB: usize = 24;
@@ -171,6 +175,16 @@ impl Forwards {
         });
     }
 
+    /// The ports that a sandboxed job was given, listens on, or has a forward for.
+    fn ports_of(&self, record: &Record) -> Vec<u16> {
+        let seen = self.with(record.id(), |known| {
+            known.forwarded().chain(known.last_seen.1.clone()).collect()
+        });
+        let mut ports: Vec<u16> = seen.unwrap_or_default();
+        ports.extend(record.job().and_then(|job| job.port));
+        ports
+    }
+
     /// Looks at a job's ports, and forwards those that are due. `at_once` are ports that need not
     /// prove themselves. Returns when the next young one will have.
     pub(crate) async fn review(&self, job: &Tracked, at_once: &[u16]) -> Option<Duration> {
@@ -232,15 +246,33 @@ impl Forwards {
     }
 
     async fn keep_looking(self: Arc<Self>, job: Tracked) {
-        let mut pause = FIRST_LOOK;
+        let (mut pause, mut unsettled_at) = (FIRST_LOOK, Instant::now());
         while tokio::time::timeout(pause, job.ended()).await.is_err() {
             let due = self.review(&job, &[]).await;
+            if !self.is_settled(&job.record()) {
+                unsettled_at = Instant::now();
+            } else if unsettled_at.elapsed() > SETTLED_AFTER {
+                job.until(|record| !record.is_ready()).await;
+                (pause, unsettled_at) = (FIRST_LOOK, Instant::now());
+                continue;
+            }
             let longest = match self.with(job.id(), |known| known.forwarded().count()) {
                 Some(1..) => LAST_LOOK_WHILE_SERVING,
                 _ => LAST_LOOK,
             };
             pause = due.unwrap_or(pause + pause / 4).clamp(FIRST_LOOK, longest);
         }
+    }
+
+    /// Whether a job has said which port it has, by an option or by its entry, and all is well with its ports.
+    fn is_settled(&self, record: &Record) -> bool {
+        let has_said = record
+            .job()
+            .is_some_and(|job| job.port.is_some() || job.entry.is_some());
+        let all_forwarded = self.with(record.id(), |known| {
+            known.ports.values().all(Standing::is_forwarded)
+        });
+        has_said && record.is_ready() && all_forwarded == Some(true)
     }
 
     fn with<T>(&self, job: WorkId, use_it: impl FnOnce(&mut Known) -> T) -> Option<T> {
@@ -307,9 +339,9 @@ impl Forwards {
         self.store.write(|db| {
             db.set_ports(record.run.id, &told)?;
             news.store(db, &record)?;
-            notice.map_or(Ok(()), |notice| notice.store(db, record.conversation))
+            notice.map_or(Ok(()), |notice| notice.store(db, &record))
         })?;
-        self.notices.announce(record.conversation);
+        self.notices.announce(&record);
         Ok(())
     }
 }
@@ -332,7 +364,7 @@ pub(crate) async fn describe_process(table: &JobTable, listener: Listener) -> Op
 }
 
 /// What a client of `localhost` would reach on this port.
-fn listener_on_localhost(port: u16) -> Option<Listener> {
+pub(crate) fn listener_on_localhost(port: u16) -> Option<Listener> {
     let localhost = [
         IpAddr::V4(Ipv4Addr::LOCALHOST),
         IpAddr::V6(Ipv6Addr::LOCALHOST),

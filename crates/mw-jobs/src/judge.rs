@@ -93,6 +93,7 @@ impl Judges {
         conversation: ConversationId,
         line: String,
         setting: PolicyContext,
+        standard: Standard,
     ) -> Result<Judgement> {
         let policy = Policy {
             mode: Mode::Full,
@@ -105,7 +106,7 @@ impl Judges {
             purpose: Purpose::Job,
         };
         let judgement = self.judge(conversation, &case).await?;
-        may_be_a_job(&judgement).map(|()| judgement)
+        may_be_a_job(&judgement, standard).map(|()| judgement)
     }
 
     fn keep(&self, judge: Judge) {
@@ -131,12 +132,32 @@ pub fn check_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a line that can be no agent's job.
-pub fn may_be_a_job(judgement: &Judgement) -> Result<()> {
-    judgement.never_a_job.as_ref().map_or(Ok(()), |reason| {
-        Err(Error::denied(format!("this line can never be a background job: it {reason}"))
-            .hint("split the line, do that piece as a normal foreground command, and run the rest as a job"))
-    })
+/// How strictly a line that is to be a job is judged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standard {
+    /// It is sandboxed, or no person will be asked.
+    Strict,
+    /// A person agrees to it.
+    WithConsent,
+    /// Whether it may run was decided before, as by another agent's host. It only has to be able to work without a terminal.
+    Workable,
+}
+
+/// Refuses a line that cannot be an agent's job.
+pub fn may_be_a_job(Judgement { obstacles, .. }: &Judgement, standard: Standard) -> Result<()> {
+    let never = |reason| {
+        Error::denied(format!("this line can never be a background job: it {reason}"))
+            .hint("split the line, do that piece as a normal foreground command, and run the rest as a job")
+    };
+    let refusal = match standard {
+        Standard::Strict => obstacles.unasked.as_ref().map(never),
+        Standard::WithConsent => obstacles.despite_consent.as_ref().map(never),
+        Standard::Workable => obstacles.needs_a_terminal.as_ref().map(|reason| {
+            Error::denied(format!("this line cannot work as a job without a terminal: it {reason}, which may ask for a password"))
+                .hint("if no password is needed, use `sudo -n`; otherwise give the job a tty, and the user can type it with `mw attach`")
+        }),
+    };
+    refusal.map_or(Ok(()), Err)
 }
 
 /// One judging process. It is killed when this is dropped.

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::best_effort::OrWarn;
 use crate::control::Control;
 use crate::retention::Retention;
+use crate::runner::Stopping;
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
 use crate::table::JobTable;
@@ -75,11 +76,18 @@ impl Lifetimes {
                     && is_a_service
                     && record.work.is_an_agents())
         };
-        let jobs = self
+        let mut jobs = self
             .table
             .unfinished(|record| record.conversation == conversation && is_bound(record));
+        // A service that another conversation has joined is no longer this one's alone.
+        jobs.retain(|job| {
+            !self
+                .table
+                .members(&job.record())
+                .is_ok_and(|members| members.len() > 1)
+        });
         self.control
-            .stop_all(&jobs, StoppedBy::Conversation, false)
+            .stop_all(&jobs, Stopping::by(StoppedBy::Conversation))
             .await?;
         self.sandboxes.retire(conversation).await;
         // A closed conversation's overlays can go now.
@@ -110,7 +118,7 @@ impl Lifetimes {
         self.scheduler.close();
         let running = self.table.unfinished(|_| policy == RunningJobs::Stop);
         self.control
-            .stop_all(&running, StoppedBy::Daemon, false)
+            .stop_all(&running, Stopping::by(StoppedBy::Daemon))
             .await?;
         self.sandboxes.retire_all().await;
         Ok(self.control.report_stopped(&running).await)

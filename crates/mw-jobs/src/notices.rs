@@ -8,7 +8,7 @@ use std::sync::Arc;
 use mw_config::Settings;
 use mw_protocol::request::{self, Deadline, DeliveryMode};
 use mw_protocol::{Context, ConversationId, Delivery, JobId, Notice, NoticeKind, Receipt, Result};
-use mw_store::{Budget, Pending, Reader, Store, Topic, Writer};
+use mw_store::{Budget, Pending, Reader, Record, Store, Topic, Writer};
 use mw_sys::clock::Clock;
 use tokio::sync::watch;
 
@@ -167,9 +167,11 @@ impl Notices {
         self.claims.subscribe()
     }
 
-    /// Tells receivers and the user's terminal that notices or alerts have been stored.
-    pub(crate) fn announce(&self, conversation: ConversationId) {
-        self.alerts.flag_terminal(conversation);
+    /// Tells receivers and terminals that notices or alerts about a job have been stored.
+    pub(crate) fn announce(&self, record: &Record) {
+        for member in self.store.read(|db| db.members(record)).unwrap_or_default() {
+            self.alerts.flag_terminal(member.conversation);
+        }
         self.claims.announce();
     }
 
@@ -181,15 +183,25 @@ impl Notices {
     /// The conversation's pending notices, but for those that a wait is about to make needless.
     pub fn deliverable(&self, conversation: ConversationId) -> Result<Vec<Pending>> {
         let mut pending = self.store.read(|db| db.pending_notices(conversation))?;
-        pending.retain(|notice| !self.claims.is_attended(notice.job, notice.kind));
+        pending.retain(|notice| {
+            !self
+                .claims
+                .is_attended(conversation, notice.job, notice.kind)
+        });
         Ok(pending)
     }
 
     /// Whether the job has such a notice that nobody can have seen yet.
-    pub(crate) fn is_undelivered(&self, job: JobId, kind: NoticeKind) -> Result<bool> {
+    pub(crate) fn is_undelivered(
+        &self,
+        requester: &Requester,
+        job: JobId,
+        kind: NoticeKind,
+    ) -> Result<bool> {
+        let conversation = requester.conversation()?.id;
         Ok(self
             .store
-            .read(|db| db.undelivered_notice(job, kind))?
+            .read(|db| db.undelivered_notice(conversation, job, kind))?
             .is_some())
     }
 

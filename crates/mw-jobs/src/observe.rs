@@ -4,7 +4,9 @@ mod change_feed;
 mod http;
 mod line_wait;
 mod output;
+mod pace;
 mod readiness;
+mod ready_watch;
 mod views;
 mod waits;
 
@@ -12,5 +14,6 @@ pub use self::change_feed::ChangeFeed;
 pub use self::line_wait::Skip;
 pub use self::output::{Output, TerminalTail, Turn, search_for};
 pub(crate) use self::readiness::{check_condition, check_pattern};
+pub use self::ready_watch::ReadyWatch;
 pub use self::views::Views;
 pub use self::waits::Waits;

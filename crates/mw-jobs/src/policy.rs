@@ -1,8 +1,8 @@
-//! What the policy needs to know about where a line would run.
+//! What the policy needs to know about a job: where its lines would run, and what they are.
 
 use mw_config::Roots;
 use mw_policy::PolicyContext;
-use mw_protocol::{ConversationId, ProcessEnv};
+use mw_protocol::{Condition, ConversationId, JobSpec, ProcessEnv, words};
 
 /// The context of a line that plain bash runs, outside any project.
 pub fn plain_context(
@@ -38,4 +38,36 @@ pub fn plain_context(
         scratch,
         ..PolicyContext::default()
     }
+}
+
+/// The lines that an agent would have typed to do what a start does: one for its command, and one
+/// each for its stop command and its ready command. `settings` are its variables as `NAME=word`.
+pub fn lines_to_judge(
+    spec: &JobSpec,
+    from: &std::path::Path,
+    settings: impl Iterator<Item = String>,
+) -> Vec<String> {
+    let cwd = &spec.process_env.cwd;
+    let moves = (cwd.as_path() != from).then(|| words::command_line(&["cd".into(), cwd.clone()]));
+    let reads = spec
+        .env_files
+        .iter()
+        .map(|file| words::command_line(&["source".into(), file.clone()]));
+    let exports = settings.map(|setting| format!("export {setting}"));
+    let lead: String = moves
+        .into_iter()
+        .chain(reads)
+        .chain(exports)
+        .map(|line| line + "\n")
+        .collect();
+    let ready = match &spec.ready {
+        Some(Condition::Command(line)) => Some(line.clone()),
+        _ => None,
+    };
+    let stop = spec.stop_command.as_ref().map(ToString::to_string);
+    let commands = [spec.command.to_line()]
+        .into_iter()
+        .chain(stop)
+        .chain(ready);
+    commands.map(|command| format!("{lead}{command}")).collect()
 }

@@ -89,6 +89,7 @@ fn take_back(
                 id,
                 command: spec.command.to_line(),
                 cwd: spec.process_env.cwd.to_string(),
+                workspace: Default::default(),
                 sandboxed: spec.sandbox.is_some(),
             })
         }

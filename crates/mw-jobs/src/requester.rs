@@ -1,9 +1,10 @@
 //! Who is asking, once their conversation is known.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mw_protocol::{ConversationId, Error, NoticeKind, Result, StoppedBy};
-use mw_store::{Conversation, Record, Starter};
+use mw_store::{Conversation, Member, Record, Starter};
 
 use crate::claims::Presence;
 
@@ -14,6 +15,8 @@ pub struct Requester {
     pub(crate) conversation: Result<Conversation>,
     pub(crate) who: Starter,
     pub(crate) presence: Presence,
+    /// Known only where the request needs it. See `Conversations::located`.
+    pub(crate) workspace: Option<PathBuf>,
     /// Keeps an empty conversation from being removed.
     pub(crate) _use: Arc<()>,
 }
@@ -38,11 +41,10 @@ impl Requester {
 
     /// Holds back this kind of notice while an agent is about to learn the same from a reply.
     pub(crate) fn attend(&self, record: &Record, kind: NoticeKind) {
-        if let Some(job) = record.job()
+        if let (Some(job), Ok(own)) = (record.job(), &self.conversation)
             && self.is_agent()
-            && self.is_in(record.conversation)
         {
-            self.presence.attend(job.id, kind);
+            self.presence.attend(own.id, job.id, kind);
         }
     }
 
@@ -53,14 +55,30 @@ impl Requester {
         }
     }
 
-    /// Anyone may look at any job. An agent changes only those of its own conversation.
-    pub(crate) fn may_change(&self, record: &Record) -> Result<()> {
-        if self.is_agent() && !self.is_in(record.conversation) {
-            let label = record.label();
-            return Err(Error::denied(format!(
-                "{label} belongs to another conversation"
-            )));
+    /// The workspace that the requester is in.
+    pub(crate) fn workspace(&self) -> Result<&Path> {
+        self.workspace.as_deref().ok_or_else(|| {
+            Error::failed("the current directory has been deleted, or does not answer, so its workspace is not known")
+        })
+    }
+
+    /// Whether a job is in the requester's workspace.
+    pub(crate) fn is_near(&self, record: &Record) -> bool {
+        self.workspace.as_deref() == Some(record.work.workspace())
+    }
+
+    pub(crate) fn as_member(&self) -> Result<Member> {
+        Ok(Member {
+            conversation: self.conversation()?.id,
+            is_agent: self.is_agent(),
+        })
+    }
+
+    /// The same requester for work that outlasts the request, and so must hold none of its claims.
+    pub(crate) fn detached(&self) -> Self {
+        Self {
+            presence: self.presence.another(),
+            ..self.clone()
         }
-        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use mw_keeper::journal::JournalEntry;
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
     ConversationId, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port, Process,
-    RequestId, Result, Size, StoppedBy, Watch, WorkId,
+    RequestId, Result, Size, State, StoppedBy, Watch, WorkId,
 };
 use mw_store::{Place, Record};
 use mw_sys::listeners::Listeners;
@@ -56,8 +56,14 @@ pub trait Runner: Send + Sync {
     /// Removes the runner's own files of an ended run.
     fn remove_files(&self, began_as: WorkId);
 
-    /// Begins to stop a run, and does not wait for its end. `now` skips the grace period.
-    async fn stop(&self, job: &Tracked, by: StoppedBy, now: bool) -> Result<()>;
+    /// Begins to stop a run, and does not wait for its end.
+    async fn stop(&self, job: &Tracked, stopping: Stopping) -> Result<()>;
+
+    /// Puts into its journal that this attempt has met the job's ready condition. Returns once the record shows that.
+    async fn mark_ready(&self, job: &Tracked, attempt: u32) -> Result<()>;
+
+    /// Runs a short command where the job runs, without a record. Returns how it ended, and its last line.
+    async fn try_beside(&self, job: &Tracked, spec: JobSpec) -> Result<(State, String)>;
 
     /// Types into its terminal. Returns once the record no longer waits for that input.
     async fn input(&self, job: &Tracked, input: Input) -> Result<()>;
@@ -147,6 +153,27 @@ pub trait Feed: Send {
 pub trait LineSearch: Send {
     /// The first line that matches, or none if the run ends first.
     async fn found(self: Box<Self>) -> Result<Option<String>>;
+}
+
+/// How a run is to be stopped.
+#[derive(Clone)]
+pub struct Stopping {
+    pub by: StoppedBy,
+    /// Skip the grace period.
+    pub now: bool,
+    /// Completes the sentence "It was stopped because …".
+    pub reason: Option<String>,
+}
+
+impl Stopping {
+    /// A stop with the grace period, that needs no explanation.
+    pub fn by(by: StoppedBy) -> Self {
+        Self {
+            by,
+            now: false,
+            reason: None,
+        }
+    }
 }
 
 /// The job that a call is to become.

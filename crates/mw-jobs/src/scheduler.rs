@@ -1,31 +1,39 @@
-//! What starts: whether a start or restart goes ahead, and that a repeated request starts nothing twice.
+//! What starts: whether a start goes ahead, and that a repeated request starts nothing twice.
 
 mod admission;
+mod namesakes;
+mod restart;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use mw_config::Settings;
-use mw_protocol::request::{Restart, Start, Started};
+use mw_protocol::request::{Start, Started};
 use mw_protocol::{
-    CallId, Context, ConversationId, Error, HumanDuration, JobId, JobSpec, Lifetime, NoticeKind,
+    CallId, ConversationId, Error, HumanDuration, JobId, JobSpec, Lifetime, NoticeKind, PortChoice,
     RequestId, Result, WorkId,
 };
-use mw_store::{Call, Job, Record, Role, Starter, Store, Work, Writer};
+use mw_store::{Call, Job, Member, Record, Role, Starter, Store, Work, Writer};
 use rustix::process::{Resource, getrlimit};
 
 pub use self::admission::agent_time_limit;
+use self::namesakes::Namesake;
 use crate::control::{Control, bound_watch};
 use crate::conversations::Conversations;
 use crate::files::SpecFile;
-use crate::judge::Judges;
+use crate::forwards::{Guest, Mirrors};
+use crate::judge::{Judges, Standard};
 use crate::observe::check_condition;
-use crate::policy::plain_context;
+use crate::policy::{lines_to_judge, plain_context};
+use crate::ports::Ports;
 use crate::requester::Requester;
 use crate::runner::{Prepared, Runner};
 use crate::supervisor::{Launching, Supervisors};
 use crate::table::{JobTable, Tracked};
+use crate::variables::{self, FromFiles};
+use crate::workspace;
 
 /// A quick job that is waited for then takes one round trip.
 const LINGER: Duration = Duration::from_millis(20);
@@ -42,14 +50,75 @@ pub struct Scheduler {
     pub(crate) runner: Arc<dyn Runner>,
     pub(crate) supervisors: Arc<Supervisors>,
     pub(crate) control: Arc<Control>,
+    pub(crate) ports: Arc<Ports>,
+    pub(crate) mirrors: Arc<Mirrors>,
     pub(crate) is_closed: AtomicBool,
+}
+
+/// A request for a job, with what only the daemon can add to one.
+pub(crate) struct Order {
+    pub request: RequestId,
+    pub spec: JobSpec,
+    pub role: Role,
+    /// Those of the job that it replaces.
+    pub members: Vec<Member>,
+    /// See [`Start::lingers`].
+    pub lingers: bool,
+}
+
+impl Order {
+    pub fn new(request: RequestId, spec: JobSpec) -> Self {
+        Self {
+            request,
+            role: spec.kind.into(),
+            spec,
+            members: Vec::new(),
+            lingers: false,
+        }
+    }
 }
 
 /// A start that has passed every check that does not depend on other jobs.
 struct Checked {
     spec: JobSpec,
+    workspace: PathBuf,
+    /// Other conversations will be able to join it.
+    is_shared: bool,
     limit: Option<HumanDuration>,
+    from_files: FromFiles,
     prepared: Box<dyn Prepared>,
+    guest: Option<Arc<Guest>>,
+}
+
+impl Checked {
+    /// The start with the variables that its command will see, but for its port.
+    fn spec_with_variables(&self) -> JobSpec {
+        let mut spec = self.spec.clone();
+        spec.process_env
+            .env
+            .extend(variables::all(&self.spec, self.from_files.clone(), None));
+        spec
+    }
+}
+
+/// The job that a request is answered with.
+pub(crate) struct Answer {
+    pub job: Tracked,
+    already_running: bool,
+    warnings: Vec<String>,
+}
+
+impl Answer {
+    fn into_reply(self, spec: &JobSpec) -> Started {
+        let job = self.job.view();
+        Started {
+            ready: spec.ready_condition(job.port),
+            ready_timeout: spec.ready_timeout,
+            already_running: self.already_running,
+            warnings: self.warnings,
+            job,
+        }
+    }
 }
 
 /// What became of a checked start.
@@ -73,30 +142,24 @@ impl Scheduler {
         start: Start,
         role: Role,
     ) -> Result<Started> {
-        let Start {
-            request_id,
-            spec,
-            lingers,
-        } = start;
-        let (ready, ready_timeout) = (spec.ready.clone(), spec.ready_timeout);
-        let mut warnings = Vec::new();
-        let (job, already_running) = self
-            .find_or_start(requester, &request_id, spec, role, &mut warnings)
-            .await?;
-        job.started().await;
-        if lingers && !already_running {
+        let order = Order {
+            role,
+            lingers: start.lingers,
+            ..Order::new(start.request_id, start.spec)
+        };
+        self.carry_out(requester, order).await
+    }
+
+    pub(crate) async fn carry_out(&self, requester: &Requester, order: Order) -> Result<Started> {
+        let answer = self.find_or_start(requester, &order).await?;
+        answer.job.started().await;
+        if order.lingers && !answer.already_running {
             tokio::select! {
-                () = job.ended() => {}
+                () = answer.job.ended() => {}
                 () = tokio::time::sleep(LINGER) => {}
             }
         }
-        Ok(Started {
-            warnings,
-            job: job.view(),
-            already_running,
-            ready,
-            ready_timeout,
-        })
+        Ok(answer.into_reply(&order.spec))
     }
 
     /// Starts a foreground call of our agent, and returns once its command runs.
@@ -104,96 +167,27 @@ impl Scheduler {
         &self,
         requester: &Requester,
         id: CallId,
-        mut spec: JobSpec,
+        spec: JobSpec,
     ) -> Result<Tracked> {
         self.settings.config()?;
         admission::check_spec(&spec)?;
-        let prepared = self
-            .runner
-            .prepare(requester.conversation()?.id, &mut spec)
-            .await?;
+        let checked = self.prepare(requester, spec, Some(CALL_LIMIT)).await?;
         let call = Work::Call(Call {
             id,
-            command: spec.command.to_line(),
-            cwd: spec.process_env.cwd.to_string(),
-            sandboxed: spec.sandbox.is_some(),
+            command: checked.spec.command.to_line(),
+            cwd: checked.spec.process_env.cwd.to_string(),
+            workspace: checked.workspace.clone(),
+            sandboxed: checked.spec.sandbox.is_some(),
         });
-        let checked = Checked {
-            spec,
-            limit: Some(CALL_LIMIT),
-            prepared,
-        };
         let request = RequestId(id.to_string());
-        self.launch(requester, &request, checked, |_, _| Ok(call))?
+        self.launch(requester, &request, checked, None, &[], |_, _| Ok(call))?
             .started()
             .await
     }
 
-    /// Stops a job if it runs, and starts what it was started with as a new job.
-    pub async fn restart(
-        self: &Arc<Self>,
-        requester: &Requester,
-        restart: Restart,
-    ) -> Result<Started> {
-        let Restart { request_id, job } = restart;
-        if let Some((earlier, already_running)) = self.started_earlier(&request_id).await? {
-            let JobSpec {
-                ready,
-                ready_timeout,
-                ..
-            } = self.spec_of(&earlier.record())?;
-            return Ok(Started {
-                warnings: Vec::new(),
-                job: earlier.view(),
-                already_running,
-                ready,
-                ready_timeout,
-            });
-        }
-        let old = self.table.find(requester, &job)?;
-        let record = old.record().clone();
-        requester.may_change(&record)?;
-        let spec = self.spec_of(&record)?;
-        let is_a_subagent = record
-            .job()
-            .is_some_and(|job| matches!(job.role, Role::Subagent(_)));
-        // A job that was rebuilt from its files has lost its role, but still has its title.
-        if is_a_subagent || spec.title.is_some() {
-            return Err(Error::conflict(format!(
-                "{} is a subagent, and only its agent can start another",
-                record.label()
-            )));
-        }
-        let starter = self.restarter(requester, &record)?;
-        // Do not stop a job for a start that is sure to fail.
-        let Checked { spec, .. } = self.check(&starter, spec).await?;
-        let conversation = starter.conversation()?.id;
-        match self
-            .namesake(conversation, &spec)
-            .filter(|namesake| namesake.id() != old.id())
-        {
-            Some(namesake) => admission::check_namesake(&spec, &namesake.record())?,
-            None => self.check_room(conversation, Some(old.id()))?,
-        }
-        self.runner.check_program(&spec).await?;
-        let (scheduler, by) = (Arc::clone(self), requester.stopped_by());
-        // In a task of its own, so that a client that leaves does not get only the stop.
-        let both_halves = tokio::spawn(async move {
-            let was_stopped = !old.has_ended();
-            scheduler.control.stop_all(&[old], by, false).await?;
-            let start = Start {
-                request_id,
-                spec,
-                lingers: false,
-            };
-            scheduler.start(&starter, start).await.map_err(|mut error| {
-                if was_stopped {
-                    error.message = format!("{} was stopped, but: {error}", record.label());
-                }
-                error
-            })
-        });
-        both_halves.await.cannot("restart the job")?
+    /// Fails if a start would, whatever other jobs run. It starts nothing.
+    pub(crate) async fn rehearse(&self, requester: &Requester, spec: JobSpec) -> Result<()> {
+        self.check(requester, spec).await.map(drop)
     }
 
     /// The umask that a conversation's newest job was started with.
@@ -202,6 +196,7 @@ impl Scheduler {
             .table
             .jobs(Some(conversation))?
             .into_iter()
+            .filter(|record| record.conversation == conversation)
             .max_by_key(Record::id);
         Ok(newest
             .and_then(|job| self.spec_of(&job).ok())
@@ -214,15 +209,17 @@ impl Scheduler {
     }
 
     /// Fails unless one more job may run, once the job that it `replaces` has been stopped.
-    pub(crate) fn check_room(
+    /// A stack's entries belong to no one conversation, so only the daemon's limit holds for them.
+    pub(crate) fn check_limits(
         &self,
-        conversation: ConversationId,
+        conversation: Option<ConversationId>,
         replaces: Option<WorkId>,
     ) -> Result<()> {
         let others = self
             .table
             .unfinished_jobs(|record| Some(record.id()) != replaces);
-        let running: Vec<_> = others.iter().map(|job| job.record().conversation).collect();
+        let counts_for = |record: &Record| record.entry().is_none().then_some(record.conversation);
+        let running: Vec<_> = others.iter().map(|job| counts_for(&job.record())).collect();
         admission::check_descriptors(running.len(), getrlimit(Resource::Nofile).current)?;
         admission::check_room(
             conversation,
@@ -231,84 +228,192 @@ impl Scheduler {
             |only| {
                 let records = others.iter().map(|job| job.record().clone());
                 records
-                    .filter(|record| only.is_none_or(|id| id == record.conversation))
+                    .filter(|record| only.is_none() || only == counts_for(record))
                     .collect()
             },
         )
     }
 
-    /// Returns the request's job, and whether that was running already.
-    async fn find_or_start(
+    fn check_room(
         &self,
-        requester: &Requester,
-        request: &RequestId,
-        spec: JobSpec,
-        role: Role,
-        warnings: &mut Vec<String>,
-    ) -> Result<(Tracked, bool)> {
-        if let Some(earlier) = self.started_earlier(request).await? {
+        conversation: ConversationId,
+        spec: &JobSpec,
+        replaces: Option<WorkId>,
+    ) -> Result<()> {
+        self.check_limits(spec.entry.is_none().then_some(conversation), replaces)
+    }
+
+    async fn find_or_start(&self, requester: &Requester, order: &Order) -> Result<Answer> {
+        if let Some(earlier) = self.started_earlier(&order.request).await? {
             return Ok(earlier);
         }
-        let checked = self.check(requester, spec).await?;
-        *warnings = checked.prepared.warnings();
+        let checked = self.check(requester, order.spec.clone()).await?;
+        let mut warnings = checked.prepared.warnings();
         // The same request may have come on another connection meanwhile.
-        if let Some(earlier) = self.started_earlier(request).await? {
+        if let Some(earlier) = self.started_earlier(&order.request).await? {
             return Ok(earlier);
         }
-        Ok(match self.admit(requester, request, checked, role)? {
+        if let Some(choice) = checked.spec.port
+            && !matches!(self.namesake(requester, &checked, None)?, Namesake::Same(_))
+        {
+            self.ports.check(choice, checked.guest.is_some()).await?;
+        }
+        let (job, already_running) = match self.admit(requester, order, checked, &mut warnings)? {
             Admitted::Launching(launching) => (launching.started().await?, false),
             Admitted::AlreadyRunning(job) => (job, true),
+        };
+        Ok(Answer {
+            job,
+            already_running,
+            warnings,
         })
     }
 
     async fn check(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
         let (config, conversation) = (self.settings.config()?, requester.conversation()?.id);
         admission::check_spec(&spec)?;
-        if let Some(condition) = &spec.ready {
-            check_condition(condition).await?;
+        let some_port = spec.port.map(|choice| match choice {
+            PortChoice::Fixed(port) => port,
+            PortChoice::Auto | PortChoice::Offered => u16::MAX,
+        });
+        if let Some(condition) = spec.ready_condition(some_port) {
+            check_condition(&condition).await?;
         }
         for watch in &mut spec.watches {
             bound_watch(watch, &config.jobs).await?;
         }
         let limit = admission::time_limit(&spec, requester.is_agent(), &config.jobs)?;
-        let prepared = self.runner.prepare(conversation, &mut spec).await?;
+        let mut checked = self.prepare(requester, spec, limit).await?;
+        checked.from_files = variables::read_files(
+            &self.settings,
+            conversation,
+            &checked.spec,
+            requester.is_agent(),
+        )
+        .await?;
+        checked.is_shared = new_job(
+            JobId(0),
+            &checked.spec,
+            Starter::User,
+            config.jobs.default_lifetime,
+        )
+        .is_shared();
         if requester.is_agent() {
-            let mut context = plain_context(self.settings.roots(), conversation, &spec.process_env);
-            context.grants = prepared.grants();
-            self.judges
-                .judge_job(conversation, spec.command.to_line(), context)
-                .await?;
+            self.judge(
+                conversation,
+                &checked.spec_with_variables(),
+                checked.prepared.grants(),
+            )
+            .await?;
         }
+        Ok(checked)
+    }
+
+    /// Looks up all that a run needs in the user's file systems.
+    async fn prepare(
+        &self,
+        requester: &Requester,
+        mut spec: JobSpec,
+        limit: Option<HumanDuration>,
+    ) -> Result<Checked> {
+        let conversation = requester.conversation()?.id;
+        let prepared = self.runner.prepare(conversation, &mut spec).await?;
+        let workspace = match &spec.entry {
+            Some(entry) => entry.workspace.as_path().to_owned(),
+            None => workspace::find(&self.settings, spec.process_env.cwd.as_path()).await,
+        };
+        let guest = match &spec.sandbox {
+            Some(sandbox) => self.mirrors.admit(conversation, sandbox).await,
+            None => None,
+        };
         Ok(Checked {
             spec,
+            workspace,
+            is_shared: false,
             limit,
+            from_files: FromFiles::new(),
             prepared,
+            guest,
         })
     }
 
-    /// Gives a start its name and its room. This is not `async`, so no other start can take either meanwhile.
+    /// Refuses what no agent's job may do in the sandbox, or what could not work outside it.
+    async fn judge(
+        &self,
+        conversation: ConversationId,
+        spec: &JobSpec,
+        grants: mw_protocol::Grants,
+    ) -> Result<()> {
+        let standard = match spec.sandbox {
+            Some(_) => Standard::Strict,
+            None if spec.tty => return Ok(()),
+            None => Standard::Workable,
+        };
+        let mut context = plain_context(self.settings.roots(), conversation, &spec.process_env);
+        context.grants = grants;
+        for line in lines_to_judge(spec, &context.cwd, std::iter::empty()) {
+            self.judges
+                .judge_job(conversation, line, context.clone(), standard)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Gives a start its name, its room and its port. This is not `async`, so no other start can take one of them meanwhile.
     fn admit(
         &self,
         requester: &Requester,
-        request: &RequestId,
+        order: &Order,
         checked: Checked,
-        role: Role,
+        warnings: &mut Vec<String>,
     ) -> Result<Admitted> {
-        let conversation = requester.conversation()?.id;
-        if let Some(namesake) = self.namesake(conversation, &checked.spec)
-            && let Some(id) = namesake.id().job()
-        {
-            admission::check_namesake(&checked.spec, &namesake.record())?;
-            // Otherwise a repeat of this request would start the command again, once this job has ended.
-            self.store.write(|db| db.join_start(request, id))?;
-            return Ok(Admitted::AlreadyRunning(namesake));
+        match self.namesake(requester, &checked, None)? {
+            Namesake::None => {}
+            Namesake::Rival(warning) => warnings.push(warning),
+            Namesake::Same(job) => {
+                self.table.join(requester, &job.record())?;
+                if let Some(id) = job.id().job() {
+                    // Otherwise a repeat of this request would start the command again, once this job has ended.
+                    self.store.write(|db| db.join_start(&order.request, id))?;
+                }
+                return Ok(Admitted::AlreadyRunning(job));
+            }
         }
-        self.check_room(conversation, None)?;
+        let Checked {
+            spec, workspace, ..
+        } = &checked;
+        self.check_room(requester.conversation()?.id, spec, None)?;
+        let assigned = spec
+            .port
+            .map(|choice| {
+                self.ports
+                    .for_start(workspace, spec.name.as_deref(), choice)
+            })
+            .transpose()?;
+        let (port, workspace) = (
+            assigned.as_ref().map(|assigned| assigned.port),
+            workspace.clone(),
+        );
+        warnings.extend(assigned.and_then(|assigned| assigned.warning));
         let lifetime = self.settings.config()?.jobs.default_lifetime;
-        let launching = self.launch(requester, request, checked, |db, spec| {
-            let job = new_job(db.take_job_id()?, spec, requester.who.clone(), lifetime);
-            Ok(Work::Job(Job { role, ..job }))
-        })?;
+        let launching = self.launch(
+            requester,
+            &order.request,
+            checked,
+            port,
+            &order.members,
+            |db, spec| {
+                let job = new_job(db.take_job_id()?, spec, requester.who.clone(), lifetime);
+                let (role, ready) = (order.role, spec.ready_condition(port));
+                Ok(Work::Job(Job {
+                    role,
+                    workspace,
+                    port,
+                    ready,
+                    ..job
+                }))
+            },
+        )?;
         // A starter that goes on to wait must not be overtaken by the notice of a quick end.
         requester.attend(&launching.job.record(), NoticeKind::Ended);
         Ok(Admitted::Launching(launching))
@@ -319,55 +424,38 @@ impl Scheduler {
         &self,
         requester: &Requester,
         request: &RequestId,
-        Checked {
-            spec,
-            limit,
-            mut prepared,
-        }: Checked,
+        checked: Checked,
+        port: Option<u16>,
+        members: &[Member],
         work: impl FnOnce(&Writer, &JobSpec) -> mw_store::Result<Work>,
     ) -> Result<Launching> {
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(Error::conflict("the daemon is stopping"));
         }
+        let Checked {
+            spec,
+            limit,
+            from_files,
+            mut prepared,
+            guest,
+            ..
+        } = checked;
         let (conversation, place) = (requester.conversation()?, prepared.reserve()?);
         let record = self
             .table
-            .insert(conversation, request, place, |db| work(db, &spec))?;
-        Ok(self.supervisors.launch(record, prepared, spec, limit))
-    }
-
-    /// Who starts the new job of a restart. An agent does that itself, so that the job has a time
-    /// limit. For a person it is the old job's starter, in its conversation unless that is closed.
-    fn restarter(&self, requester: &Requester, old: &Record) -> Result<Requester> {
-        if requester.is_agent() {
-            return self.conversations.reopened(requester);
+            .insert(conversation, request, place, members, |db| work(db, &spec))?;
+        let variables = variables::all(&spec, from_files, port);
+        let launching = self
+            .supervisors
+            .launch(record, prepared, spec, variables, limit);
+        if let Some(guest) = guest {
+            self.mirrors.keep(guest, launching.job.clone());
         }
-        let conversation = if self.conversations.is_closed(old.conversation)? {
-            self.conversations.reopened(requester)?.conversation()?.id
-        } else {
-            old.conversation
-        };
-        let who = old
-            .job()
-            .map_or_else(Starter::our_agent, |job| job.started_by.clone());
-        self.conversations
-            .requester_in(conversation, who, requester.presence.another())
+        Ok(launching)
     }
 
-    /// The conversation's unfinished job that has the name which `spec` asks for.
-    fn namesake(&self, conversation: ConversationId, spec: &JobSpec) -> Option<Tracked> {
-        let name = spec.name.as_ref()?;
-        let has_it = |other: &Record| {
-            other.conversation == conversation
-                && other
-                    .job()
-                    .is_some_and(|job| job.name.as_ref() == Some(name))
-        };
-        self.table.unfinished(has_it).into_iter().next()
-    }
-
-    /// The job that this request was answered with before, and whether that was running already.
-    async fn started_earlier(&self, request: &RequestId) -> Result<Option<(Tracked, bool)>> {
+    /// The job that this request was answered with before.
+    pub(crate) async fn started_earlier(&self, request: &RequestId) -> Result<Option<Answer>> {
         let (joined, started) = self
             .store
             .read(|db| Ok((db.job_joined_by(request)?, db.job_started_by(request)?)))?;
@@ -384,7 +472,11 @@ impl Scheduler {
             self.supervisors.remove(&record)?;
             return Ok(None);
         }
-        Ok(Some((job, joined.is_some())))
+        Ok(Some(Answer {
+            job,
+            already_running: joined.is_some(),
+            warnings: Vec::new(),
+        }))
     }
 
     fn spec_of(&self, record: &Record) -> Result<JobSpec> {
@@ -392,7 +484,7 @@ impl Scheduler {
     }
 }
 
-/// The job that a start asks for.
+/// The job that a start asks for, before it has a workspace and a port.
 pub(crate) fn new_job(
     id: JobId,
     spec: &JobSpec,
@@ -409,5 +501,13 @@ pub(crate) fn new_job(
         started_by,
         tty: spec.tty,
         sandboxed: spec.sandbox.is_some(),
+        workspace: spec
+            .entry
+            .as_ref()
+            .map(|entry| entry.workspace.as_path().to_owned())
+            .unwrap_or_default(),
+        port: None,
+        ready: None,
+        entry: spec.entry.clone().map(Box::new),
     }
 }

@@ -9,21 +9,25 @@ use mw_store::Store;
 use mw_sys::clock::Clock;
 
 use crate::alerts::Alerts;
+use crate::best_effort::OrWarn;
 use crate::calls::Calls;
 use crate::control::Control;
 use crate::conversations::Conversations;
-use crate::forwards::Forwards;
+use crate::deletions::Deletions;
+use crate::forwards::{Forwards, Mirrors};
 use crate::job_ids::JobIds;
 use crate::judge::Judges;
 use crate::lifetimes::Lifetimes;
 use crate::notices::Notices;
-use crate::observe::{ChangeFeed, Output, Views, Waits};
+use crate::observe::{ChangeFeed, Output, ReadyWatch, Views, Waits};
+use crate::ports::Ports;
 use crate::rebuild::rebuild;
 use crate::retention::Retention;
 use crate::runner::Runner;
 use crate::runner::local::LocalRunner;
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
+use crate::stacks::Stacks;
 use crate::supervisor::Supervisors;
 use crate::table::{JobEvent, JobTable};
 use crate::tools::JobTools;
@@ -47,6 +51,7 @@ pub struct Services {
     pub calls: Arc<Calls>,
     pub retention: Arc<Retention>,
     pub lifetimes: Arc<Lifetimes>,
+    pub stacks: Arc<Stacks>,
     pub tools: Arc<JobTools>,
 }
 
@@ -93,13 +98,20 @@ impl Services {
         let notices = part!(Notices { settings, store, clock, alerts; claims });
         let supervisors = part!(Supervisors { settings, clock, table, notices, runner; retry_now });
         let forwards = part!(Forwards { settings, store, clock, table, notices, runner; jobs });
-        let views = part!(Views { store, table, runner, forwards });
+        let mirrors = part!(Mirrors { settings, table, sandboxes, runner, forwards; state });
+        let ports = part!(Ports { store, table });
+        let views = part!(Views { store, clock, table, runner, forwards });
         let output = part!(Output { clock, table, runner });
-        let waits = part!(Waits { store, clock, table, runner, forwards, views, output });
+        let ready_watch = part!(ReadyWatch { settings, store, table, runner, forwards, output; checks });
+        let waits = part!(Waits { store, clock, table, runner, forwards, views, output, ready_watch });
         let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
-        let control = part!(Control { settings, table, runner, output });
+        let control = part!(Control { settings, store, table, runner, output });
+        let deletions = part!(Deletions { table, control; changed });
         let scheduler = part!(Scheduler {
-            settings, store, table, conversations, judges, runner, supervisors, control; is_closed
+            settings, store, table, conversations, judges, runner, supervisors, control, ports, mirrors; is_closed
+        });
+        let stacks = part!(Stacks {
+            settings, store, clock, table, conversations, notices, ports, views, waits, control, scheduler; rollouts
         });
         let calls = part!(Calls {
             settings, store, judges, runner, supervisors, output, control, scheduler
@@ -111,7 +123,7 @@ impl Services {
             store, table, sandboxes, control, scheduler, retention; leases
         });
         let tools = part!(JobTools {
-            store, clock, table, notices, views, output, waits, control, scheduler
+            store, clock, table, conversations, notices, views, output, waits, control, scheduler, stacks
         });
 
         let job_ids = Arc::new(JobIds::open(settings.roots())?);
@@ -122,16 +134,21 @@ impl Services {
             }
         });
         rebuild(&settings, &store, &*runner, job_ids.highest()).await?;
+        crate::workspace::fill_in(&settings, &store).await.or_warn("find the workspaces of earlier jobs");
         crate::reserve::keep(settings.roots());
         for record in store.read(|db| db.unfinished())? {
             supervisors.resume(record).await?;
         }
         forwards.start().await;
+        mirrors.start().await;
+        ready_watch.start();
+        stacks.resume();
+        tokio::spawn(deletions.watch());
         lifetimes.resume_leases()?;
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
             table, job_ids, conversations, alerts, notices, judges, sandboxes, views, output, waits,
-            change_feed, control, scheduler, calls, retention, lifetimes, tools,
+            change_feed, control, scheduler, calls, retention, lifetimes, stacks, tools,
         })
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use mw_config::Settings;
 use mw_keeper::journal::{Ending, JournalEntry};
-use mw_protocol::{Error, HumanDuration, JobSpec, Leftover, Result, State, WorkId};
+use mw_protocol::{Error, HumanDuration, JobSpec, Leftover, OsText, Result, State, WorkId};
 use mw_store::{Record, RunState};
 use mw_sys::clock::Clock;
 use mw_sys::fail_point;
@@ -69,11 +69,13 @@ struct Supervisor {
 
 impl Supervisors {
     /// Starts a run that has just been recorded. If it cannot start, the record is taken back.
+    /// The command gets `variables` in place of those in `spec`, and they are stored nowhere.
     pub fn launch(
         self: &Arc<Self>,
         record: Record,
         prepared: Box<dyn Prepared>,
-        spec: JobSpec,
+        mut spec: JobSpec,
+        variables: Vec<(OsText, OsText)>,
         limit: Option<HumanDuration>,
     ) -> Launching {
         tracing::debug!("{} is recorded in {}", record.id(), record.conversation);
@@ -84,6 +86,7 @@ impl Supervisors {
         } else {
             Ok(())
         };
+        spec.env = variables;
         let (mut supervisor, job) = self.supervise(record);
         let (refuse, refusal) = oneshot::channel();
         tokio::spawn(async move {
@@ -296,7 +299,7 @@ impl Supervisor {
                 .try_for_each(|news| news.store(db, record))?;
             self.pending_notices
                 .iter()
-                .try_for_each(|change| change.store(db, record.conversation))
+                .try_for_each(|change| change.store(db, record))
         })?;
         if record.has_ended() {
             fail_point::reach("end-saved");
@@ -304,7 +307,7 @@ impl Supervisor {
         if !(self.pending_notices.is_empty() && self.pending_alerts.is_empty()) {
             self.pending_notices.clear();
             self.pending_alerts.clear();
-            self.shared.notices.announce(record.conversation);
+            self.shared.notices.announce(record);
         }
         Ok(())
     }

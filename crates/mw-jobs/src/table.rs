@@ -1,5 +1,7 @@
 //! The job table: the only owner of the records of jobs and calls.
 
+mod members;
+mod names;
 mod tracked;
 
 use std::collections::BTreeMap;
@@ -7,11 +9,12 @@ use std::collections::BTreeMap;
 use mw_protocol::{
     CallId, ConversationId, Error, ErrorKind, JobRef, RequestId, Result, WorkId, words,
 };
-use mw_store::{Conversation, Place, Record, Store, Work, Writer};
+use mw_store::{Conversation, Member, Place, Record, Store, Work, Writer};
 use mw_sys::process::{self, ProcessId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use self::names::Candidate;
 pub use self::tracked::{Tracked, current_view};
 use crate::requester::Requester;
 
@@ -72,10 +75,18 @@ impl JobTable {
         conversation: &Conversation,
         request: &RequestId,
         place: Place,
+        members: &[Member],
         work: impl FnOnce(&Writer) -> mw_store::Result<Work>,
     ) -> Result<Record> {
-        self.store
-            .write(|db| db.insert(conversation, request, work(db)?, place))
+        self.store.write(|db| {
+            let record = db.insert(conversation, request, work(db)?, place)?;
+            if let Some(job) = record.job().filter(|job| job.is_shared()) {
+                members
+                    .iter()
+                    .try_for_each(|&member| db.join(job.id, member))?;
+            }
+            Ok(record)
+        })
     }
 
     /// Begins to keep a stored record in memory.
@@ -153,16 +164,21 @@ impl JobTable {
 
     /// The jobs of one conversation, or of all.
     pub(crate) fn jobs(&self, conversation: Option<ConversationId>) -> Result<Vec<Record>> {
-        let mut records = self.store.read(|db| match conversation {
+        let records = self.store.read(|db| match conversation {
             Some(conversation) => db.jobs_in(conversation),
             None => db.all_jobs(),
         })?;
+        Ok(self.up_to_date(records))
+    }
+
+    /// Replaces rows of the database with what is known in memory.
+    pub(crate) fn up_to_date(&self, mut records: Vec<Record>) -> Vec<Record> {
         for record in records.iter_mut().filter(|record| !record.has_ended()) {
             if let Some(live) = self.live.lock().get(&record.id()) {
                 record.clone_from(&live.record());
             }
         }
-        Ok(records)
+        records
     }
 
     /// The job or call that has this id.
@@ -254,28 +270,40 @@ impl JobTable {
         })
     }
 
-    /// A name means the newest job that has it in the caller's conversation. Failing that, a
-    /// person gets another conversation's, if there is no doubt which.
+    /// A sentence for each of these names that means a job in another workspace than the requester's.
+    pub fn locate(&self, requester: &Requester, names: &[String]) -> Vec<String> {
+        let found = names
+            .iter()
+            .filter_map(|name| self.find_name(requester, name).ok()?);
+        let is_elsewhere = |job: &Tracked| {
+            !job.id().is_call()
+                && requester.workspace.is_some()
+                && !requester.is_near(&job.record())
+        };
+        found
+            .filter(is_elsewhere)
+            .map(|job| mw_text::phrases::elsewhere(&job.view()))
+            .collect()
+    }
+
     fn find_name(&self, requester: &Requester, name: &str) -> Result<Option<Tracked>> {
         if name == CallId::NAME {
             return self.latest_call(requester.conversation()?.id);
         }
-        let mut named = self.store.read(|db| db.jobs_named(name))?;
-        let is_own = |record: &Record| requester.is_in(record.conversation);
-        if requester.is_agent() || named.iter().any(is_own) {
-            named.retain(is_own);
-        } else if !named.iter().all(Record::has_ended) {
-            named.retain(|record| !record.has_ended());
-        }
-        match &named[..] {
+        let is_own = self.own_of(requester)?;
+        let candidate = |record: &Record| Candidate {
+            id: record.id(),
+            // A stack belongs to its workspace, so an entry's earlier jobs must not hide its present one.
+            is_own: is_own(record) && !(record.has_ended() && record.entry().is_some()),
+            is_here: requester.is_near(record),
+            is_running: !record.has_ended(),
+        };
+        let named = self.up_to_date(self.store.read(|db| db.jobs_named(name))?);
+        match &names::choose(&named.iter().map(candidate).collect::<Vec<_>>())[..] {
             [] => Ok(None),
-            [only] => self.get(only.id()),
+            [only] => self.get(*only),
             several => {
-                let ids: Vec<String> = several
-                    .iter()
-                    .take(10)
-                    .map(|record| record.id().to_string())
-                    .collect();
+                let ids: Vec<String> = several.iter().take(10).map(WorkId::to_string).collect();
                 let name = words::quoted(name);
                 Err(
                     Error::conflict(format!("several conversations have a job named {name}"))

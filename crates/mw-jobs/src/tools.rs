@@ -7,6 +7,7 @@ mod definitions;
 mod describe;
 mod registry;
 mod results;
+mod stack;
 mod waiting;
 
 pub use context::{Context, JobTool, JobTools};
@@ -14,3 +15,4 @@ pub use definitions::INSTRUCTIONS;
 pub use describe::{Definition, Describe, schema_of};
 pub use registry::{answer, definitions, unknown_tool};
 pub use results::{About, ToolOutput, failure};
+pub use stack::ApprovedUp;

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use mw_protocol::request::Screen;
 use mw_protocol::{
-    Error, Exit, HumanDuration, JobId, Kind, Lifetime, OsText, ProcessEnv, RequestId, Size,
-    StopOrder, StopSignal, StoppedBy, Watch, WorkId,
+    Error, Exit, HumanDuration, JobId, Kind, Lifetime, OsText, ProcessEnv, RequestId,
+    RestartPolicy, Size, StopOrder, StopSignal, StoppedBy, Watch, WorkId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +52,14 @@ pub struct Launch {
     pub stop_signal: StopSignal,
     #[serde(default)]
     pub stop_order: StopOrder,
+    /// A program and its arguments, which a stop runs before it sends any signal.
+    #[serde(default)]
+    pub stop_command: Option<Vec<OsText>>,
+    #[serde(default)]
+    pub restart: RestartPolicy,
+    /// A directory for [stand-ins](crate::containers) of the container engines, if the command names one.
+    #[serde(default)]
+    pub stand_ins: Option<OsText>,
     /// The nice value of the command's session.
     #[serde(default)]
     pub session_nice: u8,
@@ -130,6 +138,10 @@ pub enum KeeperRequest {
     },
     Resize(Size),
     Screen,
+    /// Puts into the journal that this run of the command has met its ready condition.
+    Ready {
+        attempt: u32,
+    },
     /// Makes a job of a call. Its clock starts anew, and its log gets a second name.
     Move {
         job: JobId,

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use mw_protocol::{JobId, Leftover, Lifetime, State};
+use mw_protocol::{Exit, JobId, Leftover, Lifetime, State};
 use mw_sys::process::ProcessId;
 use mw_text::lines::Matches;
 use rustix::fs::FallocateFlags;
@@ -53,6 +53,17 @@ pub enum JournalEntry {
         job: JobId,
         deadline: Timestamp,
         lifetime: Lifetime,
+    },
+    /// The command has met its ready condition.
+    Ready,
+    /// The command has ended, and will be run again after a pause.
+    Restarting(Exit),
+    Restarted {
+        attempt: u32,
+        pid: u32,
+        process: Option<ProcessId>,
+        /// Where in the log this attempt's output begins.
+        position: u64,
     },
     Ended(Ending),
 }

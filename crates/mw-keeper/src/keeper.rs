@@ -2,6 +2,8 @@
 
 mod asks;
 mod finish;
+mod rerun;
+mod stopping;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -10,6 +12,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -22,13 +25,16 @@ use mw_text::log;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
+use crate::containers::{self, Containers};
 use crate::control::{self, KeeperReply, Launch, Report, Versioned};
 use crate::deadline::Deadline;
+use crate::errands::Errands;
 use crate::journal::{self, JournalEntry, Prompt};
 use crate::life::{Action, Event, Life, SETTLE};
 use crate::looks::Looks;
 use crate::peers::{Interest, Peer, Peers};
 use crate::piped_input::PipedInput;
+use crate::restarts::Restarts;
 use crate::spawn::{LARGE_PIPE_BYTES, Spawned, spawn};
 use crate::terminal::Terminal;
 use crate::tree::Tree;
@@ -53,7 +59,9 @@ pub fn run() -> ExitCode {
         return ExitCode::from(2);
     };
     let started = prepare().and_then(|identity| {
-        let launch = receive(&mut link)?;
+        let mut launch = receive(&mut link)?;
+        containers::install_stand_ins(&mut launch)?;
+        let launch = Rc::new(launch);
         Keeper::start(identity, &launch).inspect_err(|_| discard(&launch))
     });
     match started {
@@ -105,7 +113,15 @@ fn discard(launch: &Launch) {
 }
 
 struct Keeper {
+    identity: ProcessId,
+    launch: Rc<Launch>,
     life: Life,
+    restarts: Restarts,
+    cannot_rerun: bool,
+    errands: Errands,
+    /// Those that were seen when a stop began.
+    containers: Containers,
+    has_run_stop_command: bool,
     stop_reason: Option<String>,
     was_moved: bool,
     notes: Vec<String>,
@@ -135,7 +151,7 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn start(identity: ProcessId, launch: &Launch) -> Result<Self> {
+    fn start(identity: ProcessId, launch: &Rc<Launch>) -> Result<Self> {
         // Only now, so that a SIGTERM ends a spare and does not wait for its job.
         let signals = [
             Signal::CHILD,
@@ -174,7 +190,14 @@ impl Keeper {
             deadline: launch.limit.map(|limit| limit.after(at)),
         });
         Ok(Self {
-            life: Life::new(launch.kind, launch.grace.duration()),
+            identity,
+            launch: Rc::clone(launch),
+            life: Life::new(launch.kind, launch.grace.duration()).restarting(launch.restart),
+            restarts: Restarts::new(launch.restart, Instant::now()),
+            cannot_rerun: false,
+            errands: Errands::default(),
+            containers: Containers::default(),
+            has_run_stop_command: false,
             stop_reason: None,
             was_moved: false,
             notes: Vec::new(),
@@ -183,10 +206,7 @@ impl Keeper {
             helper_looks: Looks::default(),
             suspension_due: None,
             is_reported_suspended: false,
-            session_nice: match launch.session_nice {
-                0 => Default::default(),
-                nice => (nice, Looks::after(YIELD_AFTER, Instant::now())),
-            },
+            session_nice: session_nice(launch),
             spec: launch.spec.as_ref().and_then(|path| {
                 Some((File::open(path.as_path()).ok()?, path.as_path().to_owned()))
             }),
@@ -207,16 +227,25 @@ impl Keeper {
 
     fn keep(mut self) {
         let state = loop {
-            self.write_journal();
-            let ready = self.sleep();
-            self.act(&ready);
+            self.take_a_turn();
+            self.plan_a_rerun();
             if let Some(state) = self.life.outcome() {
                 break state;
             }
         };
+        self.plan_last_errands(state);
+        while !self.errands.is_idle() {
+            self.take_a_turn();
+        }
         if let Some(output) = self.finish(state) {
             finish::discard_until_closed(output);
         }
+    }
+
+    fn take_a_turn(&mut self) {
+        self.write_journal();
+        let ready = self.sleep();
+        self.act(&ready);
     }
 
     /// Returns which descriptors are ready, in the order that [`Self::act`] expects.
@@ -246,6 +275,7 @@ impl Keeper {
         let alarms = [
             self.life.alarm(),
             self.tree.alarm(),
+            self.errands.alarm(),
             self.helper_looks.alarm(),
             self.suspension_due,
             self.session_nice.1.alarm(),
@@ -284,10 +314,7 @@ impl Keeper {
             self.on_signal(signal);
         }
         if deadline && self.deadline.has_just_passed() {
-            self.step(Event::Stop {
-                by: StoppedBy::TimeLimit,
-                now: false,
-            });
+            self.stop(StoppedBy::TimeLimit, false, None);
         }
         for index in (0..peers.len()).filter(|&index| peers[index]) {
             if let Some(ask) = self.peers.connected[index].exchange() {
@@ -312,6 +339,7 @@ impl Keeper {
                 Event::Alarm
             });
         }
+        self.errands.enforce_time_limit(now);
         if is_due(self.tree.alarm()) {
             self.tree.advance();
         }
@@ -414,7 +442,9 @@ impl Keeper {
             }
             Some(Ok(Report::Breach(reason))) => self.stop(StoppedBy::Sandbox, true, Some(reason)),
             Some(Ok(Report::Over(notes))) => {
-                (self.notes, self.tree.guard_is_done) = (notes, true);
+                self.notes.retain(|earlier| !notes.contains(earlier));
+                self.notes.extend(notes);
+                self.tree.guard_is_done = true;
                 self.notice_empty_tree();
             }
             Some(Err(_)) | None => self.command.guard = None,
@@ -424,7 +454,7 @@ impl Keeper {
     fn on_signal(&mut self, signal: Signal) {
         match signal {
             Signal::CHILD => {
-                if let Some(exit) = self.tree.reap() {
+                if let Some(exit) = self.tree.reap(|pid, exit| self.errands.on_exit(pid, exit)) {
                     while self.command.guard.is_some() {
                         self.hear_guard();
                     }
@@ -435,25 +465,16 @@ impl Keeper {
                 if self.command.guard.is_none() {
                     self.notice_suspension(self.tree.is_suspended);
                 }
+                self.run_next_errand();
                 if self.tree.command().is_none() {
                     self.helper_looks = Looks::after(SETTLE, Instant::now());
                 }
                 self.notice_empty_tree();
             }
-            Signal::TERM | Signal::INT | Signal::HUP => self.step(Event::Stop {
-                by: StoppedBy::Daemon,
-                now: false,
-            }),
+            Signal::TERM | Signal::INT | Signal::HUP => self.stop(StoppedBy::Daemon, false, None),
             socket::REBIND_SIGNAL => self.restore(),
             _ => {}
         }
-    }
-
-    fn stop(&mut self, by: StoppedBy, now: bool, reason: Option<String>) {
-        if self.life.is_running() {
-            self.stop_reason = reason;
-        }
-        self.step(Event::Stop { by, now });
     }
 
     fn step(&mut self, event: Event) {
@@ -462,7 +483,12 @@ impl Keeper {
             Action::Sweep => self.tree.sweep(),
             Action::SecondWave => self.tree.second_wave(),
             Action::Terminate => self.tree.terminate(),
-            Action::Kill => self.tree.kill(),
+            Action::Kill => {
+                self.errands.cancel();
+                self.tree.kill();
+            }
+            Action::RunErrands => self.run_next_errand(),
+            Action::RunAgain => self.rerun(),
         }
         self.notice_empty_tree();
     }
@@ -530,6 +556,13 @@ impl Keeper {
         }
         // As for the log.
         let _ = self.journal.restore();
+    }
+}
+
+fn session_nice(launch: &Launch) -> (u8, Looks) {
+    match launch.session_nice {
+        0 => Default::default(),
+        nice => (nice, Looks::after(YIELD_AFTER, Instant::now())),
     }
 }
 

@@ -3,14 +3,17 @@
 
 #![forbid(unsafe_code)]
 
+pub mod containers;
 pub mod control;
 mod deadline;
+mod errands;
 pub mod journal;
 mod keeper;
 mod life;
 mod looks;
 mod peers;
 mod piped_input;
+mod restarts;
 mod spawn;
 mod terminal;
 mod tree;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mw_protocol::{Exit, Kind, State, StoppedBy};
+use mw_protocol::{Exit, Kind, RestartPolicy, State, StoppedBy};
 
 /// How long leftovers may go on after the command. It lets a fresh fork become the program that it was forked for.
 pub const SETTLE: Duration = Duration::from_millis(100);
@@ -16,9 +16,24 @@ const GIVE_UP: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     Running,
-    Settling { since: Instant, until: Instant },
-    Terminating { until: Instant, is_last_wave: bool },
-    Killing { again: Instant, until: Instant },
+    /// A stop has begun with its errands, and sends no signal until those are done.
+    Preparing,
+    Settling {
+        since: Instant,
+        until: Instant,
+    },
+    Terminating {
+        until: Instant,
+        is_last_wave: bool,
+    },
+    Killing {
+        again: Instant,
+        until: Instant,
+    },
+    /// Between two runs of the command.
+    Paused {
+        until: Instant,
+    },
     Over,
 }
 
@@ -29,6 +44,10 @@ pub enum Event {
         by: StoppedBy,
         now: bool,
     },
+    /// A stop with a grace period, that has errands to run first.
+    PrepareToStop(StoppedBy),
+    /// Those errands are done.
+    Prepared,
     /// [`Life::alarm`] has passed.
     Alarm,
     /// It has passed, but some process has a claim to more time: it is still draining, or has not had its signal.
@@ -48,6 +67,8 @@ pub enum Action {
     /// Kill the processes that have had their grace period, and begin that of the others.
     SecondWave,
     Kill,
+    RunErrands,
+    RunAgain,
 }
 
 pub struct Life {
@@ -56,6 +77,9 @@ pub struct Life {
     phase: Phase,
     /// What the job will be recorded as, once its tree is empty.
     outcome: State,
+    /// A service that is to be restarted ends with a failed command, and not only with its last process.
+    ends_with_a_failure: bool,
+    was_asked_to_stop: bool,
 }
 
 impl Life {
@@ -65,11 +89,34 @@ impl Life {
             grace,
             phase: Phase::Running,
             outcome: State::Unknown,
+            ends_with_a_failure: false,
+            was_asked_to_stop: false,
         }
     }
 
+    /// The same for a command that has this restart policy.
+    pub fn restarting(self, policy: RestartPolicy) -> Self {
+        Self {
+            ends_with_a_failure: policy != RestartPolicy::Never,
+            ..self
+        }
+    }
+
+    /// How the command ended, if the job is over and nobody has asked for that.
+    pub fn own_exit(&self) -> Option<Exit> {
+        match self.outcome()? {
+            State::Exited(exit) if !self.was_asked_to_stop => Some(exit),
+            _ => None,
+        }
+    }
+
+    /// Takes the end back, and runs the command again at this time.
+    pub fn pause(&mut self, until: Instant) {
+        self.phase = Phase::Paused { until };
+    }
+
     pub fn step(&mut self, event: Event, now: Instant) -> Action {
-        use Phase::{Killing, Over, Running, Settling, Terminating};
+        use Phase::{Killing, Over, Paused, Preparing, Running, Settling, Terminating};
         let terminating = Terminating {
             until: now + self.grace,
             is_last_wave: false,
@@ -79,25 +126,34 @@ impl Life {
             until,
         };
 
+        self.was_asked_to_stop |= matches!(event, Event::Stop { .. } | Event::PrepareToStop(_));
         // A stop that cuts the draining short must not pass for the command's own end.
         if matches!((self.phase, event), (Settling { since, until }, Event::Stop { .. }) if until > since + SETTLE)
         {
             self.phase = Running;
         }
         let (phase, action) = match (self.phase, event) {
+            (Paused { .. }, Event::Stop { by, .. }) => {
+                self.outcome = State::Stopped(by);
+                (Over, Action::None)
+            }
+            (Paused { .. }, Event::Alarm | Event::AlarmTooSoon) => (Running, Action::RunAgain),
+            (Preparing, Event::Prepared) => (terminating, Action::Terminate),
+            (Preparing, Event::Stop { now: true, .. }) => (killing(now + GIVE_UP), Action::Kill),
+            (same @ (Paused { .. } | Preparing), _) => (same, Action::None),
             (Over, _) | (_, Event::TreeEmpty) => (Over, Action::None),
 
+            (Running, Event::PrepareToStop(by)) => {
+                self.outcome = State::Stopped(by);
+                (Preparing, Action::RunErrands)
+            }
             (Running, Event::CommandEnded(exit)) => {
                 self.outcome = State::Exited(exit);
-                match self.kind {
-                    Kind::Job => (
-                        Settling {
-                            since: now,
-                            until: now + SETTLE,
-                        },
-                        Action::None,
-                    ),
-                    Kind::Service => (Running, Action::None),
+                if self.kind == Kind::Job || (self.ends_with_a_failure && exit != Exit::Code(0)) {
+                    let until = now + SETTLE;
+                    (Settling { since: now, until }, Action::None)
+                } else {
+                    (Running, Action::None)
                 }
             }
             (Running, Event::Stop { by, now: at_once }) => {
@@ -148,9 +204,14 @@ impl Life {
             (Killing { until, .. }, Event::Alarm | Event::AlarmTooSoon) => {
                 (killing(until), Action::Kill)
             }
-            (same, Event::CommandEnded(_) | Event::Stop { .. } | Event::OnlyHelpersLeft) => {
-                (same, Action::None)
-            }
+            (
+                same,
+                Event::CommandEnded(_)
+                | Event::Stop { .. }
+                | Event::PrepareToStop(_)
+                | Event::Prepared
+                | Event::OnlyHelpersLeft,
+            ) => (same, Action::None),
         };
         self.phase = phase;
         action
@@ -161,10 +222,17 @@ impl Life {
         self.phase == Phase::Running
     }
 
+    /// Whether it is between two runs of the command.
+    pub fn is_paused(&self) -> bool {
+        matches!(self.phase, Phase::Paused { .. })
+    }
+
     pub fn alarm(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Running | Phase::Over => None,
-            Phase::Settling { until, .. } | Phase::Terminating { until, .. } => Some(until),
+            Phase::Running | Phase::Preparing | Phase::Over => None,
+            Phase::Paused { until }
+            | Phase::Settling { until, .. }
+            | Phase::Terminating { until, .. } => Some(until),
             Phase::Killing { again, .. } => Some(again),
         }
     }
@@ -275,6 +343,56 @@ mod tests {
             play(Kind::Job, &events).1,
             Some(State::Stopped(StoppedBy::Agent))
         );
+    }
+
+    #[test]
+    fn a_stop_sends_no_signal_until_its_errands_are_done() {
+        use Action::{Kill, RunErrands, Terminate};
+        let (begin, stopped) = (
+            Event::PrepareToStop(StoppedBy::User),
+            Some(State::Stopped(StoppedBy::User)),
+        );
+        let play = |events| play(Kind::Service, events);
+        let (undone, done, hurried) = (
+            [begin, EXIT_0, TreeEmpty, STOP],
+            [begin, Event::Prepared, TreeEmpty],
+            [begin, STOP_NOW, TreeEmpty],
+        );
+        assert_eq!(play(&undone), (vec![RunErrands], None));
+        assert_eq!(play(&done), (vec![RunErrands, Terminate], stopped));
+        assert_eq!(play(&hurried), (vec![RunErrands, Kill], stopped));
+    }
+
+    #[test]
+    fn only_an_end_that_nobody_asked_for_can_be_taken_back() {
+        let (now, failure) = (Instant::now(), Exit::Code(1));
+        let after = |events: &[Event]| {
+            let mut life =
+                Life::new(Kind::Service, Duration::ZERO).restarting(RestartPolicy::Always);
+            let actions: Vec<Action> = events.iter().map(|&event| life.step(event, now)).collect();
+            (life, actions)
+        };
+        assert_eq!(
+            after(&[CommandEnded(failure), STOP, TreeEmpty])
+                .0
+                .own_exit(),
+            None
+        );
+
+        let (mut life, actions) = after(&[CommandEnded(failure), Alarm, TreeEmpty]);
+        assert_eq!(
+            (actions[1], life.own_exit()),
+            (Action::Sweep, Some(failure))
+        );
+        life.pause(now);
+        assert_eq!(
+            (life.step(TreeEmpty, now), life.outcome()),
+            (Action::None, None)
+        );
+        assert_eq!(life.step(Alarm, now), Action::RunAgain);
+        life.pause(now);
+        life.step(STOP, now);
+        assert_eq!(life.outcome(), Some(State::Stopped(StoppedBy::User)));
     }
 
     #[test]

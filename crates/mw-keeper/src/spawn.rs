@@ -23,6 +23,7 @@ use crate::terminal::{self, Terminal};
 pub const LARGE_PIPE_BYTES: usize = 1 << 20;
 const SANDBOX_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// The command, and the keeper's ends of what it is wired to.
 pub struct Spawned {
     pub pid: u32,
     /// Does not block, and never reports an end of file, since we hold its other side too.
@@ -31,55 +32,83 @@ pub struct Spawned {
     pub piped_input: Option<PipedInput>,
     pub guard: Option<UnixStream>,
     /// Kept open, so that neither the command nor we see a hang-up.
-    _their_side: OwnedFd,
+    pub their_side: OwnedFd,
 }
 
 pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
-    let Some((program, arguments)) = launch.argv.split_first() else {
-        return Err(Error::invalid("there is no command to run"));
-    };
-    let cwd = &launch.process_env.cwd;
-    // Entering it here tells a bad directory from a missing program.
-    std::env::set_current_dir(cwd.as_path())
-        .cannot(format_args!("run in {}", words::quoted(&cwd.to_string())))?;
-
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env_clear()
-        .envs(&launch.process_env.env);
-    command.env(MARK_VARIABLE, keeper.to_string());
-    let (output, their_side, piped_input) =
-        wire(&mut command, launch).cannot("set up the job's input and output")?;
-    let terminal = (launch.stdio == StdioMode::Terminal)
-        .then(|| Terminal::new(&output, &their_side))
-        .transpose()?;
-    prepare_process(&mut command, launch);
-    let mut guard = None;
-    if launch.brief.is_some() {
-        let (ours, theirs) = UnixStream::pair().cannot("create a socket")?;
-        mw_sys::exec::before_exec(&mut command, move || {
-            mw_sys::exec::pass_on(theirs.as_fd(), GUARD_LINK)
-        });
-        guard = Some(ours);
-    }
-    let mut child = command
-        .spawn()
-        .map_err(|error| explain(&program.to_string(), &launch.process_env, error))?;
-    drop(command);
-    if let Some((link, brief)) = guard.as_mut().zip(launch.brief.as_ref()) {
-        send_in(link, brief).inspect_err(|_| drop(child.kill()))?;
-    }
-    // Do not keep a file system busy for longer than the command does.
-    let _ = std::env::set_current_dir("/");
-    Ok(Spawned {
-        pid: child.id(),
+    let (output, their_side) = open_output(launch).cannot("set up the job's output")?;
+    let mut spawned = Spawned {
+        pid: 0,
         output,
-        terminal,
-        guard,
-        piped_input,
-        _their_side: their_side,
-    })
+        terminal: None,
+        piped_input: None,
+        guard: None,
+        their_side,
+    };
+    spawned.execute(launch, keeper)?;
+    Ok(spawned)
+}
+
+impl Spawned {
+    /// Runs the command. Each run writes to the same output.
+    pub fn execute(&mut self, launch: &Launch, keeper: ProcessId) -> Result<()> {
+        let Some((program, arguments)) = launch.argv.split_first() else {
+            return Err(Error::invalid("there is no command to run"));
+        };
+        let cwd = &launch.process_env.cwd;
+        // Entering it here tells a bad directory from a missing program.
+        std::env::set_current_dir(cwd.as_path())
+            .cannot(format_args!("run in {}", words::quoted(&cwd.to_string())))?;
+
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(&launch.process_env.env);
+        command.env(MARK_VARIABLE, keeper.to_string());
+        self.wire(&mut command, launch)
+            .cannot("set up the job's input and output")?;
+        self.terminal = (launch.stdio == StdioMode::Terminal)
+            .then(|| Terminal::new(&self.output, &self.their_side))
+            .transpose()?;
+        prepare_process(&mut command, launch);
+        let mut guard = None;
+        if launch.brief.is_some() {
+            let (ours, theirs) = UnixStream::pair().cannot("create a socket")?;
+            mw_sys::exec::before_exec(&mut command, move || {
+                mw_sys::exec::pass_on(theirs.as_fd(), GUARD_LINK)
+            });
+            guard = Some(ours);
+        }
+        let mut child = command
+            .spawn()
+            .map_err(|error| explain(&program.to_string(), &launch.process_env, error))?;
+        drop(command);
+        if let Some((link, brief)) = guard.as_mut().zip(launch.brief.as_ref()) {
+            send_in(link, brief).inspect_err(|_| drop(child.kill()))?;
+        }
+        // Do not keep a file system busy for longer than the command does.
+        let _ = std::env::set_current_dir("/");
+        (self.pid, self.guard) = (child.id(), guard);
+        Ok(())
+    }
+
+    fn wire(&mut self, command: &mut Command, launch: &Launch) -> io::Result<()> {
+        let theirs = || self.their_side.try_clone();
+        command.stdout(theirs()?).stderr(theirs()?);
+        match launch.kind {
+            _ if launch.stdio == StdioMode::Terminal => command.stdin(theirs()?),
+            Kind::Job => command.stdin(Stdio::null()),
+            Kind::Service => {
+                // File watchers quit at the end of their input.
+                let (stdin, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+                rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
+                self.piped_input = Some(PipedInput::new(writer));
+                command.stdin(stdin)
+            }
+        };
+        Ok(())
+    }
 }
 
 /// Returns once the real command runs.
@@ -92,11 +121,8 @@ fn send_in(guard: &mut UnixStream, brief: &serde_json::Value) -> Result<()> {
     exchange().cannot("set up the sandbox")?
 }
 
-/// Returns our side of the output, the command's side, and a service's input.
-fn wire(
-    command: &mut Command,
-    launch: &Launch,
-) -> io::Result<(OwnedFd, OwnedFd, Option<PipedInput>)> {
+/// Returns our side of the output, and the command's.
+fn open_output(launch: &Launch) -> io::Result<(OwnedFd, OwnedFd)> {
     let (ours, theirs) = match launch.stdio {
         StdioMode::Pipe => pipe_with(PipeFlags::CLOEXEC)?,
         // Bytes pass through unchanged, which is also up to 50 times faster.
@@ -104,30 +130,15 @@ fn wire(
         StdioMode::Terminal => open_terminal(mw_text::FIRST_SIZE, OutputModes::empty())?,
     };
     rustix::fs::fcntl_setfl(&ours, OFlags::NONBLOCK)?;
-    command
-        .stdout(theirs.try_clone()?)
-        .stderr(theirs.try_clone()?);
     if launch.has_large_pipe {
         // Past the user's allowance it stays small.
         let _ = rustix::pipe::fcntl_setpipe_size(&ours, LARGE_PIPE_BYTES);
     }
-    let mut piped_input = None;
-    match launch.kind {
-        _ if launch.stdio == StdioMode::Terminal => {
-            // We lead the session, as a prompt's shell does. If the command did, its end would hang up on all that it has started.
-            rustix::process::ioctl_tiocsctty(&theirs)?;
-            command.stdin(theirs.try_clone()?)
-        }
-        Kind::Job => command.stdin(Stdio::null()),
-        Kind::Service => {
-            // File watchers quit at the end of their input.
-            let (stdin, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-            rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
-            piped_input = Some(PipedInput::new(writer));
-            command.stdin(stdin)
-        }
-    };
-    Ok((ours, theirs, piped_input))
+    if launch.stdio == StdioMode::Terminal {
+        // We lead the session, as a prompt's shell does. If the command did, its end would hang up on all that it has started.
+        rustix::process::ioctl_tiocsctty(&theirs)?;
+    }
+    Ok((ours, theirs))
 }
 
 fn open_terminal(size: Size, without: OutputModes) -> io::Result<(OwnedFd, OwnedFd)> {

@@ -11,7 +11,7 @@ use mw_protocol::{Exit, Fate, Leftover, StopOrder, StopSignal};
 use mw_sys::process::{self, ProcessId, Stat};
 use mw_sys::signals;
 use rustix::io::Errno;
-use rustix::process::{Signal, WaitOptions};
+use rustix::process::{Signal, WaitOptions, WaitStatus};
 
 use self::plumbing::Plumbing;
 use self::wave::Wave;
@@ -83,13 +83,20 @@ impl Tree {
         }
     }
 
+    /// The tree of the command's next run. The helpers that were spared stay so.
+    pub fn renew(&mut self, command: u32, launch: &Launch) {
+        let earlier = std::mem::replace(self, Self::new(command, launch));
+        (self.spared, self.servers, self.forbidden) =
+            (earlier.spared, earlier.servers, earlier.forbidden);
+    }
+
     /// The command's pid, until it has been reaped.
     pub fn command(&self) -> Option<u32> {
         Some(self.command).filter(|&pid| pid != 0)
     }
 
-    /// Collects dead children, and returns the command's exit if it was among them.
-    pub fn reap(&mut self) -> Option<Exit> {
+    /// Collects dead children, and returns the command's exit if it was among them. `on_other` gets the other children's.
+    pub fn reap(&mut self, mut on_other: impl FnMut(u32, Exit)) -> Option<Exit> {
         let mut exit = None;
         loop {
             match rustix::process::wait(
@@ -97,16 +104,21 @@ impl Tree {
             ) {
                 Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == self.command => {
                     self.is_suspended = status.stopped() && !signals::undo_ctrl_z(pid, status);
-                    if !status.stopped() && !status.continued() {
-                        exit = status
-                            .exit_status()
-                            .map(Exit::Code)
-                            .or(status.terminating_signal().map(Exit::Signal));
-                        self.command = 0;
+                    if let Some(ended) = exit_of(status) {
+                        (exit, self.command) = (Some(ended), 0);
                     }
                 }
-                Ok(Some(_)) | Err(Errno::INTR) => {}
-                Ok(None) => break,
+                Ok(Some((pid, status))) => {
+                    if let Some(ended) = exit_of(status) {
+                        on_other(pid.as_raw_pid() as u32, ended);
+                    }
+                }
+                Err(Errno::INTR) => {}
+                Ok(None) => {
+                    // An errand may have been started since there were none.
+                    self.childless = false;
+                    break;
+                }
                 Err(_) => {
                     self.childless = true;
                     return exit;
@@ -174,6 +186,7 @@ impl Tree {
 
     /// Spares the shared helpers, and terminates and names whatever else the command left running.
     pub fn sweep(&mut self) {
+        self.spare_engine_helpers();
         let members = self.working();
         let helpers = self.helpers_among(&members);
         for stat in members.iter().filter(|stat| helpers.contains(&stat.pid)) {
@@ -190,6 +203,7 @@ impl Tree {
     /// Begins a stop.
     pub fn terminate(&mut self) {
         self.was_stopped = true;
+        self.spare_engine_helpers();
         self.begin_wave(self.stop_signal, self.stop_order == StopOrder::Parent);
     }
 
@@ -215,6 +229,7 @@ impl Tree {
     pub fn kill(&mut self) {
         self.was_stopped |= self.wave.take().is_none() && !self.is_killing;
         self.is_killing = true;
+        self.spare_engine_helpers();
         self.advance();
     }
 
@@ -245,6 +260,7 @@ impl Tree {
     /// What was left running, and what became of it.
     pub fn report(&mut self) -> Vec<Leftover> {
         if !self.childless && !self.guard_is_done {
+            self.spare_engine_helpers();
             for stat in self.members().iter().filter(|stat| !process::is_dead(stat)) {
                 self.leftovers
                     .retain(|leftover| leftover.pid != stat.pid as u32);
@@ -252,6 +268,17 @@ impl Tree {
             }
         }
         std::mem::take(&mut self.leftovers)
+    }
+
+    /// Other jobs' containers depend on these, so not even a stop ends them.
+    fn spare_engine_helpers(&mut self) {
+        if self.guard.is_none() {
+            let members = self.members();
+            let helpers = members
+                .iter()
+                .filter(|stat| helpers::serves_containers(stat));
+            self.spared.extend(helpers.map(ProcessId::from));
+        }
     }
 
     fn begin_wave(&mut self, signal: Signal, parents_first: bool) {
@@ -281,7 +308,7 @@ impl Tree {
     }
 
     /// The members that live, without bubblewrap and the sandbox's first process, which end with the rest.
-    fn working(&self) -> Vec<Stat> {
+    pub fn working(&self) -> Vec<Stat> {
         let mut members = self.members();
         let bwrap = members
             .iter()
@@ -328,4 +355,10 @@ impl Tree {
             self.unnamed += 1;
         }
     }
+}
+
+/// None for a process that was only suspended or continued.
+fn exit_of(status: WaitStatus) -> Option<Exit> {
+    let code = status.exit_status().map(Exit::Code);
+    code.or(status.terminating_signal().map(Exit::Signal))
 }

@@ -41,7 +41,16 @@ pub enum Act {
     Unclear(String),
     /// Asks even in `full`.
     Grave(String),
-    NotForJobs(String),
+    NotForJobs(Hazard, String),
+}
+
+/// Why a program is kept from jobs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hazard {
+    /// It asks for a password, for which it needs a terminal.
+    Password,
+    Containers,
+    Other,
 }
 
 /// One simple command, or with no words something around one, such as a redirection.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::act::Act;
 use crate::places::Places;
 use crate::{
-    Needs, PermissionRequest, Policy, Reading, Verdict, exits, interactive, line, verdict,
+    Needs, Obstacles, PermissionRequest, Policy, Reading, Verdict, exits, interactive, line,
 };
 
 /// A line, with the policy that it is judged by.
@@ -36,8 +36,7 @@ pub enum Purpose {
 pub struct Judgement {
     /// Outside the sandbox there are no exits, and only the verdict counts.
     pub needs: Needs,
-    /// Why the line can be no agent's job, if it cannot.
-    pub never_a_job: Option<String>,
+    pub obstacles: Obstacles,
     /// The first of its programs that is run to be typed into.
     pub terminal_reader: Option<String>,
     /// The files, as opposed to directories, that it is seen to write.
@@ -69,7 +68,7 @@ impl Case {
         };
         Judgement {
             needs,
-            never_a_job: verdict::never_a_job(steps, places),
+            obstacles: Obstacles::of(steps, places),
             terminal_reader: interactive::terminal_reader(line, steps),
             files_written: exits::files_written(steps),
             is_fully_known: steps

@@ -146,7 +146,7 @@ impl Policy {
                     {
                         Some(PermissionRequest::Unmask(resolve(path)))
                     }
-                    Act::NotForJobs(_) if !has_socket => Some(PermissionRequest::Outside),
+                    Act::NotForJobs(..) if !has_socket => Some(PermissionRequest::Outside),
                     _ => None,
                 });
                 if let Act::Write(path) = act

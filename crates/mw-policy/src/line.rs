@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 pub use self::parse::parsed;
 use self::parse::{MAX_NESTING, parse};
-use crate::act::{Act, Arg, Step};
+use crate::act::{Act, Arg, Hazard, Step};
 use crate::places::{Places, among};
 use crate::{PolicyContext, Reading};
 
@@ -25,7 +25,10 @@ const STEERING_PARTS: &str =
 pub fn steps(line: &str, reading: Reading, places: &Places, setting: &PolicyContext) -> Vec<Step> {
     if reading == Reading::Unread {
         let why = "is too large or too complex to be judged";
-        let acts = vec![Act::Grave(why.to_owned()), Act::NotForJobs(why.to_owned())];
+        let acts = vec![
+            Act::Grave(why.to_owned()),
+            Act::NotForJobs(Hazard::Other, why.to_owned()),
+        ];
         return vec![Step {
             acts,
             ..Step::default()

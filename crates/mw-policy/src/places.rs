@@ -180,6 +180,12 @@ impl<'a> Places<'a> {
             || (path.starts_with("/dev") && !path.starts_with("/dev/shm") && !self.is_stream(path))
     }
 
+    /// Whether it is masked only for being named like `.env`.
+    pub fn is_an_env_file(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(".env") && !self.is_masked(&path.with_file_name("plain"))
+    }
+
     /// A masked place somewhere below this directory.
     pub fn masked_below(&self, directory: &Path) -> Option<&PathBuf> {
         self.masked()

@@ -52,28 +52,6 @@ pub struct Policy {
     pub setting: PolicyContext,
 }
 
-/// Why this line can be no agent's job, if it cannot.
-pub(crate) fn never_a_job(steps: &[Step], places: &Places) -> Option<String> {
-    steps
-        .iter()
-        .flat_map(|step| &step.acts)
-        .find_map(|act| match act {
-            Act::NotForJobs(reason) => Some(reason.clone()),
-            Act::Read(path) | Act::Meet(path) if places.is_masked(&resolve(path)) => {
-                Some(format!("reads the masked file {}", path.display()))
-            }
-            Act::Write(path) => {
-                let path = resolve(path);
-                let is_key = places.is_masked(&path)
-                    && !places.is_workspace(&path)
-                    && !path.starts_with("/dev");
-                (places.runs_later(&path) || is_key)
-                    .then(|| format!("edits {}, which takes effect later", path.display()))
-            }
-            _ => None,
-        })
-}
-
 impl Policy {
     pub(crate) fn call(&self, steps: &[Step], places: &Places) -> Verdict {
         let mut verdict = self.judge(steps, places);
@@ -84,7 +62,7 @@ impl Policy {
     }
 
     /// A job holds its rights beyond the turn, so short of `full` no rule lets it start unasked.
-    /// What is never a job is [`never_a_job`]'s to say.
+    /// What is never a job is [`crate::Obstacles`]' to say.
     pub(crate) fn job(&self, steps: &[Step], places: &Places) -> Verdict {
         match (self.mode, self.judge(steps, places)) {
             (_, denied @ Verdict::Deny { .. }) => denied,
@@ -247,7 +225,7 @@ impl Policy {
                     )
                 },
             ),
-            Act::Run(reason) | Act::NotForJobs(reason) => (
+            Act::Run(reason) | Act::NotForJobs(_, reason) => (
                 if is_allowed {
                     Need::Allowed
                 } else {

@@ -95,7 +95,7 @@ impl Fixture {
         );
         format!(
             "{level}{}",
-            if as_a_job.never_a_job.is_some() {
+            if as_a_job.obstacles.unasked.is_some() {
                 "!"
             } else {
                 ""
@@ -398,7 +398,7 @@ fn a_line_that_was_not_parsed_never_gets_a_milder_verdict() {
         Purpose::Job,
         Reading::Unread,
     );
-    assert!(unread.never_a_job.is_some());
+    assert!(unread.obstacles.unasked.is_some());
 }
 
 #[test]
@@ -440,6 +440,6 @@ fn a_job_may_write_in_the_agents_worktree_that_it_runs_in() {
             Purpose::Job,
             Reading::Parsed,
         );
-        assert_eq!(judgement.never_a_job.is_some(), is_refused, "{file}");
+        assert_eq!(judgement.obstacles.unasked.is_some(), is_refused, "{file}");
     }
 }

@@ -172,6 +172,16 @@ pub enum JobRef {
     Name(String),
 }
 
+impl JobRef {
+    /// The name, unless this is an id.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Id(_) => None,
+            Self::Name(name) => Some(name),
+        }
+    }
+}
+
 impl From<String> for JobRef {
     fn from(text: String) -> Self {
         text.parse().map_or(Self::Name(text), Self::Id)

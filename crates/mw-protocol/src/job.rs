@@ -17,6 +17,9 @@ pub struct JobView {
     pub name: Option<String>,
     pub command: String,
     pub cwd: String,
+    /// The git worktree, or else the project or directory, that it belongs to.
+    #[serde(default)]
+    pub workspace: String,
     pub kind: Kind,
     #[serde(flatten)]
     pub state: State,
@@ -44,6 +47,16 @@ pub struct JobView {
     #[serde(default)]
     pub suspended: bool,
     pub sandboxed: bool,
+    /// It runs, and has met its ready condition if it has one.
+    #[serde(default)]
+    pub ready: bool,
+    /// How often its command has been run. Only a restart policy makes this more than 1.
+    #[serde(default)]
+    pub attempt: u32,
+    /// The port that it was given in `$PORT`.
+    #[serde(default)]
+    pub port: Option<u16>,
+    /// The ports that it listens on.
     pub ports: Vec<Port>,
     pub leftovers: Vec<Leftover>,
     /// What else meanwhile has to say about how it went.

@@ -17,6 +17,7 @@ mod process_env;
 mod proxies;
 pub mod request;
 mod sandbox;
+mod service;
 mod spec;
 mod stopping;
 pub mod words;
@@ -33,6 +34,7 @@ pub use permission::{Effect, Mode, Rule, Subject};
 pub use process_env::{ProcessEnv, ProcessState};
 pub use proxies::Proxies;
 pub use sandbox::{Grants, Sandbox};
+pub use service::{PortChoice, RestartPolicy, StackEntry, WrittenPort, port_variable};
 pub use spec::{Command, Condition, JobSpec, Shell, Size, Watch};
 pub use stopping::{StopOrder, StopSignal};
 

@@ -6,6 +6,10 @@
 //! are instants, not lengths.
 
 mod jobs;
+mod workspaces;
+
+use std::collections::BTreeMap;
+use std::slice::from_ref;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -13,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::jobs::*;
+pub use self::workspaces::*;
 pub use crate::agent::{
     Ask, Background, Conversations, Diff, Follow, GiveAnswer, History, Interrupt, Login, MarkSeen,
     Models, New, OpenShell, Project, Resume, Search, SetMode, Undo,
@@ -23,7 +28,7 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
-use crate::{Delivery, Error, JobView, OsText, ProcessEnv, Receipt, RequestId, Sandbox};
+use crate::{Delivery, Error, JobId, JobView, OsText, ProcessEnv, Receipt, RequestId, Sandbox};
 
 /// Raised whenever a client and a daemon of different builds would misunderstand each other.
 pub const PROTOCOL: u32 = 1;
@@ -66,7 +71,23 @@ pub enum Caller {
         cwd: OsText,
     },
     /// Another program's agent, in a conversation that it names.
-    Agent { name: String, key: String },
+    Agent {
+        name: String,
+        key: String,
+        /// Where it works, which decides its workspace.
+        #[serde(default)]
+        cwd: Option<OsText>,
+    },
+}
+
+impl Caller {
+    /// The directory that the caller is in, if they have said.
+    pub fn cwd(&self) -> Option<&OsText> {
+        match self {
+            Self::User { cwd, .. } => Some(cwd),
+            Self::Agent { cwd, .. } => cwd.as_ref(),
+        }
+    }
 }
 
 /// The answer to a request.
@@ -112,7 +133,9 @@ macro_rules! requests {
 
 requests! {
     Start => Started,
+    StartExtended => Started,
     Restart => Started,
+    RestartAfresh => Started,
     List => Listing,
     Glance => BriefListing,
     Show => Details,
@@ -139,6 +162,14 @@ requests! {
     Hold => (),
     Tool => ToolResult,
 
+    ListHere => Listing,
+    Locate => Vec<String>,
+    StopHere => Vec<Stopped>,
+    ListLost => Vec<JobId>,
+    ListPorts => BTreeMap<String, u16>,
+    Up => Progress,
+    Down => Vec<Stopped>,
+
     Ask => Asked,
     Follow => News,
     MarkSeen => (),
@@ -158,6 +189,34 @@ requests! {
     Models => ModelList,
     Login => Vec<Provider>,
     Project => Vec<String>,
+}
+
+impl Request {
+    /// Whether the answer depends on the caller's workspace. Finding that takes a look at their files.
+    pub fn depends_on_the_workspace(&self) -> bool {
+        let jobs = match self {
+            Self::Glance(glance) => return !glance.all,
+            Self::ListHere(_)
+            | Self::Locate(_)
+            | Self::StopHere(_)
+            | Self::ListPorts(_)
+            | Self::Down(_) => return true,
+            Self::Restart(restart) => from_ref(&restart.job),
+            Self::RestartAfresh(afresh) => from_ref(&afresh.restart.job),
+            Self::Show(show) => from_ref(&show.job),
+            Self::Read(read) => from_ref(&read.job),
+            Self::AddWatch(add) => from_ref(&add.job),
+            Self::Input(input) => from_ref(&input.job),
+            Self::Resize(resize) => from_ref(&resize.job),
+            Self::Look(look) => from_ref(&look.job),
+            Self::Wait(wait) => &wait.jobs,
+            Self::WaitAfter(after) => &after.wait.jobs,
+            Self::Stop(stop) => &stop.jobs,
+            Self::Remove(remove) => &remove.jobs,
+            _ => &[],
+        };
+        jobs.iter().any(|job| job.name().is_some())
+    }
 }
 
 /// Takes the conversation's next notices. No other receiver gets any until this connection has

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    HumanDuration, Kind, Lifetime, OsText, ProcessEnv, Sandbox, StopOrder, StopSignal, words,
+    HumanDuration, Kind, Lifetime, OsText, PortChoice, ProcessEnv, RestartPolicy, Sandbox,
+    StackEntry, StopOrder, StopSignal, words,
 };
 
 /// A request for a job. What is `None` comes from the configuration.
@@ -41,6 +42,15 @@ pub struct JobSpec {
     pub sandbox: Option<Sandbox>,
     /// What listings show in place of the command.
     pub title: Option<String>,
+    pub port: Option<PortChoice>,
+    #[serde(default)]
+    pub restart: RestartPolicy,
+    /// Absolute paths of files with variables, which are read at each start. `env` beats them.
+    #[serde(default)]
+    pub env_files: Vec<OsText>,
+    /// A line that a stop runs before it sends any signal.
+    pub stop_command: Option<OsText>,
+    pub entry: Option<StackEntry>,
 }
 
 /// A shell that runs a job's line.
@@ -91,6 +101,20 @@ pub enum Condition {
     Port(u16),
     /// This URL, on a port of the job's, answers 2xx or 3xx.
     Http(String),
+    /// This line succeeds. Only a job's own ready condition is ever run.
+    Command(String),
+}
+
+impl Condition {
+    /// The condition for a job that has this port: a path such as `/health` becomes a URL.
+    pub fn on_port(&self, port: Option<u16>) -> Self {
+        match (self, port) {
+            (Self::Http(path), Some(port)) if path.starts_with('/') => {
+                Self::Http(format!("http://localhost:{port}{path}"))
+            }
+            _ => self.clone(),
+        }
+    }
 }
 
 /// The size of a terminal.
@@ -122,7 +146,28 @@ impl JobSpec {
             ready_timeout: None,
             sandbox: None,
             title: None,
+            port: None,
+            restart: RestartPolicy::Never,
+            env_files: Vec::new(),
+            stop_command: None,
+            entry: None,
         }
+    }
+
+    /// What makes the job ready, given its port.
+    pub fn ready_condition(&self, port: Option<u16>) -> Option<Condition> {
+        let must_listen = matches!(self.port, Some(PortChoice::Auto | PortChoice::Fixed(_)));
+        let own = self.ready.as_ref().map(|condition| condition.on_port(port));
+        own.or(port.filter(|_| must_listen).map(Condition::Port))
+    }
+
+    /// Whether a daemon of 0.1.0 would pass over part of this without a word.
+    pub fn needs_a_new_daemon(&self) -> bool {
+        self.port.is_some()
+            || self.restart != RestartPolicy::Never
+            || !self.env_files.is_empty()
+            || self.stop_command.is_some()
+            || matches!(self.ready, Some(Condition::Command(_)))
     }
 }
 

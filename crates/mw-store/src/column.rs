@@ -1,6 +1,7 @@
 //! How our types are kept in columns, and reading a row's columns by name.
 
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_protocol::{CallId, ConversationId, EntryId, JobId, NoticeId, OsText, RunId, TurnId};
@@ -19,6 +20,11 @@ pub struct Text<T>(pub T);
 
 /// An instant, as microseconds since the Unix epoch.
 pub struct Micros(pub Timestamp);
+
+/// A path as a blob.
+pub fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
 
 /// One row of a query's result. rusqlite would ask SQLite for the names again at each look-up.
 pub struct Row<'a> {
@@ -75,6 +81,7 @@ macro_rules! columns {
 
 columns! {
     bool: std::convert::identity,
+    u16: std::convert::identity,
     u32: std::convert::identity,
     u64: i64::cast_unsigned,
     String: std::convert::identity,

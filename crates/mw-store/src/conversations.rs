@@ -1,13 +1,12 @@
 //! Conversations, their modes, and the processes that hold them open.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_protocol::{ConversationId, EntryId, Mode};
 use mw_sys::process::ProcessId;
 
-use crate::column::{Row, Text};
+use crate::column::{Row, Text, bytes};
 use crate::handle::{Reader, Result, Writer};
 
 /// The jobs, notices and transcript of one terminal or one agent's session.
@@ -192,6 +191,7 @@ impl Writer<'_> {
             "entries",
             "notices",
             "holders",
+            "members",
             "bulletins",
             "spending",
             "read_positions",
@@ -263,10 +263,6 @@ impl Writer<'_> {
         let sql = "DELETE FROM holders WHERE conversation = ? AND process = ?";
         self.execute(sql, (conversation.0, Text(process)))
     }
-}
-
-fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_bytes()
 }
 
 fn read_conversation(row: &Row) -> Result<Conversation> {

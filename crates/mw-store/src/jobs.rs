@@ -1,7 +1,7 @@
 //! The rows of jobs, calls and runs.
 
 use std::collections::HashSet;
-use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_keeper::journal::Prompt;
@@ -9,11 +9,12 @@ use mw_protocol::request::EndedJob;
 use mw_protocol::{CallId, ConversationId, JobId, Kind, Port, RequestId, RunId, State, WorkId};
 use rusqlite::{Params, named_params};
 
-use crate::column::{Json, Micros, Row, Text};
+use crate::column::{Json, Micros, Row, Text, bytes};
 use crate::conversations::Conversation;
 use crate::handle::{Reader, Result, Writer};
 use crate::record::{
-    Call, End, EndCause, Job, LocalRun, Place, Record, Role, Run, RunState, Starter, Work,
+    Call, End, EndCause, Job, LocalRun, Place, Readiness, Record, Role, Run, RunState, Starter,
+    Work,
 };
 
 /// What retention needs to know about an ended job or call.
@@ -29,8 +30,8 @@ pub struct Ended {
 macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
-            "SELECT runs.*, conversation, key, command, cwd, sandboxed,
-                    name, kind, subagent, lifetime, started_by, tty
+            "SELECT runs.*, conversation, key, command, cwd, workspace, sandboxed,
+                    name, kind, subagent, lifetime, started_by, tty, port, ready, entry
              FROM jobs JOIN runs ON runs.job = jobs.id
              JOIN conversations ON conversations.id = conversation ",
             $rest
@@ -38,11 +39,13 @@ macro_rules! select_jobs {
     };
 }
 
+pub(crate) use select_jobs;
+
 /// A call that was moved counts as its job.
 macro_rules! select_calls {
     ($rest:literal) => {
         concat!(
-            "SELECT runs.*, conversation, key, command, cwd, sandboxed
+            "SELECT runs.*, conversation, key, command, cwd, workspace, sandboxed
              FROM calls JOIN runs ON runs.call = calls.id AND runs.job IS NULL
              JOIN conversations ON conversations.id = conversation ",
             $rest
@@ -84,10 +87,11 @@ impl Reader {
         )
     }
 
-    /// The newest job of this name in each conversation that has one.
+    /// The jobs that a name can mean: those that run, and the newest of each conversation in each workspace.
     pub fn jobs_named(&self, name: &str) -> Result<Vec<Record>> {
         let sql = select_jobs!(
-            "WHERE jobs.id IN (SELECT max(id) FROM jobs WHERE name = ? GROUP BY conversation)"
+            "WHERE name = ?1 AND (ended_at IS NULL
+                 OR jobs.id IN (SELECT max(id) FROM jobs WHERE name = ?1 GROUP BY conversation, workspace))"
         );
         self.records(sql, [name])
     }
@@ -99,9 +103,9 @@ impl Reader {
         Ok(self.query(sql, [conversation.0], work_id)?.pop())
     }
 
-    /// One conversation's jobs.
+    /// The jobs that one conversation has started or joined.
     pub fn jobs_in(&self, conversation: ConversationId) -> Result<Vec<Record>> {
-        self.records(select_jobs!("WHERE conversation = ?"), [conversation.0])
+        self.records(select_jobs!("WHERE conversation = ?1 OR jobs.id IN (SELECT job FROM members WHERE conversation = ?1)"), [conversation.0])
     }
 
     /// Every conversation's jobs.
@@ -133,26 +137,31 @@ impl Reader {
     }
 
     /// What a table shows of the ended jobs of one conversation, or of all. The newest comes first.
-    pub fn ended_jobs(&self, conversation: Option<ConversationId>) -> Result<Vec<EndedJob>> {
+    /// The jobs of all come with their workspaces.
+    pub fn ended_jobs(
+        &self,
+        conversation: Option<ConversationId>,
+    ) -> Result<(Vec<EndedJob>, Vec<String>)> {
         let scope = if conversation.is_some() {
-            "conversation = ?"
+            "(conversation = ?1 OR jobs.id IN (SELECT job FROM members WHERE conversation = ?1))"
         } else {
-            "? IS NULL"
+            "?1 IS NULL"
         };
         let sql = format!(
-            "SELECT jobs.id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) AS command
+            "SELECT jobs.id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) AS command, workspace
              FROM jobs CROSS JOIN runs ON runs.job = jobs.id
              WHERE {scope} AND ended_at IS NOT NULL ORDER BY jobs.id DESC"
         );
         // Most jobs end alike, and parsing is the dearest part of a row.
         let mut last: Option<(String, State)> = None;
-        self.query(&sql, [conversation.map(|id| id.0)], |row| {
+        let mut workspaces = Vec::new();
+        let jobs = self.query(&sql, [conversation.map(|id| id.0)], |row| {
             let text: String = row.get("state")?;
             let state = match &last {
                 Some((same, state)) if *same == text => *state,
                 _ => last.insert((text, row.json("state")?)).1,
             };
-            Ok((
+            let job = (
                 row.get("id")?,
                 row.get("name")?,
                 state,
@@ -160,8 +169,14 @@ impl Reader {
                 row.get("output_bytes")?,
                 row.get("started_by")?,
                 row.get("command")?,
-            ))
-        })
+            );
+            if conversation.is_none() {
+                let workspace: Option<PathBuf> = row.get("workspace")?;
+                workspaces.push(workspace.unwrap_or_default().display().to_string());
+            }
+            Ok(job)
+        })?;
+        Ok((jobs, workspaces))
     }
 
     /// The jobs and calls that ended first, in that order, leaving out the first `skipped`.
@@ -191,14 +206,12 @@ impl Reader {
     /// The run that began the log of this job or call.
     pub(crate) fn first_run(&self, id: WorkId) -> Result<Option<RunId>> {
         match id {
-            WorkId::Job(id) => {
-                self.value("SELECT id FROM runs WHERE job = ? AND attempt = 1", [id.0])
-            }
+            WorkId::Job(id) => self.value("SELECT id FROM runs WHERE job = ?", [id.0]),
             WorkId::Call(id) => self.value("SELECT id FROM runs WHERE call = ?", [id.0]),
         }
     }
 
-    fn records(&self, sql: &str, params: impl Params) -> Result<Vec<Record>> {
+    pub(crate) fn records(&self, sql: &str, params: impl Params) -> Result<Vec<Record>> {
         self.query(sql, params, |row| {
             let (work, conversation) = (read_work(row)?, row.get("conversation")?);
             Ok(Record {
@@ -248,8 +261,8 @@ impl Writer<'_> {
         match &work {
             Work::Job(job) => self.insert_job(conversation.id, request, job)?,
             Work::Call(call) => self.execute(
-                "INSERT INTO calls (id, conversation, command, cwd, sandboxed) VALUES (?, ?, ?, ?, ?)",
-                (call.id.0, conversation.id.0, &call.command, &call.cwd, call.sandboxed),
+                "INSERT INTO calls (id, conversation, command, cwd, workspace, sandboxed) VALUES (?, ?, ?, ?, ?, ?)",
+                (call.id.0, conversation.id.0, &call.command, &call.cwd, if_found(&call.workspace), call.sandboxed),
             )?,
         }
         let (id, started_at) = (work.id(), self.clock.now());
@@ -261,7 +274,7 @@ impl Writer<'_> {
                 ":job": id.job().map(|job| job.0),
                 ":call": id.call().map(|call| call.0),
                 ":keeper": local.keeper.map(Text),
-                ":keepers_dir": local.keepers_dir.as_os_str().as_bytes(),
+                ":keepers_dir": bytes(&local.keepers_dir),
                 ":own_network": local.own_network,
                 ":started_at": Micros(started_at),
             },
@@ -271,6 +284,8 @@ impl Writer<'_> {
             run: Run {
                 id: RunId(self.last_row()),
                 attempt: 1,
+                attempt_position: 0,
+                readiness: Readiness::Unmet,
                 began_as: id,
                 place,
                 state: RunState::Starting,
@@ -298,12 +313,16 @@ impl Writer<'_> {
         let Place::Local(local) = &run.place;
         self.execute(
             "UPDATE runs SET journal_offset = :journal_offset, pid = :pid, process = :process,
+                 attempt = :attempt, attempt_position = :attempt_position, readiness = :readiness,
                  started_at = :started_at, deadline = :deadline, waiting_for_input = :waiting_for_input, suspended = :suspended,
                  lost_bytes = :lost_bytes, ended_at = :ended_at, state = :state, stop_reason = :stop_reason,
                  output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes
              WHERE id = :id",
             named_params! {
                 ":journal_offset": run.journal_offset as i64,
+                ":attempt": run.attempt,
+                ":attempt_position": run.attempt_position as i64,
+                ":readiness": Text(run.readiness),
                 ":pid": run.pid,
                 ":process": local.process.map(Text),
                 ":started_at": Micros(run.started_at),
@@ -367,9 +386,9 @@ impl Writer<'_> {
         };
         self.execute(
             "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, subagent,
-                               lifetime, started_by, tty, sandboxed)
+                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry)
              VALUES (:id, :conversation, :request_id, :name, :command, :cwd, :kind, :subagent,
-                     :lifetime, :started_by, :tty, :sandboxed)",
+                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry)",
             named_params! {
                 ":id": job.id.0,
                 ":conversation": conversation.0,
@@ -383,9 +402,17 @@ impl Writer<'_> {
                 ":started_by": job.started_by.name(),
                 ":tty": job.tty,
                 ":sandboxed": job.sandboxed,
+                ":workspace": if_found(&job.workspace),
+                ":port": job.port,
+                ":ready": job.ready.as_ref().map(Json),
+                ":entry": job.entry.as_ref().map(Json),
             },
         )
     }
+}
+
+fn if_found(workspace: &Path) -> Option<&[u8]> {
+    Some(bytes(workspace)).filter(|bytes| !bytes.is_empty())
 }
 
 /// Whose a run is now.
@@ -405,12 +432,16 @@ fn began_as(row: &Row) -> Result<WorkId> {
 }
 
 fn read_work(row: &Row) -> Result<Work> {
-    let (command, cwd, sandboxed) = (row.get("command")?, row.get("cwd")?, row.get("sandboxed")?);
+    let (command, cwd, sandboxed): (_, String, _) =
+        (row.get("command")?, row.get("cwd")?, row.get("sandboxed")?);
+    let workspace: Option<PathBuf> = row.get("workspace")?;
+    let workspace = workspace.unwrap_or_else(|| PathBuf::from(&cwd));
     Ok(match work_id(row)? {
         WorkId::Call(id) => Work::Call(Call {
             id,
             command,
             cwd,
+            workspace,
             sandboxed,
         }),
         WorkId::Job(id) => Work::Job(Job {
@@ -425,6 +456,10 @@ fn read_work(row: &Row) -> Result<Work> {
             lifetime: row.text("lifetime")?,
             started_by: Starter::named(row.get("started_by")?),
             tty: row.get("tty")?,
+            workspace,
+            port: row.get("port")?,
+            ready: row.get::<Option<Json<_>>>("ready")?.map(|json| json.0),
+            entry: row.get::<Option<Json<_>>>("entry")?.map(|json| json.0),
             sandboxed,
         }),
     })
@@ -453,6 +488,8 @@ fn read_run(row: &Row) -> Result<Run> {
     Ok(Run {
         id: row.get("id")?,
         attempt: row.get("attempt")?,
+        attempt_position: row.get("attempt_position")?,
+        readiness: row.text("readiness")?,
         began_as: began_as(row)?,
         place: Place::Local(LocalRun {
             keeper: row.get("keeper")?,

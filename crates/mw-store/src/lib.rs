@@ -8,6 +8,7 @@ mod conversations;
 mod damage;
 mod handle;
 mod jobs;
+mod members;
 mod notices;
 mod recall;
 mod record;
@@ -15,16 +16,20 @@ mod schema;
 mod shown;
 mod turns;
 mod undo;
+mod workspaces;
 
 pub use alerts::Topic;
 pub use conversations::{Conversation, ConversationOwner};
 pub use damage::REBUILD;
 pub use handle::{Reader, Result, Store, StoreError, Writer};
 pub use jobs::Ended;
+pub use members::Member;
 pub use notices::{Budget, Event, Pending, Report};
 pub use record::{
-    Call, End, EndCause, Job, LocalRun, Place, Record, Role, Run, RunState, Starter, Work,
+    Call, End, EndCause, Job, LocalRun, Place, Readiness, Record, Role, Run, RunState, Starter,
+    Work,
 };
 pub use shown::Showing;
 pub use turns::{Reliance, Turn};
 pub use undo::{Change, Content, UndoState, Undoable};
+pub use workspaces::KeptPort;

@@ -98,10 +98,15 @@ pub enum Budget {
 }
 
 impl Reader {
-    /// The job's newest notice of this kind, if nobody can have seen it yet.
-    pub fn undelivered_notice(&self, job: JobId, kind: NoticeKind) -> Result<Option<NoticeId>> {
-        let sql = "SELECT max(id) FROM notices WHERE job = ? AND kind = ? AND NOT delivered";
-        self.value(sql, (job.0, Text(kind)))
+    /// A conversation's newest notice of this job and kind, if nobody can have seen it yet.
+    pub fn undelivered_notice(
+        &self,
+        conversation: ConversationId,
+        job: JobId,
+        kind: NoticeKind,
+    ) -> Result<Option<NoticeId>> {
+        let sql = "SELECT max(id) FROM notices WHERE job = ? AND kind = ? AND conversation = ? AND NOT delivered";
+        self.value(sql, (job.0, Text(kind), conversation.0))
     }
 
     /// What a pending notice says.

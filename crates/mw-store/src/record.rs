@@ -1,14 +1,15 @@
 //! Jobs, calls and their runs, as the daemon knows them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_keeper::journal::Prompt;
 use mw_protocol::{
-    CallId, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime, RunId, State,
-    StoppedBy, WorkId,
+    CallId, Condition, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime, RunId,
+    StackEntry, State, StoppedBy, WorkId,
 };
 use mw_sys::process::ProcessId;
+use serde::{Deserialize, Serialize};
 
 /// A job or a call, with its latest run.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,11 +37,17 @@ pub struct Job {
     pub name: Option<String>,
     pub command: String,
     pub cwd: String,
+    /// Empty in a job that is about to be stored, if it has yet to be found.
+    pub workspace: PathBuf,
     pub role: Role,
     pub lifetime: Lifetime,
     pub started_by: Starter,
     pub tty: bool,
     pub sandboxed: bool,
+    /// What it got in `$PORT`.
+    pub port: Option<u16>,
+    pub ready: Option<Condition>,
+    pub entry: Option<Box<StackEntry>>,
 }
 
 /// A shell line that a turn of our agent waits for. It is not listed, counts toward no limit and raises no notice.
@@ -49,6 +56,7 @@ pub struct Call {
     pub id: CallId,
     pub command: String,
     pub cwd: String,
+    pub workspace: PathBuf,
     pub sandboxed: bool,
 }
 
@@ -75,8 +83,11 @@ pub enum Starter {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub id: RunId,
-    /// Which of its job's runs this is, from 1.
+    /// How often its command has been run. Only a restart policy makes this more than 1.
     pub attempt: u32,
+    /// Where in the log this attempt's output begins.
+    pub attempt_position: u64,
+    pub readiness: Readiness,
     /// The id that it was started under, which names its files. A call that becomes a job keeps it.
     pub began_as: WorkId,
     pub place: Place,
@@ -89,6 +100,17 @@ pub struct Run {
     pub lost_bytes: u64,
     /// How much of its journal this reflects.
     pub journal_offset: u64,
+}
+
+/// How an attempt stands to its job's ready condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Readiness {
+    /// It is not known to have met it. A job without a condition stays so.
+    Unmet,
+    Met,
+    /// It has ended, and the next attempt has yet to begin.
+    Restarting,
 }
 
 /// How far a run has got.
@@ -177,6 +199,26 @@ impl Record {
         self.end().is_some()
     }
 
+    /// Whether its command runs, and has met its ready condition if it has one.
+    pub fn is_ready(&self) -> bool {
+        !self.has_ended()
+            && match self.run.readiness {
+                Readiness::Unmet => self.job().is_none_or(|job| job.ready.is_none()),
+                Readiness::Met => true,
+                Readiness::Restarting => false,
+            }
+    }
+
+    /// The job's name, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.job()?.name.as_deref()
+    }
+
+    /// The stack entry that the job was started for.
+    pub fn entry(&self) -> Option<&StackEntry> {
+        self.job()?.entry.as_deref()
+    }
+
     /// What it waits for on its terminal, while it does.
     pub fn prompt(&self) -> Option<&Prompt> {
         match &self.run.state {
@@ -206,7 +248,7 @@ impl Record {
 
     /// `j3`, `j3 (build)`, or `shell` for a call.
     pub fn label(&self) -> String {
-        JobView::label_of(self.id(), self.job().and_then(|job| job.name.as_deref()))
+        JobView::label_of(self.id(), self.name())
     }
 
     /// What the interfaces show of it, short of what changes too often to be recorded: its ports,
@@ -218,6 +260,7 @@ impl Record {
             name: self.job().and_then(|job| job.name.clone()),
             command: work.command().to_owned(),
             cwd: work.cwd().to_owned(),
+            workspace: work.workspace().display().to_string(),
             kind: self.job().map_or(Kind::Job, |job| job.role.kind()),
             state: end.map_or(State::Running, |end| end.cause.into()),
             stop_reason: end.and_then(|end| end.stop_reason.clone()),
@@ -238,6 +281,9 @@ impl Record {
             waiting_for_input: self.prompt().is_some(),
             suspended: self.is_suspended(),
             sandboxed: work.is_sandboxed(),
+            ready: self.is_ready(),
+            attempt: run.attempt,
+            port: self.job().and_then(|job| job.port),
             ports: Vec::new(),
             leftovers: end.map(|end| end.leftovers.clone()).unwrap_or_default(),
             notes: end.map(|end| end.notes.clone()).unwrap_or_default(),
@@ -265,6 +311,13 @@ impl Work {
     pub fn cwd(&self) -> &str {
         match self {
             Self::Job(Job { cwd, .. }) | Self::Call(Call { cwd, .. }) => cwd,
+        }
+    }
+
+    /// The git worktree, or else the project or directory, that it belongs to.
+    pub fn workspace(&self) -> &Path {
+        match self {
+            Self::Job(Job { workspace, .. }) | Self::Call(Call { workspace, .. }) => workspace,
         }
     }
 
@@ -300,6 +353,14 @@ impl Work {
     }
 }
 
+impl Job {
+    /// Whether it belongs to its workspace, so that other conversations can join it.
+    pub fn is_shared(&self) -> bool {
+        let is_a_lasting_service = self.role == Role::Service && self.lifetime == Lifetime::Daemon;
+        self.entry.is_some() || (is_a_lasting_service && self.name.is_some())
+    }
+}
+
 impl Call {
     /// The job that this call becomes when it is moved to the background.
     pub fn to_job(&self, id: JobId, lifetime: Lifetime) -> Job {
@@ -308,11 +369,15 @@ impl Call {
             name: None,
             command: self.command.clone(),
             cwd: self.cwd.clone(),
+            workspace: self.workspace.clone(),
             role: Role::Command,
             lifetime,
             started_by: Starter::our_agent(),
             tty: true,
             sandboxed: self.sandboxed,
+            port: None,
+            ready: None,
+            entry: None,
         }
     }
 }

@@ -218,6 +218,14 @@ pub fn variable(stat: &Stat, name: &str) -> Option<OsString> {
         .remove(OsStr::new(name))
 }
 
+/// The directory that a process is in, and the variables that it began its program with.
+pub fn surroundings(stat: &Stat) -> Option<(std::path::PathBuf, Vec<(OsText, OsText)>)> {
+    let process = Process::new(stat.pid).ok()?;
+    let variables = process.environ().ok()?.into_iter();
+    let variables = variables.map(|(name, value)| (name.into(), value.into()));
+    Some((process.cwd().ok()?, variables.collect()))
+}
+
 /// Converts a processor time of [`Stat`] to seconds.
 pub fn seconds(ticks: u64) -> f64 {
     ticks as f64 / procfs::ticks_per_second() as f64

@@ -476,7 +476,7 @@ pub fn within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A port below those that the kernel hands out. An abstract socket named after it keeps every
+/// A port below those that the kernel and `--port auto` hand out. An abstract socket named after it keeps every
 /// other test from taking it, until this process ends.
 pub fn free_port() -> String {
     let claim = |port: &u32| {
@@ -484,7 +484,7 @@ pub fn free_port() -> String {
         UnixDatagram::bind_addr(&name).map(std::mem::forget).is_ok()
     };
     // Starting apart keeps clear of what an earlier test has left in TIME_WAIT.
-    (10_000 + std::process::id() * 16 % 19_000..30_000)
+    (10_000 + std::process::id() * 16 % 9_000..20_000)
         .filter(claim)
         .find(|port| TcpListener::bind(format!("127.0.0.1:{port}")).is_ok())
         .unwrap()

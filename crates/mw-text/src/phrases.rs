@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use mw_protocol::agent::Outcome;
-use mw_protocol::words::{count, quoted, size};
+use mw_protocol::request::{EntryProgress, Stage};
+use mw_protocol::words::{count, one_line, quoted, size};
 use mw_protocol::{
     Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover, Port, State, Watch,
 };
@@ -94,9 +95,46 @@ pub fn standing(job: &JobView) -> String {
         "needs input".to_owned()
     } else if job.suspended {
         "suspended".to_owned()
-    } else {
+    } else if job.has_ended() {
         job.state.to_string()
+    } else {
+        let word = if job.ready { "running" } else { "starting" };
+        match job.attempt {
+            ..=1 => word.to_owned(),
+            attempt => format!("{word} (attempt {attempt})"),
+        }
     }
+}
+
+/// Where a running job is to be reached: on its own port, or else on the first that it listens on.
+pub fn url(job: &JobView) -> Option<String> {
+    let port = job.port.or(job.ports.first().map(|first| first.port))?;
+    (!job.has_ended()).then(|| format!("http://localhost:{port}"))
+}
+
+/// How far a stack's entry has got, without a full stop.
+pub fn stage(entry: &EntryProgress) -> String {
+    match (&entry.stage, entry.is_task) {
+        (Stage::Waiting, _) => "waiting".to_owned(),
+        (Stage::Replacing, _) => "changed, so its job is being stopped".to_owned(),
+        (Stage::Starting, true) => "running".to_owned(),
+        (Stage::Starting, false) => "starting".to_owned(),
+        (Stage::Up, true) => "done".to_owned(),
+        (Stage::Up, false) => "ready".to_owned(),
+        (Stage::Unchanged, true) => "done earlier".to_owned(),
+        (Stage::Unchanged, false) => "already running".to_owned(),
+        (Stage::Failed { reason, .. }, _) => format!("failed: {}", one_line(reason)),
+        (Stage::Skipped(reason), _) => format!("given up: {}", one_line(reason)),
+    }
+}
+
+/// Says that a job which was asked for by name is not of the caller's workspace.
+pub fn elsewhere(job: &JobView) -> String {
+    format!(
+        "{} is in another workspace, and runs in {}",
+        job.label(),
+        quoted(&job.cwd)
+    )
 }
 
 /// `59m left`, `up 3m` or `2h ago`.
@@ -167,6 +205,7 @@ pub fn condition(condition: &Condition) -> String {
         Condition::Line(pattern) => format!("a line that matches {}", quoted(pattern)),
         Condition::Port(port) => format!("a listener on port {port}"),
         Condition::Http(url) => format!("a good answer from {}", quoted(url)),
+        Condition::Command(line) => format!("a success of {}", quoted(line)),
     }
 }
 

@@ -1,75 +1,71 @@
-//! The table that `mw jobs` prints.
+//! The tables that `mw jobs` prints.
+
+use std::path::Path;
 
 use jiff::Timestamp;
 use mw_client::Client;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::request::{BriefListing, Glance, Listing};
-use mw_protocol::{State, WorkId, words};
+use mw_protocol::request::{BriefListing, EndedJob, Glance, ListHere};
+use mw_protocol::{JobView, State, WorkId, words};
 use mw_text::phrases;
 
 use crate::table::{self, Table};
 
-/// Prints the jobs of the client's conversation, or of all.
+/// Prints the jobs of the client's conversation and then the others of its workspace, or those of all conversations.
 pub fn print(client: &mut Client, all: bool) -> Outcome {
     let BriefListing {
-        unfinished: Listing {
-            jobs,
-            running_elsewhere,
-        },
+        unfinished,
         ended,
+        ended_in,
+        nearby,
     } = client.call(&Glance { all })?;
-    let (now, is_empty, mut table) = (
-        Timestamp::now(),
-        jobs.is_empty() && ended.is_empty(),
-        Table::default(),
-    );
-    let mut row = |id: WorkId,
-                   name: Option<String>,
-                   state: State,
-                   [standing, timing, ports, starter, command]: [String; 5],
-                   bytes| {
-        table.row([
-            (Style::of(state), format!("{} {id}", phrases::mark(state))),
-            (Style::Bold, name.unwrap_or_default()),
-            (Style::of(state), standing),
-            (Style::Dim, timing),
-            (Style::Dim, words::size(bytes)),
-            (Style::Cyan, ports),
-            (Style::Dim, if all { starter } else { String::new() }),
-            (Style::Plain, words::shorten(&command, 500)),
-        ]);
-    };
-    for job in &jobs {
-        let cells = [
-            phrases::standing(job),
-            phrases::timing(job, now),
-            phrases::ports(job),
-            job.started_by.clone(),
-            job.command.clone(),
-        ];
-        row(job.id, job.name.clone(), job.state, cells, job.output_bytes);
+    let is_empty = unfinished.jobs.is_empty() && ended.is_empty();
+    let mut own = Rows::new(all, all);
+    unfinished.jobs.iter().for_each(|job| own.add(job));
+    let mut workspaces = ended_in.iter();
+    for job in ended {
+        own.add_ended(job, workspaces.next().map_or("", String::as_str));
     }
-    for (id, name, state, at, bytes, starter, command) in ended {
-        row(
-            id.into(),
-            name,
-            state,
-            [
-                state.to_string(),
-                phrases::ago(at, now),
-                String::new(),
-                starter,
-                command,
-            ],
-            bytes,
-        );
+    own.print()?;
+    if !nearby.is_empty() {
+        let gap = if is_empty { "" } else { "\n" };
+        print::line(
+            Style::Dim.paint(&format!("{gap}From other conversations in this workspace:")),
+        )?;
+        let mut others = Rows::new(true, false);
+        for job in &nearby {
+            others.add(job);
+        }
+        others.print()?;
     }
-    print::data(table.render(table::terminal_width()))?;
-    for job in &jobs {
-        job.ports
-            .iter()
-            .filter(|port| port.reason.is_some())
-            .for_each(|port| print::note(phrases::forwarding(&job.label(), port)));
+    add_notes(
+        unfinished.jobs.iter().chain(&nearby),
+        unfinished.running_elsewhere,
+        is_empty && nearby.is_empty(),
+    )
+}
+
+/// Prints the jobs of the client's workspace, whoever started them.
+pub fn print_here(client: &mut Client) -> Outcome {
+    let (listing, mut rows) = (client.call(&ListHere {})?, Rows::new(true, false));
+    listing.jobs.iter().for_each(|job| rows.add(job));
+    rows.print()?;
+    add_notes(
+        listing.jobs.iter(),
+        listing.running_elsewhere,
+        listing.jobs.is_empty(),
+    )
+}
+
+fn add_notes<'a>(
+    jobs: impl Iterator<Item = &'a JobView>,
+    running_elsewhere: usize,
+    is_empty: bool,
+) -> Outcome {
+    for job in jobs {
+        for port in job.ports.iter().filter(|port| port.reason.is_some()) {
+            print::note(phrases::forwarding(&job.label(), port));
+        }
     }
     if running_elsewhere > 0 {
         let count = words::count(running_elsewhere, "job");
@@ -81,4 +77,113 @@ pub fn print(client: &mut Client, all: bool) -> Outcome {
         print::note("No jobs. Start one with `mw run -- PROGRAM`.");
     }
     Ok(())
+}
+
+/// One table of jobs.
+struct Rows {
+    table: Table,
+    now: Timestamp,
+    home: Option<std::path::PathBuf>,
+    has_starters: bool,
+    has_workspaces: bool,
+}
+
+/// What a row says about one job.
+struct Row<'a> {
+    id: WorkId,
+    name: Option<String>,
+    state: State,
+    standing: String,
+    timing: String,
+    output_bytes: u64,
+    ports: String,
+    starter: String,
+    workspace: &'a str,
+    command: &'a str,
+}
+
+impl Rows {
+    fn new(has_starters: bool, has_workspaces: bool) -> Self {
+        Self {
+            table: Table::default(),
+            now: Timestamp::now(),
+            home: std::env::home_dir(),
+            has_starters,
+            has_workspaces,
+        }
+    }
+
+    fn add(&mut self, job: &JobView) {
+        self.add_row(Row {
+            id: job.id,
+            name: job.name.clone(),
+            state: job.state,
+            standing: phrases::standing(job),
+            timing: phrases::timing(job, self.now),
+            output_bytes: job.output_bytes,
+            ports: phrases::ports(job),
+            starter: job.started_by.clone(),
+            workspace: &job.workspace,
+            command: &job.command,
+        });
+    }
+
+    fn add_ended(
+        &mut self,
+        (id, name, state, at, output_bytes, starter, command): EndedJob,
+        workspace: &str,
+    ) {
+        self.add_row(Row {
+            id: id.into(),
+            name,
+            state,
+            standing: state.to_string(),
+            timing: phrases::ago(at, self.now),
+            output_bytes,
+            ports: String::new(),
+            starter,
+            workspace,
+            command: &command,
+        });
+    }
+
+    fn add_row(&mut self, row: Row) {
+        let style = Style::of(row.state);
+        let workspace = if self.has_workspaces {
+            self.shortened(row.workspace)
+        } else {
+            String::new()
+        };
+        self.table.row([
+            (style, format!("{} {}", phrases::mark(row.state), row.id)),
+            (Style::Bold, row.name.unwrap_or_default()),
+            (style, row.standing),
+            (Style::Dim, row.timing),
+            (Style::Dim, words::size(row.output_bytes)),
+            (Style::Cyan, row.ports),
+            (
+                Style::Dim,
+                if self.has_starters {
+                    row.starter
+                } else {
+                    String::new()
+                },
+            ),
+            (Style::Dim, workspace),
+            (Style::Plain, words::shorten(row.command, 500)),
+        ]);
+    }
+
+    /// A path with `~` for the home directory.
+    fn shortened(&self, path: &str) -> String {
+        let home = self.home.as_deref().filter(|home| home.parent().is_some());
+        match home.and_then(|home| Path::new(path).strip_prefix(home).ok()) {
+            Some(rest) => format!("~/{}", rest.display()),
+            None => path.to_owned(),
+        }
+    }
+
+    fn print(&self) -> Outcome {
+        print::data(self.table.render(table::terminal_width()))
+    }
 }

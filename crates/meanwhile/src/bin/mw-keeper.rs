@@ -1,3 +1,5 @@
 fn main() -> std::process::ExitCode {
-    mw_sandbox::run_stage().unwrap_or_else(mw_keeper::run)
+    mw_keeper::containers::run_stand_in()
+        .or_else(mw_sandbox::run_stage)
+        .unwrap_or_else(mw_keeper::run)
 }

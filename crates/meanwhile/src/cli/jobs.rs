@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, ValueHint};
 use clap_complete::ArgValueCompleter;
-use mw_protocol::{HumanDuration, JobRef, OsText, StopSignal};
+use mw_protocol::{HumanDuration, JobRef, OsText, PortChoice, StopSignal};
 
 use super::complete::{CommandLine, job_ids};
 
@@ -16,11 +16,24 @@ use super::complete::{CommandLine, job_ids};
 pub enum JobCommand {
     /// Start a job
     Run(Box<Run>),
-    /// List this conversation's jobs
+    /// Start the services in this workspace's meanwhile.toml or Procfile, and wait until they are ready
+    Up(Up),
+    /// Stop this workspace's stack, dependants first
+    Down {
+        /// Only these entries, and those that depend on them
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Print this workspace's ports as shell exports; load them with eval "$(mw env)"
+    Env,
+    /// List this conversation's jobs, and what else runs in this workspace
     Jobs {
         /// List every conversation's
         #[arg(short, long)]
         all: bool,
+        /// List this workspace's, whoever started them
+        #[arg(long, conflicts_with = "all")]
+        here: bool,
     },
     /// Show everything about a job
     Show {
@@ -35,18 +48,17 @@ pub enum JobCommand {
     /// Stop jobs, with every process that they started
     Stop {
         /// Ids or names
-        #[arg(required = true, value_name = "ID", add = job_ids())]
+        #[arg(required_unless_present = "all", value_name = "ID", add = job_ids())]
         ids: Vec<JobRef>,
+        /// Stop every job of this workspace
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
         /// Kill at once, without a grace period
         #[arg(long)]
         now: bool,
     },
     /// Run a job's command again, stopping the job first if it runs
-    Restart {
-        /// The job's id or name
-        #[arg(add = job_ids())]
-        id: JobRef,
-    },
+    Restart(Restart),
     /// Get a notice when a running job prints a line that matches
     Watch(Watch),
     /// Print this conversation's pending notices, which acknowledges them
@@ -73,6 +85,55 @@ pub enum JobCommand {
     Clean(Clean),
 }
 
+impl JobCommand {
+    /// The jobs that it is about.
+    pub fn jobs(&self) -> &[JobRef] {
+        match self {
+            Self::Show { id }
+            | Self::Send { id, .. }
+            | Self::Attach { id }
+            | Self::Logs(Logs { id, .. })
+            | Self::Watch(Watch { id, .. }) => std::slice::from_ref(id),
+            Self::Stop { ids, .. }
+            | Self::Wait(Wait { ids, .. })
+            | Self::Restart(Restart { ids, .. })
+            | Self::Clean(Clean { ids, .. }) => ids,
+            Self::Run(_)
+            | Self::Up(_)
+            | Self::Down { .. }
+            | Self::Env
+            | Self::Jobs { .. }
+            | Self::Notices(_) => &[],
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// Only these entries, and what they need [default: every service]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Confine the entries: they write only in this workspace, see no secrets, and reach only each other
+    #[arg(long)]
+    pub sandbox: bool,
+    /// Print the JSON schema of meanwhile.toml instead
+    #[arg(long, conflicts_with_all = ["names", "sandbox"])]
+    pub schema: bool,
+}
+
+#[derive(Args)]
+pub struct Restart {
+    /// Ids or names
+    #[arg(required_unless_present = "lost", value_name = "ID", add = job_ids())]
+    pub ids: Vec<JobRef>,
+    /// Restart the services that a reboot ended, in every workspace
+    #[arg(long, conflicts_with = "ids")]
+    pub lost: bool,
+    /// Use your present environment, and not the one that the job was started with
+    #[arg(long)]
+    pub fresh_env: bool,
+}
+
 #[derive(Args)]
 pub struct Clean {
     /// Ids or names [default: every ended job]
@@ -88,7 +149,7 @@ pub struct Clean {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true), group = ArgGroup::new("ready"))]
-#[command(group = ArgGroup::new("waits").args(["wait", "ready_line", "ready_port", "ready_http"]).multiple(true), override_usage = "mw run [OPTIONS] (-c LINE | [--] PROGRAM [ARG]...)")]
+#[command(group = ArgGroup::new("waits").args(["wait", "ready_line", "ready_port", "ready_http", "ready_command", "port"]).multiple(true), override_usage = "mw run [OPTIONS] (-c LINE | [--] PROGRAM [ARG]...)")]
 pub struct Run {
     /// A line for bash; - reads it from stdin, which keeps it out of `ps`
     #[arg(
@@ -122,6 +183,15 @@ pub struct Run {
     /// Set a variable
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(assignment))]
     pub env: Vec<(OsText, OsText)>,
+    /// Set the variables in a file such as .env, which is read again at each restart
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub env_file: Vec<PathBuf>,
+    /// Give it a port in $PORT, and return once it listens there; with auto, a name keeps its port in this workspace
+    #[arg(long, value_name = "auto|N")]
+    pub port: Option<PortChoice>,
+    /// When to run its command again, in the same job
+    #[arg(long, value_name = "WHEN", ignore_case = true, default_value = "never")]
+    pub restart: RestartPolicy,
     /// Stop the job after this long, such as 90s, 1.5m or 1h30m
     #[arg(long, value_name = "DURATION")]
     pub limit: Option<HumanDuration>,
@@ -137,6 +207,9 @@ pub struct Run {
     /// Which processes get that signal first
     #[arg(long, value_name = "ORDER", ignore_case = true, default_value = "all")]
     pub stop_order: StopOrder,
+    /// A line for bash that a stop runs before it sends any signal
+    #[arg(long, value_name = "LINE", conflicts_with = "sandbox")]
+    pub stop_command: Option<OsString>,
     /// Whether the job outlasts its conversation
     #[arg(long, ignore_case = true)]
     pub lifetime: Option<Lifetime>,
@@ -177,9 +250,12 @@ pub struct Run {
     /// Return once it listens on this TCP port
     #[arg(long, value_name = "N", group = "ready", help_heading = "Readiness")]
     pub ready_port: Option<u16>,
-    /// Return once this URL, on a port of the job's, answers 2xx or 3xx
+    /// Return once this URL, on a port of the job's, answers 2xx or 3xx; with --port, a path will do
     #[arg(long, value_name = "URL", group = "ready", help_heading = "Readiness")]
     pub ready_http: Option<String>,
+    /// Return once this line for bash succeeds
+    #[arg(long, value_name = "LINE", group = "ready", help_heading = "Readiness")]
+    pub ready_command: Option<String>,
     /// How long to wait for that, or with only --wait for the end; nothing is stopped [default: 60s, or for ever]
     #[arg(
         long,
@@ -188,6 +264,13 @@ pub struct Run {
         requires = "waits"
     )]
     pub timeout: Option<HumanDuration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RestartPolicy {
+    Never,
+    OnFailure,
+    Always,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -1,7 +1,7 @@
 //! `mw jobs`, `mw show` and `mw stop`.
 
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::request::{Details, List, Show, Stop, Stopped};
+use mw_protocol::request::{Details, List, ListHere, Show, Stop, StopHere, Stopped};
 use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, Process, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
@@ -13,6 +13,13 @@ pub fn list(app: &mut App, all: bool) -> Outcome {
         return print::json(&app.client.call(&List { all })?.jobs);
     }
     mw_tui::listing::print(&mut app.client, all)
+}
+
+pub fn list_here(app: &mut App) -> Outcome {
+    if app.json {
+        return print::json(&app.client.call(&ListHere {})?.jobs);
+    }
+    mw_tui::listing::print_here(&mut app.client)
 }
 
 pub fn show(app: &mut App, job: JobRef) -> Outcome {
@@ -76,6 +83,9 @@ fn fields(
         table.field(if index == 0 { "command" } else { "" }, line);
     }
     table.field("directory", &job.cwd);
+    if job.workspace != job.cwd {
+        table.field("workspace", &job.workspace);
+    }
     let kind = match job.kind {
         Kind::Job => "job",
         Kind::Service => "service",
@@ -95,6 +105,15 @@ fn fields(
     );
     if let Some(pid) = job.pid {
         table.field("pid", pid);
+    }
+    if let Some(port) = job.port {
+        table.field("$PORT", port);
+    }
+    if job.attempt > 1 {
+        table.field("attempt", job.attempt);
+    }
+    if !job.has_ended() && !job.ready {
+        table.field("ready", "not yet");
     }
     table.field(
         "started",
@@ -132,8 +151,15 @@ fn fields(
     table
 }
 
-pub fn stop(app: &mut App, jobs: Vec<JobRef>, now: bool) -> Outcome {
-    let stopped = app.client.call(&Stop { jobs, now })?;
+/// Without `jobs`, it stops those of the workspace.
+pub fn stop(app: &mut App, jobs: Option<Vec<JobRef>>, now: bool) -> Outcome {
+    let stopped = match jobs {
+        Some(jobs) => app.client.call(&Stop { jobs, now })?,
+        None => app.client.call(&StopHere { now })?,
+    };
+    if stopped.is_empty() {
+        print::note("Nothing was stopped: none of your jobs runs in this workspace.");
+    }
     app.present(&stopped, |stopped| show_stopped(stopped))?;
     app.shown(stopped.iter().map(|stopped| &stopped.job));
     Ok(())

@@ -1,13 +1,15 @@
-//! `mw run` and `mw restart`.
+//! `mw run`.
 
 use std::io::{self, IsTerminal, Read};
 
 use mw_client::caller;
 use mw_client::print::{self, Outcome};
-use mw_protocol::request::{Deadline, Range, ReadOptions, Restart, Start, Started, Verdict, Wait};
+use mw_protocol::request::{
+    Deadline, Range, ReadOptions, Start, StartExtended, Started, Verdict, Wait,
+};
 use mw_protocol::{
-    Command, Context, HumanDuration, JobRef, JobSpec, JobView, Kind, Lifetime, OsText, RequestId,
-    Result, Sandbox, State, StopOrder, Watch, words,
+    Command, Condition, Context, HumanDuration, JobSpec, JobView, Kind, Lifetime, OsText,
+    RequestId, RestartPolicy, Result, Sandbox, State, StopOrder, Watch, words,
 };
 use mw_text::phrases;
 
@@ -22,12 +24,16 @@ pub fn run(app: &mut App, options: cli::Run) -> Outcome<u8> {
     let (to_the_end, timeout) = (options.wait, options.timeout);
     let spec = spec(options)?;
 
-    let lingers = to_the_end && spec.ready.is_none();
-    let mut started = app.client.call(&Start {
+    let start = Start {
         request_id: RequestId::fresh(),
+        lingers: to_the_end && spec.ready.is_none() && spec.port.is_none(),
         spec,
-        lingers,
-    })?;
+    };
+    let mut started = if start.spec.needs_a_new_daemon() {
+        app.client.call(&StartExtended(start))?
+    } else {
+        app.client.call(&start)?
+    };
     after_the_start(app, &started);
     if !to_the_end {
         return hand_back(app, started);
@@ -50,16 +56,7 @@ pub fn run(app: &mut App, options: cli::Run) -> Outcome<u8> {
     }
 }
 
-pub fn restart(app: &mut App, job: JobRef) -> Outcome<u8> {
-    let started = app.client.call(&Restart {
-        request_id: RequestId::fresh(),
-        job,
-    })?;
-    after_the_start(app, &started);
-    hand_back(app, started)
-}
-
-fn after_the_start(app: &App, started: &Started) {
+pub fn after_the_start(app: &App, started: &Started) {
     started.warnings.iter().for_each(print::warning);
     if !started.job.has_ended() {
         mw_client::login::outlast(&app.client.roots);
@@ -67,7 +64,7 @@ fn after_the_start(app: &App, started: &Started) {
 }
 
 /// Reports the job once it is ready, or is known not to be.
-fn hand_back(app: &mut App, mut started: Started) -> Outcome<u8> {
+pub fn hand_back(app: &mut App, mut started: Started) -> Outcome<u8> {
     if started.ready.is_some() {
         explain_interrupt(&started.job);
     }
@@ -77,7 +74,7 @@ fn hand_back(app: &mut App, mut started: Started) -> Outcome<u8> {
     Ok(u8::from(verdict != Verdict::Met))
 }
 
-fn await_ready(app: &mut App, started: &mut Started) -> Result<Verdict> {
+pub fn await_ready(app: &mut App, started: &mut Started) -> Result<Verdict> {
     let Some(condition) = &started.ready else {
         return Ok(Verdict::Met);
     };
@@ -119,14 +116,29 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         pattern,
         limit: None,
     });
+    let env_files = options.env_file.iter().map(|file| {
+        std::path::absolute(file)
+            .map(OsText::from)
+            .cannot("find the environment file")
+    });
     Ok(JobSpec {
         shell: None,
         title: None,
+        entry: None,
+        env_files: env_files.collect::<Result<_>>()?,
+        port: options.port,
+        stop_command: options.stop_command.map(OsText),
+        restart: match options.restart {
+            cli::RestartPolicy::Never => RestartPolicy::Never,
+            cli::RestartPolicy::OnFailure => RestartPolicy::OnFailure,
+            cli::RestartPolicy::Always => RestartPolicy::Always,
+        },
         sandbox: options.sandbox.then(|| Sandbox::around(&process_env)),
         tty: options.tty,
         env: options.env,
         watches: watches.chain(monitor).collect(),
-        ready: wait::condition(options.ready_line, options.ready_port, options.ready_http),
+        ready: wait::condition(options.ready_line, options.ready_port, options.ready_http)
+            .or(options.ready_command.map(Condition::Command)),
         ready_timeout: options.timeout,
         command,
         process_env,
@@ -153,7 +165,7 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
 }
 
 /// A script gets the bare id on stdout, and the rest as a message.
-fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
+pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
     app.present(&started.job, |job| {
         let verb = match (verdict, &started.ready) {
             (Verdict::Met, _) if started.already_running => {

@@ -49,6 +49,7 @@ impl Wire<'_> {
         let caller = Caller::Agent {
             name: "k".to_owned(),
             key: "k".to_owned(),
+            cwd: None,
         };
         loop {
             let connect = || {

@@ -100,6 +100,7 @@ impl World {
         let caller = Caller::Agent {
             name: "k".into(),
             key: "k".into(),
+            cwd: None,
         };
         if let Some((mut connection, delivery)) = self.receivers[receiver].take() {
             connection

@@ -67,6 +67,7 @@ fn a_repeated_start_that_found_its_namesake_starts_nothing_once_that_has_ended()
         let caller = Caller::Agent {
             name: "k".into(),
             key: "k".into(),
+            cwd: None,
         };
         let started = Connection::new(socket::connect(&link).unwrap())
             .call(&caller, &start)

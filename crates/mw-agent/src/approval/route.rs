@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mw_jobs::judge::may_be_a_job;
+use mw_jobs::judge::{Standard, may_be_a_job};
 use mw_jobs::waiting::off_thread;
 use mw_policy::{Needs, PermissionRequest, Policy, Purpose, Verdict};
 use mw_protocol::agent::Question;
@@ -48,9 +48,26 @@ impl Approver {
             (_, None) => Purpose::Call,
             (_, Some(_)) => Purpose::Job,
         };
-        let (judgement, policy) = self.judge(shell, line, purpose).await?;
+        let (mut judgement, policy) = self.judge(shell, line, purpose).await?;
         if limit.is_some() {
-            may_be_a_job(&judgement)?;
+            let is_auto = self.mode == Mode::Auto;
+            may_be_a_job(
+                &judgement,
+                if is_auto {
+                    Standard::Strict
+                } else {
+                    Standard::WithConsent
+                },
+            )?;
+            // Not even `full` starts such a job unasked.
+            if let Some(reason) = judgement.obstacles.unasked.take()
+                && !matches!(judgement.needs.verdict, Verdict::Deny { .. })
+            {
+                judgement.needs.verdict = Verdict::Ask {
+                    reason,
+                    remember: None,
+                };
+            }
         }
         let reach = Reach {
             named: judgement.files_written,

@@ -61,7 +61,7 @@ impl Tool for Subagent {
             timeout_seconds: Some(LONGEST_WAIT_SECONDS),
             ..JobWait::default()
         };
-        let mut job_context = jobs::job_context(context);
+        let mut job_context = jobs::job_context(context).await;
         job_context.outlasts_notices = true;
         let waited = jobs::wait(context, wait, job_context, Awaited::Jobs).await;
         subagent.detach();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mw_jobs::Tracked;
 use mw_jobs::best_effort::OrWarn;
+use mw_jobs::judge::Standard;
 use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote_ends};
 use mw_protocol::agent::Viewer;
 use mw_protocol::board::Measure;
@@ -97,7 +98,9 @@ pub async fn run(
         Reason::NobodyTypes => jobs.calls.stop(&call).await?,
         Reason::TimedOut | Reason::Idles if may_be_a_job => {
             // A call that cannot be moved is left running.
-            if let Ok(limit) = background::may_move(jobs, context.shell, &call).await {
+            if let Ok(limit) =
+                background::may_move(jobs, context.shell, &call, Standard::Strict).await
+            {
                 background::move_call(jobs, context.shell, &call, limit)
                     .await
                     .or_warn("make a call a job");

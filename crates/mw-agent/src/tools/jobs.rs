@@ -3,7 +3,7 @@
 use mw_jobs::tools::arguments::{self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor};
 use mw_jobs::tools::{self, About, Describe, JobTool, ToolOutput};
 use mw_policy::Purpose;
-use mw_protocol::{CallId, Error, JobRef, Kind, Mode, Result, Sandbox, words};
+use mw_protocol::{CallId, Error, JobRef, JobSpec, JobView, Kind, Mode, Result, Sandbox, words};
 
 use super::tool::{Context, Output, Part, Tool};
 use crate::approval::Declared;
@@ -15,39 +15,45 @@ const RELEASED: &str =
 
 impl Tool for JobList {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        Ok(JobTool::run(self, &job_context(context)).await?.into())
+        Ok(job_context(context).await.call(self).await?.into())
     }
 }
 
 impl Tool for JobOutput {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        let awaited = awaited(std::slice::from_ref(&self.id));
-        Ok(wait(context, self, job_context(context), awaited)
-            .await?
-            .into())
+        wait_for_jobs(context, self).await
     }
 }
 
 impl Tool for JobWait {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        let awaited = awaited(&self.ids);
-        Ok(wait(context, self, job_context(context), awaited)
-            .await?
-            .into())
+        wait_for_jobs(context, self).await
     }
 }
 
 impl Tool for JobStop {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        permit_control(context, Self::NAME, &self.id, None).await?;
-        Ok(JobTool::run(self, &job_context(context)).await?.into())
+        let job_context = job_context(context).await;
+        permit_stop(context, &[job_context.find(&self.id)?.view()]).await?;
+        Ok(job_context.call(self).await?.into())
     }
 }
 
 impl Tool for JobInput {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        permit_control(context, Self::NAME, &self.id, Some(&self.text)).await?;
-        Ok(JobTool::run(self, &job_context(context)).await?.into())
+        let job_context = job_context(context).await;
+        let job = job_context.find(&self.id)?.view();
+        let question = format!("Type this into {}?", described(&job));
+        permit_control(
+            context,
+            Self::NAME,
+            job.sandboxed,
+            &self.text,
+            &question,
+            &self.text,
+        )
+        .await?;
+        Ok(job_context.call(self).await?.into())
     }
 }
 
@@ -59,18 +65,19 @@ impl Tool for Monitor {
                 .into());
         }
         let Some(line) = &self.command else {
-            return Ok(JobTool::run(self, &job_context(context)).await?.into());
+            return Ok(job_context(context).await.call(self).await?.into());
         };
-        let sandbox = route_job(
-            context,
-            line,
-            &Declared::default(),
-            Kind::Job,
-            self.max_minutes,
-        )
-        .await?;
+        let asked = arguments::minutes(self.max_minutes)?;
+        let limit = mw_jobs::agent_time_limit(Kind::Job, asked, &context.settings.config()?.jobs)?;
+        let route = context
+            .approver
+            .route(context.shell, line, &Declared::default(), Some(limit))
+            .await?;
         Ok(of_a_start(
-            JobTool::run(self, &start_context(context, sandbox)).await?,
+            start_context(context, route.sandbox)
+                .await
+                .call(self)
+                .await?,
         ))
     }
 }
@@ -96,16 +103,20 @@ pub fn of_a_start(started: ToolOutput) -> Output {
 }
 
 /// The context for a job tool that starts nothing.
-pub fn job_context<'a>(context: &Context<'a>) -> tools::Context<'a> {
+pub async fn job_context<'a>(context: &Context<'a>) -> tools::Context<'a> {
     context
         .jobs
         .tools
         .context(context.requester, context.shell.process_env())
+        .await
 }
 
 /// The context for a job tool that starts a job, from the hidden shell's state.
-pub fn start_context<'a>(context: &Context<'a>, sandbox: Option<Sandbox>) -> tools::Context<'a> {
-    let mut job_context = job_context(context);
+pub async fn start_context<'a>(
+    context: &Context<'a>,
+    sandbox: Option<Sandbox>,
+) -> tools::Context<'a> {
+    let mut job_context = job_context(context).await;
     (job_context.shell, job_context.sandbox) = (Some(context.shell.for_job()), sandbox);
     job_context
 }
@@ -118,66 +129,109 @@ pub async fn wait(
     awaited: Awaited,
 ) -> Result<ToolOutput> {
     job_context.release = context.session.begin_wait(awaited);
-    let mut output = tool.run(&job_context).await?;
+    let mut output = job_context.call(tool).await?;
     if job_context.release.is_cancelled() {
         output.text.insert_str(0, RELEASED);
     }
     Ok(output)
 }
 
-/// Fails unless a line may start as a job. Returns its sandbox.
-pub async fn route_job(
+/// Fails unless each of a job's `lines` may run. Returns the sandbox of the first, which is its command's.
+pub async fn route_spec(
     context: &mut Context<'_>,
-    line: &str,
+    spec: &JobSpec,
+    lines: &[String],
     needs: &Declared,
-    kind: Kind,
-    max_minutes: Option<f64>,
 ) -> Result<Option<Sandbox>, ToolError> {
-    let asked = arguments::minutes(max_minutes)?;
-    let limit = mw_jobs::agent_time_limit(kind, asked, &context.settings.config()?.jobs)?;
-    Ok(context
-        .approver
-        .route(context.shell, line, needs, Some(limit))
-        .await?
-        .sandbox)
+    let limit = mw_jobs::agent_time_limit(spec.kind, spec.limit, &context.settings.config()?.jobs)?;
+    let mut sandboxes = Vec::new();
+    for line in lines {
+        sandboxes.push(
+            context
+                .approver
+                .route(context.shell, line, needs, Some(limit))
+                .await?
+                .sandbox,
+        );
+    }
+    if sandboxes
+        .windows(2)
+        .any(|pair| pair[0].is_some() != pair[1].is_some())
+    {
+        return Err(cannot_leave_the_sandbox("one of a job's commands"));
+    }
+    Ok(sandboxes.into_iter().next().flatten())
 }
 
-fn awaited(jobs: &[JobRef]) -> Awaited {
-    if jobs
+/// The error for something that needs to run outside the sandbox, while the rest is inside.
+pub fn cannot_leave_the_sandbox(what: &str) -> ToolError {
+    Error::denied(format!(
+        "{what} needs to run outside the sandbox, and the rest inside"
+    ))
+    .hint("ask the user to start it")
+    .into()
+}
+
+/// Fails unless the agent may stop these jobs.
+pub async fn permit_stop(context: &Context<'_>, jobs: &[JobView]) -> Result<(), ToolError> {
+    let question = match jobs.len() {
+        0 => return Ok(()),
+        1 => "Stop this job?",
+        _ => "Stop these jobs?",
+    };
+    let (subject, are_sandboxed) = (
+        jobs.iter().map(described).collect::<Vec<_>>().join("\n"),
+        jobs.iter().all(|job| job.sandboxed),
+    );
+    permit_control(
+        context,
+        JobStop::NAME,
+        are_sandboxed,
+        "",
+        question,
+        &subject,
+    )
+    .await
+}
+
+async fn wait_for_jobs(context: &Context<'_>, tool: impl JobTool) -> Result<Output, ToolError> {
+    let awaited = if tool
+        .jobs()
         .iter()
-        .any(|job| matches!(job, JobRef::Name(name) if name == CallId::NAME))
+        .any(|job: &JobRef| job.name() == Some(CallId::NAME))
     {
         Awaited::JobsAndCall
     } else {
         Awaited::Jobs
-    }
+    };
+    Ok(wait(context, tool, job_context(context).await, awaited)
+        .await?
+        .into())
 }
 
-/// Fails unless the agent may type this into the job, or stop the job if nothing is typed.
-async fn permit_control(
-    context: &Context<'_>,
-    tool: &str,
-    job: &JobRef,
-    typed: Option<&str>,
-) -> Result<(), ToolError> {
-    let (approver, job) = (
-        context.approver,
-        context.jobs.table.find(context.requester, job)?.view(),
-    );
-    let described = format!(
+fn described(job: &JobView) -> String {
+    format!(
         "{}, which runs {}",
         job.label(),
         words::quoted(&job.command)
-    );
-    let (question, subject) = match typed {
-        None => ("Stop this job?".to_owned(), described),
-        Some(typed) => (format!("Type this into {described}?"), typed.to_owned()),
-    };
-    let (line, purpose) = if approver.mode == Mode::Auto && job.sandboxed {
+    )
+}
+
+/// Fails unless the agent may use a tool on a running job, and type this into it.
+async fn permit_control(
+    context: &Context<'_>,
+    tool: &str,
+    is_sandboxed: bool,
+    typed: &str,
+    question: &str,
+    subject: &str,
+) -> Result<(), ToolError> {
+    let approver = context.approver;
+    let (line, purpose) = if approver.mode == Mode::Auto && is_sandboxed {
         (tool, Purpose::Sandboxed(Vec::new()))
     } else {
         (
-            typed.unwrap_or_default(),
+            typed,
             Purpose::Typed {
                 tool: tool.to_owned(),
             },
@@ -185,7 +239,7 @@ async fn permit_control(
     };
     let (judgement, _) = approver.judge(context.shell, line, purpose).await?;
     approver
-        .permit(judgement.needs.verdict, &question, &subject, None)
+        .permit(judgement.needs.verdict, question, subject, None)
         .await?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The `shell` tool: a line in the foreground, or as a job.
 
-use mw_jobs::tools::{Describe, JobTool, arguments, schema_of};
-use mw_protocol::{Error, Kind};
+use mw_jobs::tools::{Describe, arguments, schema_of};
+use mw_protocol::{Error, words};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -37,6 +37,11 @@ pub struct Shell {
     tty: bool,
     stop_signal: Option<Value>,
     stop_order: Option<Value>,
+    port: Option<Value>,
+    restart: Option<Value>,
+    env: Option<Value>,
+    env_file: Option<Value>,
+    stop_command: Option<Value>,
 }
 
 impl Describe for Shell {
@@ -78,13 +83,19 @@ impl Tool for Shell {
             tty,
             stop_signal,
             stop_order,
+            port,
+            restart,
+            env,
+            env_file,
+            stop_command,
             needs,
             ..
         } = self;
-        let needs_a_job = service || watch.is_some() || ready.is_some();
+        let waits = ready.is_some() || port.is_some();
+        let needs_a_job = service || waits || watch.is_some();
         if needs_a_job && self.background == Some(false) {
             return Err(
-                Error::invalid("`service`, `watch` and `ready` are for jobs")
+                Error::invalid("`service`, `watch`, `ready` and `port` are for jobs")
                     .hint("set `background` to true")
                     .into(),
             );
@@ -92,6 +103,12 @@ impl Tool for Shell {
         let is_busy = context.shell.catch_up(context.jobs)?;
         context.shell.check_directory().await?;
         if !self.background.unwrap_or(needs_a_job || tty) {
+            if env.is_some() || env_file.is_some() {
+                let hint = "set `background` to true, or set the variables in the command";
+                return Err(Error::invalid("`env` and `env_file` are for jobs")
+                    .hint(hint)
+                    .into());
+            }
             if is_busy {
                 let hint =
                     "job_wait, job_output, job_input and job_stop reach it under the id `shell`";
@@ -101,19 +118,29 @@ impl Tool for Shell {
             }
             return foreground::run(context, command, &needs, timeout).await;
         }
-        let wait_seconds = self.timeout_seconds.filter(|_| ready.is_some());
+        let wait_seconds = self.timeout_seconds.filter(|_| waits);
         let start = json!({
             "command": command, "name": name, "service": service, "max_minutes": max_minutes, "lifetime": lifetime,
             "watch": watch, "ready": ready, "tty": tty, "stop_signal": stop_signal, "stop_order": stop_order, "wait_seconds": wait_seconds,
+            "port": port, "restart": restart, "env": env, "env_file": env_file, "stop_command": stop_command,
         });
         // Nobody should be asked about a start that is sure to fail.
         let start = arguments::parse::<arguments::JobStart>(&start)?;
-        let kind = if service { Kind::Service } else { Kind::Job };
-        let sandbox = jobs::route_job(context, &command, &needs, kind, max_minutes).await?;
-        let job_context = jobs::start_context(context, sandbox);
-        let mut output = jobs::of_a_start(match ready {
-            Some(_) => jobs::wait(context, start, job_context, Awaited::Jobs).await?,
-            None => start.run(&job_context).await?,
+        let spec = start.spec(&jobs::job_context(context).await)?;
+        let settings = spec.env.iter().map(|(name, value)| {
+            format!(
+                "{}={}",
+                words::command_line(&[name]),
+                words::command_line(&[value])
+            )
+        });
+        let lines = mw_jobs::lines_to_judge(&spec, spec.process_env.cwd.as_path(), settings);
+        let sandbox = jobs::route_spec(context, &spec, &lines, &needs).await?;
+        let job_context = jobs::start_context(context, sandbox).await;
+        let mut output = jobs::of_a_start(if waits {
+            jobs::wait(context, start, job_context, Awaited::Jobs).await?
+        } else {
+            job_context.call(start).await?
         });
         if output.receipt.known.is_empty() {
             let advice = "A notice will report its end, and wake you if you have ended your turn. Do not poll.\n";

@@ -200,6 +200,7 @@ async fn restart(User(jobs, requester): User, Id(id): Id, _: Checked<Nothing>) -
                     request_id: RequestId::fresh(),
                     job: id.into(),
                 },
+                None,
             )
             .await?
             .job,

@@ -3,8 +3,8 @@
 use mw_keeper::journal::JournalEntry;
 use mw_protocol::agent::Event;
 use mw_protocol::request::PromptAlert;
-use mw_protocol::{HumanDuration, State, StoppedBy, words};
-use mw_store::{Record, Topic, Writer};
+use mw_protocol::{ConversationId, HumanDuration, State, StoppedBy, words};
+use mw_store::{Job, Record, Topic, Writer};
 use mw_text::phrases;
 
 /// Something about a job that its user is told, in a view or before their next shell prompt.
@@ -45,9 +45,14 @@ impl JobNews {
                 )))
             }
             JournalEntry::Suspended => Some(Self::NeedsSomeone(phrases::outcome(&record.view()))),
-            JournalEntry::Resumed => Some(Self::Resumed),
+            JournalEntry::Resumed | JournalEntry::Restarting(_) => Some(Self::Resumed),
             JournalEntry::Ended(ending) => Some(Self::Ended {
-                text: phrases::outcome(&record.view()),
+                text: match &ending.stop_reason {
+                    Some(reason) if record.job()?.is_shared() => {
+                        format!("{}, because {reason}", phrases::outcome(&record.view()))
+                    }
+                    _ => phrases::outcome(&record.view()),
+                },
                 state: ending.state,
                 last_lines: last_lines(),
             }),
@@ -55,11 +60,21 @@ impl JobNews {
         }
     }
 
-    /// Stores it as a prompt alert, and in the transcript if the conversation has one.
+    /// Stores it for each of the job's members: as a prompt alert, and in the transcript if there is one.
     pub fn store(&self, db: &Writer, record: &Record) -> mw_store::Result<()> {
-        let (Some(job), conversation) = (record.job(), record.conversation) else {
+        let Some(job) = record.job() else {
             return Ok(());
         };
+        let mut members = db.members(record)?.into_iter();
+        members.try_for_each(|member| self.store_for(db, job, member.conversation))
+    }
+
+    fn store_for(
+        &self,
+        db: &Writer,
+        job: &Job,
+        conversation: ConversationId,
+    ) -> mw_store::Result<()> {
         let add_entry = |state, text: &str, last_lines: &str| -> mw_store::Result<_> {
             if !db.has_turns(conversation)? {
                 return Ok(None);
@@ -103,7 +118,13 @@ impl JobNews {
                     db.withdraw_alert(conversation, Topic::Ports(job.id))?;
                 }
                 let entry = add_entry(*state, text, last_lines)?;
-                if let State::Stopped(StoppedBy::User | StoppedBy::Conversation) = state {
+                if matches!(
+                    state,
+                    State::Stopped(StoppedBy::User | StoppedBy::Conversation)
+                ) && db
+                    .stopped_from(job.id)?
+                    .is_none_or(|stopper| stopper == conversation)
+                {
                     return db.withdraw_alert(conversation, topic);
                 }
                 let command = words::shorten(&job.command, 200);

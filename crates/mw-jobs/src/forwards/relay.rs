@@ -35,11 +35,32 @@ impl Drop for Relay {
 }
 
 impl Relay {
+    /// Listens on the machine's loopback, where other users could connect too.
     pub fn open(runner: Arc<dyn Runner>, record: Record, port: u16) -> io::Result<Self> {
-        let (socket, local) = (
-            TcpSocket::new_v4()?,
-            SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
-        );
+        let is_ours = |peer, local| {
+            mw_sys::listeners::peer_uid(peer, local) == Some(rustix::process::geteuid().as_raw())
+        };
+        Self::listen(TcpSocket::new_v4()?, is_ours, runner, record, port)
+    }
+
+    /// Listens with a socket from a sandbox's network, which has no other users.
+    pub fn open_inside(
+        socket: TcpSocket,
+        runner: Arc<dyn Runner>,
+        record: Record,
+        port: u16,
+    ) -> io::Result<Self> {
+        Self::listen(socket, |_, _| true, runner, record, port)
+    }
+
+    fn listen(
+        socket: TcpSocket,
+        admits: fn(SocketAddr, SocketAddr) -> bool,
+        runner: Arc<dyn Runner>,
+        record: Record,
+        port: u16,
+    ) -> io::Result<Self> {
+        let local = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         socket.set_reuseaddr(true)?;
         mw_sys::network::stop_pacing(socket.as_fd());
         socket.bind(local)?;
@@ -50,7 +71,7 @@ impl Relay {
             loop {
                 tokio::select! {
                     accepted = accepting.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                        Ok((outer, peer)) if mw_sys::listeners::peer_uid(peer, local) == Some(rustix::process::geteuid().as_raw()) => {
+                        Ok((outer, peer)) if admits(peer, local) => {
                             connections.spawn(join(Arc::clone(&runner), Arc::clone(&record), outer, port));
                         }
                         Ok((stranger, _)) => drop(stranger.set_zero_linger()),

@@ -2,10 +2,8 @@
 
 use jiff::Timestamp;
 use mw_keeper::journal::JournalEntry;
-use mw_protocol::{
-    ConversationId, Exit, HumanDuration, JobId, NoticeKind, State, StoppedBy, words,
-};
-use mw_store::{Event, Record, Report, Writer};
+use mw_protocol::{Exit, HumanDuration, JobId, NoticeKind, State, StoppedBy, words};
+use mw_store::{Event, Member, Record, Report, Writer};
 use mw_text::log;
 use mw_text::phrases;
 
@@ -32,6 +30,7 @@ impl Change {
             JournalEntry::WaitsForInput(_)
                 | JournalEntry::Suspended
                 | JournalEntry::Resumed
+                | JournalEntry::Restarting(_)
                 | JournalEntry::Ended(_)
         ) {
             changes.push(Self::WithdrawPrompt(job.id));
@@ -41,6 +40,9 @@ impl Change {
             | JournalEntry::Started { .. }
             | JournalEntry::OutputLost { .. }
             | JournalEntry::Moved { .. }
+            | JournalEntry::Ready
+            | JournalEntry::Restarting(_)
+            | JournalEntry::Restarted { .. }
             | JournalEntry::Resumed => None,
             JournalEntry::Lines(matches) => Some(Event::Lines(matches.clone())),
             JournalEntry::WaitsForInput(prompt) if prompt.attended => None,
@@ -51,8 +53,6 @@ impl Change {
             JournalEntry::Suspended => Some(Event::Suspended {
                 pid: record.run.pid.filter(|_| !job.sandboxed),
             }),
-            // An agent can stop only its own conversation's jobs, so it knows.
-            JournalEntry::Ended(ending) if ending.state == State::Stopped(StoppedBy::Agent) => None,
             JournalEntry::Ended(ending) => Some(end_of(
                 record,
                 last_lines(record, lines_to_show(ending.state)),
@@ -88,29 +88,55 @@ impl Change {
         })))
     }
 
-    /// Makes the change. Do that in the transaction that stores the run's journal offset.
-    pub fn store(&self, db: &Writer, conversation: ConversationId) -> mw_store::Result<()> {
-        match self {
-            Self::WithdrawPrompt(job) => match db.undelivered_notice(*job, NoticeKind::Input)? {
-                Some(notice) => db.delete_notice(conversation, notice),
-                None => Ok(()),
-            },
-            Self::Raise(report) => {
-                if let Event::Lines(later) = &report.event
-                    && let Some(notice) = db.undelivered_notice(report.job, NoticeKind::Lines)?
-                    && let Some(Event::Lines(mut matches)) =
-                        db.report(notice)?.map(|earlier| earlier.event)
-                {
-                    matches.merge(later.clone());
-                    let merged = Report {
-                        event: Event::Lines(matches),
-                        ..(**report).clone()
-                    };
-                    return db.replace_report(notice, &merged);
+    /// Makes the change for each of the job's members. Do that in the transaction that stores the run's journal offset.
+    pub fn store(&self, db: &Writer, record: &Record) -> mw_store::Result<()> {
+        let mut members = db.members(record)?;
+        if let Self::Raise(report) = self
+            && matches!(
+                report.event,
+                Event::Ended {
+                    state: State::Stopped(StoppedBy::Agent),
+                    ..
                 }
-                db.add_notice(conversation, report)
-            }
+            )
+        {
+            // The agent that has stopped it knows.
+            let stopper = db.stopped_from(report.job)?.unwrap_or(record.conversation);
+            members.retain(|member| member.conversation != stopper);
         }
+        members
+            .into_iter()
+            .try_for_each(|member| self.store_for(db, member))
+    }
+
+    fn store_for(
+        &self,
+        db: &Writer,
+        Member {
+            conversation,
+            is_agent,
+        }: Member,
+    ) -> mw_store::Result<()> {
+        let mut report = match self {
+            Self::Raise(report) => Report {
+                by_agent: is_agent,
+                ..(**report).clone()
+            },
+            Self::WithdrawPrompt(job) => {
+                let notice = db.undelivered_notice(conversation, *job, NoticeKind::Input)?;
+                return notice.map_or(Ok(()), |notice| db.delete_notice(conversation, notice));
+            }
+        };
+        if let Event::Lines(later) = &report.event
+            && let Some(notice) =
+                db.undelivered_notice(conversation, report.job, NoticeKind::Lines)?
+            && let Some(Event::Lines(mut matches)) = db.report(notice)?.map(|earlier| earlier.event)
+        {
+            matches.merge(later.clone());
+            report.event = Event::Lines(matches);
+            return db.replace_report(notice, &report);
+        }
+        db.add_notice(conversation, &report)
     }
 }
 

@@ -27,6 +27,10 @@ impl Target {
     pub fn parse(url: &str) -> Result<Self> {
         let bad =
             |why: &str| Error::invalid(format!("cannot wait for {}: {why}", words::quoted(url)));
+        if url.starts_with('/') {
+            return Err(bad("it is a path, and the job has no port")
+                .hint("give the job a port, or give a whole URL"));
+        }
         let whole = if url.contains("://") {
             url.to_owned()
         } else {

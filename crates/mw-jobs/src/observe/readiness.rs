@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
+use mw_keeper::containers::names_an_engine;
 use mw_protocol::{Condition, Context, Error, Result};
 use mw_store::Record;
 use parking_lot::Mutex;
 
 use super::http::Target;
+use super::pace::{Look, Pace};
 use crate::runner::Runner;
 use crate::waiting::in_bulk;
 
-/// The kernel does not announce a new listener, so it is looked for, less and less often.
-const FIRST_LOOK: Duration = Duration::from_millis(5);
-const LAST_LOOK: Duration = Duration::from_millis(500);
 /// A dev server may compile a page before it answers the first request.
 const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -32,25 +31,46 @@ pub async fn check_condition(condition: &Condition) -> Result<()> {
         Condition::Port(0) => Err(Error::invalid("a port must lie between 1 and 65535")),
         Condition::Port(_) => Ok(()),
         Condition::Http(url) => Target::parse(url).map(drop),
+        Condition::Command(line) if line.trim().is_empty() => {
+            Err(Error::invalid("the ready command is empty"))
+        }
+        Condition::Command(_) => Ok(()),
     }
 }
 
-/// Returns once the run itself listens on the port, and gives a good answer there if there is a `target`.
+/// The port that a condition is about.
+pub fn port_of(condition: &Condition) -> Option<u16> {
+    match condition {
+        Condition::Line(_) | Condition::Command(_) => None,
+        Condition::Port(port) => Some(*port),
+        Condition::Http(url) => Target::parse(url).ok().map(|target| target.port),
+    }
+}
+
+/// Returns once the run listens on the condition's port, and gives a good answer there if the condition has a URL.
 pub async fn until_served(
     runner: &dyn Runner,
     record: &Record,
-    port: u16,
-    target: Option<&Target>,
+    condition: &Condition,
+    pace: &Pace,
     finding: &Finding,
 ) -> Result<()> {
-    let mut pause = FIRST_LOOK;
+    let target = match condition {
+        Condition::Http(url) => Some(Target::parse(url)?),
+        _ => None,
+    };
+    let port = port_of(condition).ok_or_else(|| Error::invalid("the condition has no port"))?;
     loop {
         let all = runner
             .listeners_around(record)
             .await
             .cannot("list the listening ports")?;
-        for listener in runner.own_listeners(record, all.on(port)).await.iter() {
-            let Some(target) = target else { return Ok(()) };
+        let mut own = runner.own_listeners(record, all.on(port)).await;
+        if own.is_empty() && !all.on(port).is_empty() && is_published(runner, record, port).await {
+            own = all.on(port);
+        }
+        for listener in own.iter() {
+            let Some(target) = &target else { return Ok(()) };
             let status = async {
                 let connected = runner.connect(record, listener.reachable_at()).await;
                 target
@@ -64,7 +84,24 @@ pub async fn until_served(
                 Err(_) => "the last request got no answer".to_owned(),
             });
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause + pause / 4).min(LAST_LOOK);
+        pace.pause(if own.is_empty() {
+            Look::Listeners
+        } else {
+            Look::Request
+        })
+        .await;
     }
+}
+
+/// Whether a container engine listens on this port for the job. The port was free when the job got it.
+async fn is_published(runner: &dyn Runner, record: &Record, port: u16) -> bool {
+    if record.job().and_then(|job| job.port) != Some(port) {
+        return false;
+    }
+    let processes = runner.usage(record).await.map(|usage| usage.processes);
+    names_an_engine(record.work.command())
+        || processes
+            .iter()
+            .flatten()
+            .any(|process| names_an_engine(&process.command))
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use mw_protocol::board::{Measure, Usage};
 use mw_protocol::request::{BriefListing, Details, Listing};
-use mw_protocol::{ConversationId, JobRef, JobView, Result, WorkId};
+use mw_protocol::{ConversationId, HumanDuration, JobRef, JobView, Result, WorkId};
 use mw_store::{Record, Store};
+use mw_sys::clock::Clock;
 use tokio::time::Instant;
 
 use crate::forwards::Forwards;
@@ -15,6 +16,9 @@ use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked, current_view};
 
+/// How long a failure is shown to the other conversations of its workspace, and how many are.
+const RECENT: HumanDuration = HumanDuration::seconds(24 * 3600);
+const MAX_FAILURES: u32 = 5;
 /// How long a job's use of the processors is measured.
 const MEASUREMENT: Duration = Duration::from_secs(1);
 const QUICK_MEASUREMENT: Duration = Duration::from_millis(150);
@@ -22,6 +26,7 @@ const QUICK_MEASUREMENT: Duration = Duration::from_millis(150);
 /// Joins records with what changes too often to be recorded.
 pub struct Views {
     pub(crate) store: Store,
+    pub(crate) clock: Clock,
     pub(crate) table: Arc<JobTable>,
     pub(crate) runner: Arc<dyn Runner>,
     pub(crate) forwards: Arc<Forwards>,
@@ -35,25 +40,61 @@ impl Views {
             (false, Ok(conversation)) => self.table.jobs(Some(conversation.id))?,
             (false, Err(_)) => Vec::new(),
         };
-        Ok(self.listing(requester, all, records).await)
+        Ok(self.listing(records).await)
+    }
+
+    /// The jobs of the requester's workspace, whoever's they are.
+    pub async fn list_here(&self, requester: &Requester) -> Result<Listing> {
+        let workspace = requester.workspace()?;
+        let records = self.store.read(|db| db.jobs_at(workspace))?;
+        Ok(self.listing(self.table.up_to_date(records)).await)
+    }
+
+    /// The running jobs and the recent failures that other conversations have in the requester's workspace.
+    pub(crate) async fn nearby(&self, requester: &Requester) -> Result<Vec<JobView>> {
+        let (Ok(workspace), is_own) = (requester.workspace(), self.table.own_of(requester)?) else {
+            return Ok(Vec::new());
+        };
+        let mut records = records_of(
+            &self
+                .table
+                .unfinished_jobs(|record| requester.is_near(record)),
+        );
+        records.reverse();
+        let since = RECENT.before(self.clock.now());
+        records.extend(
+            self.store
+                .read(|db| db.failures_at(workspace, since, MAX_FAILURES))?,
+        );
+        records.retain(|record| !is_own(record));
+        Ok(self.with_ports(records).await)
     }
 
     /// Like [`Self::list`], with only what a table shows of the ended jobs.
     pub async fn glance(&self, requester: &Requester, all: bool) -> Result<BriefListing> {
-        let is_listed = |record: &Record| {
-            record.job().is_some() && (all || requester.is_in(record.conversation))
-        };
+        let is_own = self.table.own_of(requester)?;
+        let is_listed = |record: &Record| record.job().is_some() && (all || is_own(record));
         let records = records_of(&self.table.in_memory(is_listed));
-        let ended = match (all, requester.conversation()) {
+        let (ended, ended_in) = match (all, requester.conversation()) {
             (true, _) => self.store.read(|db| db.ended_jobs(None))?,
             (false, Ok(conversation)) => {
                 self.store.read(|db| db.ended_jobs(Some(conversation.id)))?
             }
-            (false, Err(_)) => Vec::new(),
+            (false, Err(_)) => Default::default(),
         };
+        let mut unfinished = self.listing(records).await;
+        let nearby = if all {
+            Vec::new()
+        } else {
+            self.nearby(requester).await?
+        };
+        let running_nearby = nearby.iter().filter(|job| !job.has_ended()).count();
+        unfinished.running_elsewhere = unfinished.running_elsewhere.saturating_sub(running_nearby);
         Ok(BriefListing {
-            unfinished: self.listing(requester, all, records).await,
+            unfinished,
             ended,
+            ended_in,
+            nearby,
         })
     }
 
@@ -129,10 +170,14 @@ impl Views {
         views
     }
 
-    async fn listing(&self, requester: &Requester, all: bool, mut records: Vec<Record>) -> Listing {
+    async fn listing(&self, mut records: Vec<Record>) -> Listing {
         records.sort_by_key(|record| (record.has_ended(), Reverse(record.id())));
-        let is_elsewhere = |record: &Record| !all && !requester.is_in(record.conversation);
-        let running_elsewhere = self.table.unfinished_jobs(is_elsewhere).len();
+        let listed = records.iter().filter(|record| !record.has_ended()).count();
+        let running_elsewhere = self
+            .table
+            .unfinished_jobs(|_| true)
+            .len()
+            .saturating_sub(listed);
         Listing {
             jobs: self.with_ports(records).await,
             running_elsewhere,

@@ -6,14 +6,15 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use mw_protocol::request::{Deadline, Verdict, Wait, Waited};
 use mw_protocol::{Condition, HumanDuration, NoticeKind, Result};
-use mw_store::Store;
+use mw_store::{Readiness, Record, Store};
 use mw_sys::clock::Clock;
 use mw_text::phrases;
 
-use super::http::Target;
 use super::line_wait::{LineWait, Skip};
 use super::output::Output;
-use super::readiness::{Finding, check_condition, until_served};
+use super::pace::Pace;
+use super::readiness::{Finding, check_condition, port_of, until_served};
+use super::ready_watch::ReadyWatch;
 use super::views::Views;
 use crate::forwards::{self, Forwards};
 use crate::requester::Requester;
@@ -35,6 +36,7 @@ pub struct Waits {
     pub(crate) forwards: Arc<Forwards>,
     pub(crate) views: Arc<Views>,
     pub(crate) output: Arc<Output>,
+    pub(crate) ready_watch: Arc<ReadyWatch>,
 }
 
 impl Waits {
@@ -74,7 +76,12 @@ impl Waits {
         skip: &Skip,
         wait: &Wait,
     ) -> Result<Waited> {
-        check_condition(condition).await?;
+        let mut conditions: Vec<Condition> =
+            jobs.iter().map(|job| for_job(condition, job)).collect();
+        conditions.dedup();
+        for condition in &conditions {
+            check_condition(condition).await?;
+        }
         let findings: Vec<Finding> = jobs.iter().map(|_| Finding::default()).collect();
         let mut checks = FuturesUnordered::new();
         for (index, (job, finding)) in jobs.iter().zip(&findings).enumerate() {
@@ -122,10 +129,7 @@ impl Waits {
             waited
                 .findings
                 .extend(self.explain_port(&jobs[index], condition).await);
-            waited.lines = self
-                .output
-                .last_lines(&jobs[index], FAILURE_LINES, LAST_LINES_BYTES)
-                .await;
+            waited.lines = self.last_lines(&jobs[index]).await;
             return Ok(waited);
         }
         waited.lines = matches.iter().map(|(_, line)| line.as_str()).collect();
@@ -149,10 +153,17 @@ impl Waits {
         skip: &Skip,
         finding: &Finding,
     ) -> Result<Option<String>> {
-        let (port, target) = match condition {
+        let condition = &for_job(condition, job);
+        job.started().await;
+        let record = job.record().clone();
+        let is_watched = !record.is_ready()
+            && record
+                .job()
+                .is_some_and(|job| job.ready.as_ref() == Some(condition));
+        match condition {
             Condition::Line(pattern) => {
                 let (output, store) = (&*self.output, &self.store);
-                return LineWait {
+                let line = LineWait {
                     output,
                     store,
                     job,
@@ -161,29 +172,70 @@ impl Waits {
                     skip,
                 }
                 .run(finding)
-                .await;
+                .await?;
+                if line.is_some() && is_watched {
+                    // So that the reply says that it is ready. The line may be an earlier attempt's, though.
+                    let _ = tokio::time::timeout(ONE_CHECK.duration(), job.until(Record::is_ready))
+                        .await;
+                }
+                return Ok(line);
             }
-            Condition::Port(port) => (*port, None),
-            Condition::Http(url) => Target::parse(url).map(|target| (target.port, Some(target)))?,
-        };
-        job.started().await;
-        let record = job.record().clone();
-        tokio::select! {
-            biased;
-            () = job.ended() => return Ok(None),
-            served = until_served(&*self.runner, &record, port, target.as_ref(), finding) => served?,
+            Condition::Port(_) | Condition::Http(_) if !is_watched => {
+                let pace = Pace::default();
+                let _waiter = pace.hurry();
+                tokio::select! {
+                    biased;
+                    () = job.ended() => return Ok(None),
+                    served = until_served(&*self.runner, &record, condition, &pace, finding) => served?,
+                }
+                self.forwards
+                    .review(job, port_of(condition).as_slice())
+                    .await;
+            }
+            Condition::Port(_) | Condition::Http(_) | Condition::Command(_) => {
+                self.ready_watch.until_ready(job, finding).await;
+                if !job.record().is_ready() && job.record().run.readiness != Readiness::Met {
+                    return Ok(None);
+                }
+            }
         }
-        self.forwards.review(job, &[port]).await;
         Ok(Some(String::new()))
+    }
+
+    /// Waits until a job is ready by its own condition. If it ends or the deadline comes first, returns what is known of the cause.
+    pub(crate) async fn for_readiness(
+        &self,
+        job: &Tracked,
+        deadline: Deadline,
+    ) -> Option<Vec<String>> {
+        let finding = Finding::default();
+        within(
+            &self.clock,
+            deadline,
+            self.ready_watch.until_ready(job, &finding),
+        )
+        .await;
+        let record = job.record().clone();
+        if record.is_ready() {
+            return None;
+        }
+        let mut findings: Vec<String> = finding.into_inner().into_iter().collect();
+        if let Some(condition) = record.job().and_then(|job| job.ready.as_ref()) {
+            findings.extend(self.explain_port(job, condition).await);
+        }
+        Some(findings)
+    }
+
+    /// The lines that show why a job has failed.
+    pub(crate) async fn last_lines(&self, job: &Tracked) -> String {
+        self.output
+            .last_lines(job, FAILURE_LINES, LAST_LINES_BYTES)
+            .await
     }
 
     /// If the job does not listen on the condition's port: who does, and where the job listens instead.
     async fn explain_port(&self, job: &Tracked, condition: &Condition) -> Vec<String> {
-        let port = match condition {
-            Condition::Line(_) => None,
-            Condition::Port(port) => Some(*port),
-            Condition::Http(url) => Target::parse(url).ok().map(|target| target.port),
-        };
+        let port = port_of(&for_job(condition, job));
         let (record, mut findings) = (job.record().clone(), Vec::new());
         let Some(port) = port else { return findings };
         let Ok(listeners) = self.runner.listeners_around(&record).await else {
@@ -227,4 +279,8 @@ impl Waits {
             matches: Vec::new(),
         }
     }
+}
+
+fn for_job(condition: &Condition, job: &Tracked) -> Condition {
+    condition.on_port(job.record().job().and_then(|job| job.port))
 }

@@ -6,6 +6,7 @@ mod keepers;
 mod launch;
 mod link;
 mod orphans;
+mod probe;
 mod strays;
 mod usage;
 
@@ -22,8 +23,8 @@ use mw_keeper::control::{KeeperReply, KeeperRequest};
 use mw_keeper::journal::{self, JournalEntry, Prompt};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    Command, ConversationId, Error, JobSpec, RequestId, Result, RunId, Size, StoppedBy, Watch,
-    WorkId, words,
+    Command, ConversationId, Error, JobSpec, RequestId, Result, RunId, Size, State, Watch, WorkId,
+    words,
 };
 use mw_sandbox::namespaces::SocketKind;
 use mw_store::{LocalRun, Place, Record, RunState};
@@ -38,7 +39,7 @@ use self::files::{RunFiles, local};
 use self::keepers::Keepers;
 use self::launch::LocalStart;
 use self::link::Links;
-use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, TreeUsage};
+use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
 use crate::sandboxes::Sandboxes;
 use crate::table::Tracked;
 use crate::waiting::off_thread;
@@ -60,6 +61,7 @@ pub struct LocalRunner {
 impl LocalRunner {
     /// A runner that starts `keeper_program` for each run.
     pub fn new(settings: Settings, sandboxes: Arc<Sandboxes>, keeper_program: PathBuf) -> Self {
+        probe::remove(&settings.roots().probes_dir());
         let keepers = Keepers::new(keeper_program, settings.roots().data.path.clone());
         Self {
             links: Links(settings.clone()),
@@ -68,6 +70,28 @@ impl LocalRunner {
             keepers,
             followers: Mutex::default(),
         }
+    }
+
+    async fn prepare_start(
+        &self,
+        conversation: ConversationId,
+        spec: &mut JobSpec,
+    ) -> Result<LocalStart> {
+        let sandbox = match &spec.sandbox {
+            Some(sandbox) => Some(
+                self.sandboxes
+                    .prepare(conversation, sandbox.clone())
+                    .await?,
+            ),
+            None => None,
+        };
+        LocalStart::new(
+            self.settings.clone(),
+            Arc::clone(&self.keepers),
+            sandbox,
+            spec,
+        )
+        .await
     }
 
     fn files(&self, began_as: WorkId) -> RunFiles {
@@ -107,18 +131,7 @@ impl Runner for LocalRunner {
         conversation: ConversationId,
         spec: &mut JobSpec,
     ) -> Result<Box<dyn Prepared>> {
-        let sandbox = match &spec.sandbox {
-            Some(sandbox) => Some(
-                self.sandboxes
-                    .prepare(conversation, sandbox.clone())
-                    .await?,
-            ),
-            None => None,
-        };
-        let (settings, keepers) = (self.settings.clone(), Arc::clone(&self.keepers));
-        Ok(Box::new(
-            LocalStart::new(settings, keepers, sandbox, spec).await?,
-        ))
+        Ok(Box::new(self.prepare_start(conversation, spec).await?))
     }
 
     async fn check_program(&self, spec: &JobSpec) -> Result<()> {
@@ -200,13 +213,19 @@ impl Runner for LocalRunner {
         self.files(began_as).remove();
     }
 
-    async fn stop(&self, job: &Tracked, by: StoppedBy, now: bool) -> Result<()> {
-        let request = KeeperRequest::Stop {
-            by,
-            now,
-            reason: None,
-        };
+    async fn stop(&self, job: &Tracked, Stopping { by, now, reason }: Stopping) -> Result<()> {
+        let request = KeeperRequest::Stop { by, now, reason };
         self.links.send(job, request).await.map(drop)
+    }
+
+    async fn mark_ready(&self, job: &Tracked, attempt: u32) -> Result<()> {
+        self.links.tell(job, KeeperRequest::Ready { attempt }).await
+    }
+
+    async fn try_beside(&self, job: &Tracked, mut spec: JobSpec) -> Result<(State, String)> {
+        let conversation = job.record().conversation;
+        let start = self.prepare_start(conversation, &mut spec).await?;
+        probe::run(self.settings.roots(), start, job, spec).await
     }
 
     async fn input(&self, job: &Tracked, input: Input) -> Result<()> {

@@ -9,6 +9,7 @@ use mw_store::Record;
 
 use crate::judge::check_size;
 
+const MAX_ENV_FILES: usize = 32;
 const MAX_NAME_CHARS: usize = 64;
 const AGENT_JOB_MINUTES: u32 = 60;
 const AGENT_SERVICE_MINUTES: u32 = 480;
@@ -42,6 +43,24 @@ pub fn check_spec(spec: &JobSpec) -> Result<()> {
         return Err(Error::invalid(format!(
             "a job can have at most {} watches",
             Watch::MAX_PER_JOB
+        )));
+    }
+    if spec.sandbox.is_some() && spec.stop_command.is_some() {
+        return Err(Error::invalid("a sandboxed job cannot have a stop command")
+            .hint("nothing can outlive its sandbox, so it needs none"));
+    }
+    if spec.env_files.len() > MAX_ENV_FILES {
+        return Err(Error::invalid(format!(
+            "a job can have at most {MAX_ENV_FILES} environment files"
+        )));
+    }
+    let is_unusable = |(name, value): &&(OsText, OsText)| {
+        name.0.is_empty() || name.as_bytes().contains(&b'=') || has_nul(name) || has_nul(value)
+    };
+    if let Some((name, _)) = spec.env.iter().find(is_unusable) {
+        return Err(Error::invalid(format!(
+            "{} cannot be a variable: its name is empty or has `=`, or it has a NUL byte",
+            words::quoted(&name.to_string())
         )));
     }
     spec.name.as_deref().map_or(Ok(()), check_name)
@@ -134,21 +153,17 @@ pub fn check_descriptors(running: usize, limit: Option<u64>) -> Result<()> {
     }
 }
 
-/// Refuses a job beyond the configured limits. `describe` gives the jobs of one conversation or
+/// Refuses a job beyond the configured limits. Each job is given as the conversation that it counts for, if any. `describe` gives the jobs of one conversation or
 /// of all, and is asked only if a limit is reached.
 pub fn check_room(
-    conversation: ConversationId,
-    running: &[ConversationId],
+    conversation: Option<ConversationId>,
+    running: &[Option<ConversationId>],
     config: &JobsConfig,
     describe: impl Fn(Option<ConversationId>) -> Vec<Record>,
 ) -> Result<()> {
     let here = running.iter().filter(|&&id| id == conversation).count();
-    let (place, key, records) = if here >= config.max_running {
-        (
-            "this conversation",
-            "max_running",
-            describe(Some(conversation)),
-        )
+    let (place, key, records) = if conversation.is_some() && here >= config.max_running {
+        ("this conversation", "max_running", describe(conversation))
     } else if running.len() >= config.max_running_daemon {
         ("all", "max_running_daemon", describe(None))
     } else {

@@ -2,7 +2,7 @@
 
 use mw_keeper::journal::JournalEntry;
 use mw_protocol::words;
-use mw_store::{End, EndCause, Place, Record, RunState, Work};
+use mw_store::{End, EndCause, Place, Readiness, Record, RunState, Work};
 
 /// Changes a record as an entry says. Applying a whole journal again gives the same record.
 pub fn apply(record: &mut Record, entry: &JournalEntry) {
@@ -39,6 +39,21 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
                 record.log.set_file_name(format!("{job}.out"));
             }
         }
+        JournalEntry::Ready => run.readiness = Readiness::Met,
+        JournalEntry::Restarting(_) => {
+            (run.readiness, run.state) = (Readiness::Restarting, RunState::Running);
+        }
+        JournalEntry::Restarted {
+            attempt,
+            pid,
+            process,
+            position,
+        } => {
+            (run.attempt, run.attempt_position) = (attempt, position);
+            (run.readiness, run.pid) = (Readiness::Unmet, Some(pid));
+            let Place::Local(local) = &mut run.place;
+            local.process = process;
+        }
         JournalEntry::Ended(ref ending) => {
             run.lost_bytes = ending.lost_bytes;
             run.state = RunState::Ended(End {
@@ -67,6 +82,11 @@ pub fn describe(entry: &JournalEntry) -> Option<String> {
         JournalEntry::Suspended => "is suspended".to_owned(),
         JournalEntry::Resumed => "goes on".to_owned(),
         JournalEntry::Moved { job, .. } => format!("became {job}"),
+        JournalEntry::Ready => "is ready".to_owned(),
+        JournalEntry::Restarting(exit) => format!("ended, and will be restarted: {exit:?}"),
+        JournalEntry::Restarted { attempt, pid, .. } => {
+            format!("began attempt {attempt}, as pid {pid}")
+        }
         JournalEntry::Ended(ending) => format!("ended: {:?}", ending.state),
     })
 }

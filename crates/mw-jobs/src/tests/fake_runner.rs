@@ -11,7 +11,7 @@ use mw_keeper::journal::{Ending, JournalEntry};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
     Command, ConversationId, Error, Grants, HumanDuration, JobSpec, Leftover, RequestId, Result,
-    Size, State, StoppedBy, Watch, WorkId,
+    Size, State, Watch, WorkId,
 };
 use mw_store::{LocalRun, Place, Record};
 use mw_sys::clock::Clock;
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use crate::runner::{Feed, Inspection, LineSearch, Move, Prepared, Runner, TreeUsage};
+use crate::runner::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
 use crate::table::Tracked;
 
 /// A line that cannot be started.
@@ -96,9 +96,17 @@ impl Runner for FakeRunner {
 
     fn remove_files(&self, _: WorkId) {}
 
-    async fn stop(&self, job: &Tracked, by: StoppedBy, _: bool) -> Result<()> {
-        self.end(job.record().run.began_as, State::Stopped(by));
+    async fn stop(&self, job: &Tracked, stopping: Stopping) -> Result<()> {
+        self.end(job.record().run.began_as, State::Stopped(stopping.by));
         Ok(())
+    }
+
+    async fn mark_ready(&self, _: &Tracked, _: u32) -> Result<()> {
+        unreachable!("no test here needs this")
+    }
+
+    async fn try_beside(&self, _: &Tracked, _: JobSpec) -> Result<(State, String)> {
+        unreachable!("no test here needs this")
     }
 
     async fn move_to_job(&self, call: &Tracked, to: Move) -> Result<()> {

@@ -1,7 +1,10 @@
 //! The tools' arguments, and errors that tell a model which argument it meant.
 
+use std::collections::BTreeMap;
+
 use mw_protocol::{
-    Condition, Error, HumanDuration, JobRef, Lifetime, Result, StopOrder, StopSignal, words,
+    Condition, Error, HumanDuration, JobRef, Lifetime, RestartPolicy, Result, StopOrder,
+    StopSignal, WrittenPort, words,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -67,8 +70,52 @@ pub struct JobStart {
     /// parent: a stop lets it end its own children first
     #[schemars(with = "Option<String>", extend("enum" = ["all", "parent"]))]
     pub stop_order: Option<StopOrder>,
+    /// "auto" or a number: it gets $PORT, and is ready once it listens there
+    #[schemars(with = "Option<String>")]
+    pub port: Option<WrittenPort>,
+    #[schemars(with = "Option<String>", extend("enum" = ["never", "on-failure", "always"]))]
+    pub restart: Option<RestartPolicy>,
+    /// NAME=VALUE
+    #[schemars(with = "Option<Vec<String>>")]
+    pub env: Option<Variables>,
+    /// Such as .env
+    pub env_file: Option<String>,
+    /// Run when it is stopped
+    pub stop_command: Option<String>,
     /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
+}
+
+/// The schema offers a list, since some providers refuse an object with free keys. Models send objects all the same.
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "expected a list of NAME=VALUE")]
+pub enum Variables {
+    List(Vec<String>),
+    Object(BTreeMap<String, Value>),
+}
+
+impl Variables {
+    /// Each name with its value.
+    pub fn pairs(self) -> Result<Vec<(String, String)>> {
+        let split = |setting: &String| {
+            let (name, value) = setting
+                .split_once('=')
+                .ok_or_else(|| Error::invalid("each item of `env` must be NAME=VALUE"))?;
+            Ok((name.to_owned(), value.to_owned()))
+        };
+        let as_text = |(name, value): (String, Value)| {
+            (
+                name,
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), String::from),
+            )
+        };
+        match self {
+            Self::List(settings) => settings.iter().map(split).collect(),
+            Self::Object(values) => Ok(values.into_iter().map(as_text).collect()),
+        }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -78,7 +125,7 @@ pub struct WatchOption {
     pub max_wakes: Option<u32>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     expecting = "an object with `line`, `port` or `http`"
@@ -203,6 +250,25 @@ pub struct JobStop {
     pub now: bool,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stack {
+    pub action: StackAction,
+    /// Entries; default all
+    #[serde(default)]
+    pub names: Vec<String>,
+    /// For up; default 45
+    pub wait_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StackAction {
+    Up,
+    Down,
+    Status,
+}
+
 pub fn parse<T: DeserializeOwned>(arguments: &Value) -> Result<T> {
     let mut arguments = match arguments {
         Value::Object(arguments) => arguments.clone(),
@@ -241,6 +307,8 @@ fn drop_blanks(arguments: &mut serde_json::Map<String, Value>) {
             items.retain(|item| item != "" && !item.is_null());
             !items.is_empty()
         }
+        // These are the model's own names, and an empty value is a value.
+        Value::Object(fields) if name == "env" => !fields.is_empty(),
         Value::Object(fields) => {
             // An empty pattern means no watch, however often that may fire.
             let has_no_pattern = fields

@@ -11,7 +11,7 @@ use mw_protocol::{
 };
 
 use super::arguments::{
-    JobInput, JobList, JobOutput, JobStart, JobStop, Monitor, Ready, minutes, seconds,
+    JobInput, JobList, JobOutput, JobStart, JobStop, Monitor, Ready, Variables, minutes, seconds,
 };
 use super::context::{Context, JobTool};
 use super::results::{self, About, ToolOutput};
@@ -33,26 +33,26 @@ pub const MAX_WAITED: usize = 64;
 /// Output comes in bursts, and a job often ends right after one. A model should get it all at once.
 const BURST: Duration = Duration::from_millis(50);
 
-impl JobTool for JobStart {
-    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
-        let ready = self.ready.map(Ready::condition).transpose()?.flatten();
-        let usual_wait = if ready.is_some() {
-            USUAL_WAIT_SECONDS
-        } else {
-            0
-        };
-        let wait = seconds(
-            "wait_seconds",
-            self.wait_seconds,
-            usual_wait,
-            MAX_WAIT_SECONDS,
-        )?;
-        let watch = self.watch.map(|watch| Watch::Pattern {
-            pattern: watch.pattern,
+impl JobStart {
+    /// The job that the arguments ask for.
+    pub fn spec(&self, context: &Context<'_>) -> Result<JobSpec> {
+        let watch = self.watch.as_ref().map(|watch| Watch::Pattern {
+            pattern: watch.pattern.clone(),
             max_wakes: watch.max_wakes.unwrap_or(1),
         });
-        let spec = JobSpec {
-            name: self.name,
+        let env = self
+            .env
+            .clone()
+            .map(Variables::pairs)
+            .transpose()?
+            .unwrap_or_default();
+        let plain = context.spec(self.command.clone(), self.cwd.clone());
+        let env_file = self
+            .env_file
+            .as_ref()
+            .map(|file| plain.process_env.cwd.as_path().join(file).into());
+        Ok(JobSpec {
+            name: self.name.clone(),
             kind: if self.service {
                 Kind::Service
             } else {
@@ -63,10 +63,40 @@ impl JobTool for JobStart {
             tty: self.tty,
             stop_signal: self.stop_signal.unwrap_or_default(),
             stop_order: self.stop_order.unwrap_or_default(),
+            stop_command: self.stop_command.as_ref().map(Into::into),
+            port: self.port.map(|port| port.0),
+            restart: self.restart.unwrap_or_default(),
+            env: env
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+            env_files: env_file.into_iter().collect(),
             watches: watch.into_iter().collect(),
-            ready,
-            ..context.spec(self.command, self.cwd)
+            ready: self
+                .ready
+                .clone()
+                .map(Ready::condition)
+                .transpose()?
+                .flatten(),
+            ..plain
+        })
+    }
+}
+
+impl JobTool for JobStart {
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
+        let spec = self.spec(context)?;
+        let usual_wait = if spec.ready.is_some() || spec.port.is_some() {
+            USUAL_WAIT_SECONDS
+        } else {
+            0
         };
+        let wait = seconds(
+            "wait_seconds",
+            self.wait_seconds,
+            usual_wait,
+            MAX_WAIT_SECONDS,
+        )?;
         let started = context.launch(spec).await?;
         let intro = results::started(&started);
         if wait == HumanDuration::ZERO {
@@ -103,6 +133,10 @@ impl JobTool for JobStart {
 }
 
 impl JobTool for Monitor {
+    fn jobs(&self) -> &[JobRef] {
+        self.id.as_slice()
+    }
+
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let (pattern, limit) = (self.pattern, minutes(self.max_minutes)?);
         match (self.command, self.id) {
@@ -131,7 +165,7 @@ impl JobTool for Monitor {
                 let job = context
                     .tools
                     .control
-                    .add_watch(context.requester, add)
+                    .add_watch(&context.requester, add)
                     .await?
                     .job;
                 Ok(ToolOutput::about_job(
@@ -152,7 +186,7 @@ impl JobTool for JobList {
         let mut jobs = context
             .tools
             .views
-            .list(context.requester, self.all)
+            .list(&context.requester, self.all)
             .await?
             .jobs;
         let (total, running) = (
@@ -175,11 +209,38 @@ impl JobTool for JobList {
             0 => {}
             older => text += &format!("Not listed: {}.\n", words::count(older, "older job")),
         }
+        let nearby = if self.all {
+            Vec::new()
+        } else {
+            context.tools.views.nearby(&context.requester).await?
+        };
+        if !nearby.is_empty() {
+            if jobs.is_empty() {
+                text = "This conversation has no jobs.\n".to_owned();
+            }
+            text += "Also in this workspace, from other conversations:\n";
+            for job in nearby.iter().take(MAX_ENDED_LISTED) {
+                text += &results::listed(job, now);
+            }
+            if let more @ 1.. = nearby.len().saturating_sub(MAX_ENDED_LISTED) {
+                text += &format!("Not listed: {more} more.\n");
+            }
+            if nearby
+                .iter()
+                .any(|job| job.kind == Kind::Service && !job.has_ended())
+            {
+                text += "To get a service's notices or to stop it, join it: start it with the same name and command, or bring its stack up.\n";
+            }
+        }
         Ok(ToolOutput::about_jobs(text, jobs))
     }
 }
 
 impl JobTool for JobOutput {
+    fn jobs(&self) -> &[JobRef] {
+        std::slice::from_ref(&self.id)
+    }
+
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let wait = seconds(
             "wait_seconds",
@@ -232,6 +293,10 @@ impl JobTool for JobOutput {
 }
 
 impl JobTool for JobInput {
+    fn jobs(&self) -> &[JobRef] {
+        std::slice::from_ref(&self.id)
+    }
+
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let job = context.attend(&self.id)?;
         let bytes = self.keys().into();
@@ -245,7 +310,7 @@ impl JobTool for JobInput {
         context
             .tools
             .control
-            .input(context.requester, input)
+            .input(&context.requester, input)
             .await?;
         context
             .within(
@@ -258,13 +323,17 @@ impl JobTool for JobInput {
 }
 
 impl JobTool for JobStop {
+    fn jobs(&self) -> &[JobRef] {
+        std::slice::from_ref(&self.id)
+    }
+
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let job = context.attend(&self.id)?.id().into();
         let stopped = context
             .tools
             .control
             .stop(
-                context.requester,
+                &context.requester,
                 Stop {
                     jobs: vec![job],
                     now: self.now,
@@ -299,7 +368,7 @@ impl Context<'_> {
         self.tools
             .scheduler
             .start(
-                self.requester,
+                &self.requester,
                 Start {
                     request_id: self.request_id.clone(),
                     spec,

@@ -11,18 +11,24 @@ use mw_store::Store;
 use mw_sys::clock::Clock;
 use tokio_util::sync::CancellationToken;
 
-use super::describe::Describe;
 use super::results::ToolOutput;
 use crate::control::Control;
+use crate::conversations::Conversations;
 use crate::notices::Notices;
 use crate::observe::{Output, Views, Waits};
 use crate::requester::Requester;
 use crate::scheduler::Scheduler;
+use crate::stacks::Stacks;
 use crate::table::{JobTable, Tracked};
 
 /// A tool that every agent gets. The type is its arguments.
-pub trait JobTool: Describe + Send {
-    /// Does what the arguments say.
+pub trait JobTool: Send {
+    /// The jobs that the arguments name.
+    fn jobs(&self) -> &[JobRef] {
+        &[]
+    }
+
+    /// Does what the arguments say. [`Context::call`] adds what every tool's result has.
     fn run(self, context: &Context<'_>) -> impl Future<Output = Result<ToolOutput>> + Send;
 }
 
@@ -31,18 +37,21 @@ pub struct JobTools {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) table: Arc<JobTable>,
+    pub(crate) conversations: Arc<Conversations>,
     pub(crate) notices: Arc<Notices>,
     pub(crate) views: Arc<Views>,
     pub(crate) output: Arc<Output>,
     pub(crate) waits: Arc<Waits>,
     pub(crate) control: Arc<Control>,
     pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) stacks: Arc<Stacks>,
 }
 
 /// One call of a job tool, but for its arguments.
 pub struct Context<'a> {
     pub(super) tools: &'a JobTools,
-    pub(super) requester: &'a Requester,
+    /// Its workspace is known.
+    pub(super) requester: Requester,
     /// Repeating a call under the same id starts and types nothing twice.
     pub request_id: RequestId,
     /// Its timeouts count from here.
@@ -60,10 +69,13 @@ pub struct Context<'a> {
 
 impl JobTools {
     /// The context of a call that is made now.
-    pub fn context<'a>(&'a self, requester: &'a Requester, process_env: ProcessEnv) -> Context<'a> {
+    pub async fn context(&self, requester: &Requester, process_env: ProcessEnv) -> Context<'_> {
         Context {
             tools: self,
-            requester,
+            requester: self
+                .conversations
+                .located(requester, process_env.cwd.as_path())
+                .await,
             request_id: RequestId::fresh(),
             called_at: self.clock.now(),
             process_env,
@@ -76,9 +88,34 @@ impl JobTools {
 }
 
 impl Context<'_> {
+    /// Runs a tool. If it has named a job in another workspace, the result says so.
+    pub async fn call(&self, tool: impl JobTool) -> Result<ToolOutput> {
+        let names = tool
+            .jobs()
+            .iter()
+            .filter_map(JobRef::name)
+            .map(String::from)
+            .collect::<Vec<_>>();
+        let notes = self.tools.table.locate(&self.requester, &names);
+        let mut output = Box::pin(tool.run(self)).await?;
+        output.text.insert_str(
+            0,
+            &notes
+                .iter()
+                .map(|note| format!("Note: {note}.\n"))
+                .collect::<String>(),
+        );
+        Ok(output)
+    }
+
+    /// The job that the model means by an id or a name.
+    pub fn find(&self, job: &JobRef) -> Result<Tracked> {
+        self.tools.table.find(&self.requester, job)
+    }
+
     /// Finds a job whose state the result will tell, so that no notice tells it too.
     pub(super) fn attend(&self, job: &JobRef) -> Result<Tracked> {
-        let job = self.tools.table.find(self.requester, job)?;
+        let job = self.find(job)?;
         for kind in [NoticeKind::Ended, NoticeKind::Input] {
             self.requester.attend(&job.record(), kind);
         }

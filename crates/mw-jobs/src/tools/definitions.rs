@@ -1,6 +1,6 @@
 //! What a model is told about the job tools. Every byte here is paid for in every request.
 
-use super::arguments::{JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor};
+use super::arguments::{JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor, Stack};
 use super::describe::Describe;
 
 /// How to use the tools together.
@@ -26,7 +26,8 @@ impl Describe for Monitor {
 
 impl Describe for JobList {
     const NAME: &str = "job_list";
-    const DESCRIPTION: &str = "List this conversation's jobs, running ones first.";
+    const DESCRIPTION: &str =
+        "List this conversation's jobs, running ones first, and what else runs in this worktree.";
     const IS_READ_ONLY: bool = true;
 }
 
@@ -54,5 +55,12 @@ impl Describe for JobStop {
     const NAME: &str = "job_stop";
     const DESCRIPTION: &str =
         "Stop a job and every process that it started. Its output stays readable.";
+    const IS_READ_ONLY: bool = false;
+}
+
+impl Describe for Stack {
+    const NAME: &str = "stack";
+    const DESCRIPTION: &str = "Start, stop or show the services in this worktree's meanwhile.toml or Procfile. \
+                up returns their URLs once they are ready, and restarts only what has changed.";
     const IS_READ_ONLY: bool = false;
 }

@@ -8,9 +8,11 @@ use mw_protocol::{Error, Result, words};
 use mw_text::phrases;
 use serde_json::Value;
 
-use super::arguments::{self, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor};
+use super::arguments::{
+    self, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor, Stack,
+};
 use super::context::{Context, JobTool, JobTools};
-use super::describe::Definition;
+use super::describe::{Definition, Describe};
 use super::results::{ToolOutput, failure};
 use crate::requester::Requester;
 
@@ -24,6 +26,7 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<JobWait>(),
         register::<JobInput>(),
         register::<JobStop>(),
+        register::<Stack>(),
     ]
 });
 
@@ -33,11 +36,11 @@ struct Registered {
     run: for<'a> fn(&'a Value, &'a Context<'a>) -> BoxFuture<'a, Result<ToolOutput>>,
 }
 
-fn register<T: JobTool>() -> Registered {
+fn register<T: JobTool + Describe>() -> Registered {
     Registered {
         definition: T::definition(),
         run: |given, context| {
-            Box::pin(async move { arguments::parse::<T>(given)?.run(context).await })
+            Box::pin(async move { context.call(arguments::parse::<T>(given)?).await })
         },
     }
 }
@@ -54,7 +57,7 @@ pub async fn answer(tools: &JobTools, requester: &Requester, call: Tool) -> Tool
         request_id: call.request_id,
         called_at: call.called_at,
         sandbox: call.sandbox,
-        ..tools.context(requester, call.process_env)
+        ..tools.context(requester, call.process_env).await
     };
     let output = match TOOLS.iter().find(|tool| tool.definition.name == call.name) {
         Some(tool) => {

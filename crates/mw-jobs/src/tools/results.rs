@@ -9,7 +9,16 @@ use serde_json::{Value, json};
 use crate::wording::{LAST_LINES_BYTES, MAX_OUTPUT_BYTES, quote, quote_ends, unquote};
 
 /// All that is given of each job, if the whole of them would not fit.
-const ESSENTIAL_FIELDS: [&str; 6] = ["id", "name", "state", "exit_code", "signal", "stopped_by"];
+const ESSENTIAL_FIELDS: [&str; 8] = [
+    "id",
+    "name",
+    "state",
+    "exit_code",
+    "signal",
+    "stopped_by",
+    "ready",
+    "port",
+];
 
 /// What a job tool has to say.
 pub struct ToolOutput {
@@ -90,6 +99,9 @@ pub fn started(
     };
     if let Some(pid) = job.pid {
         text += &format!(" Pid {pid}.");
+    }
+    if let Some(port) = job.port {
+        text += &format!(" Port {port}.");
     }
     if let Some(deadline) = job.deadline {
         text += &format!(

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use mw_protocol::request::{Deadline, Verdict, Wait};
-use mw_protocol::{Error, NoticeKind, Receipt, Result};
+use mw_protocol::{Error, JobRef, NoticeKind, Receipt, Result};
 use mw_store::Record;
 use tokio::task::JoinSet;
 
@@ -20,6 +20,10 @@ const ENDED_BY_A_NOTICE: &str =
     "The wait ended early, because a notice came. Nothing was stopped.\n";
 
 impl JobTool for JobWait {
+    fn jobs(&self) -> &[JobRef] {
+        &self.ids
+    }
+
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let Self {
             ids,
@@ -62,7 +66,7 @@ impl JobTool for JobWait {
             context
                 .tools
                 .notices
-                .until_one(context.requester, |kind| kind != NoticeKind::Port)
+                .until_one(&context.requester, |kind| kind != NoticeKind::Port)
                 .await
         };
         context
@@ -83,11 +87,8 @@ impl JobTool for JobWait {
 impl Context<'_> {
     async fn wait_for_a_notice(&self, deadline: Deadline) -> Result<ToolOutput> {
         let conversation = self.requester.conversation()?.id;
-        let running = || {
-            self.tools
-                .table
-                .unfinished_jobs(|record| record.conversation == conversation)
-        };
+        let is_own = self.tools.table.owned_by(conversation)?;
+        let running = || self.tools.table.unfinished_jobs(&is_own);
         let text = if !self.tools.notices.deliverable(conversation)?.is_empty() {
             "A notice came.\n"
         } else if running().is_empty() {
@@ -96,7 +97,7 @@ impl Context<'_> {
             match self
                 .within(
                     deadline,
-                    self.tools.notices.until_one(self.requester, |_| true),
+                    self.tools.notices.until_one(&self.requester, |_| true),
                 )
                 .await
             {
@@ -135,7 +136,7 @@ impl Context<'_> {
                 until,
                 ..wait.clone()
             };
-            self.tools.waits.wait(self.requester, wait, skip).await
+            self.tools.waits.wait(&self.requester, wait, skip).await
         };
         let verdict = |waited| {
             let text = results::verdict(&waited, wait.until.as_ref());
@@ -192,8 +193,12 @@ impl Context<'_> {
         job: &Tracked,
         prompts_count: bool,
     ) -> impl Future<Output = ()> + use<> {
-        let is_undelivered =
-            |job| self.tools.notices.is_undelivered(job, NoticeKind::Input) == Ok(true);
+        let is_undelivered = |job| {
+            self.tools
+                .notices
+                .is_undelivered(&self.requester, job, NoticeKind::Input)
+                == Ok(true)
+        };
         let known_to = if job.id().job().is_some_and(is_undelivered) {
             0
         } else {

@@ -106,6 +106,12 @@ impl Keeper {
                 })?;
                 KeeperReply::Journaled(self.journal.end())
             }
+            KeeperRequest::Ready { attempt } => {
+                if attempt == self.restarts.attempt() && self.life.is_running() {
+                    self.journal.push(&JournalEntry::Ready);
+                }
+                KeeperReply::Journaled(self.journal.end())
+            }
             KeeperRequest::Resize(size) => {
                 self.terminal()?.resize(size).map(|()| KeeperReply::Done)?
             }

@@ -10,6 +10,7 @@ use mw_sys::process::{self, ProcessId, Stat};
 use rustix::fs::OFlags;
 
 use super::{JOURNAL_RETRY, Keeper, line_listener};
+use crate::containers;
 use crate::journal::{Ending, JournalEntry};
 
 /// More than a pipe holds. A spared helper may write on for ever.
@@ -20,12 +21,9 @@ const LINGER: Duration = Duration::from_millis(3);
 impl Keeper {
     /// Records the end. Returns the output if a helper may still write to it.
     pub(super) fn finish(mut self, state: State) -> Option<OwnedFd> {
-        let mut drained = 0;
-        while drained < LAST_DRAIN_BYTES
-            && let length @ 1.. = self.read_output()
-        {
-            drained += length;
-        }
+        self.drain_output();
+        self.notes.append(&mut self.errands.failures);
+        containers::remove_stand_ins(&self.launch);
         self.release_servers();
         self.restore_files();
         if self.log.was_emptied() {
@@ -66,6 +64,16 @@ impl Keeper {
         self.peers.journal_grew();
         std::thread::sleep(LINGER);
         self.tree.has_spared().then_some(self.command.output)
+    }
+
+    /// Reads what the processes that are gone have left unread.
+    pub(super) fn drain_output(&mut self) {
+        let mut drained = 0;
+        while drained < LAST_DRAIN_BYTES
+            && let length @ 1.. = self.read_output()
+        {
+            drained += length;
+        }
     }
 
     /// Takes the job's low priority off the helpers that later commands will use, and says what stays on them.

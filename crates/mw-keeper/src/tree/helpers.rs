@@ -9,7 +9,27 @@ const GIT_SERVERS: [&str; 2] = ["fsmonitor--daemon", "credential-cache--daemon"]
 /// Whether a process is a helper that `names` lists, or one of git's.
 pub fn is_shared(stat: &Stat, names: &[String]) -> bool {
     let arguments = process::arguments(stat.pid as u32);
-    is_helper(&stat.comm, &arguments, names) || is_chore(stat) || is_git(stat, &GIT_SERVERS)
+    is_helper(&stat.comm, &arguments, names)
+        || is_chore(stat)
+        || is_git(stat, &GIT_SERVERS)
+        || serves_containers(stat)
+}
+
+/// Whether podman has detached this process for all of the user's containers. It holds their
+/// user namespace, their network or their DNS.
+pub fn serves_containers(stat: &Stat) -> bool {
+    let has = |word: &str| {
+        process::arguments(stat.pid as u32)
+            .iter()
+            .any(|argument| argument.contains(word))
+    };
+    stat.ppid as u32 == std::process::id()
+        && match stat.comm.as_str() {
+            "podman pause" | "aardvark-dns" => true,
+            "catatonit" => has("-P"),
+            "slirp4netns" | "pasta" | "pasta.avx2" => has("rootless-netns"),
+            _ => false,
+        }
 }
 
 /// Whether a process is housekeeping, which ends by itself.

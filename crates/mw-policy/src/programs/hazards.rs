@@ -1,7 +1,8 @@
 //! What asks even in `full`, and what is never a job.
 
 use super::{Call, builtins};
-use crate::act::Act;
+use crate::act::{Act, Hazard};
+use crate::places::among;
 use crate::resolve;
 
 const RIGHTS: &str = "sudo sudoedit su doas pkexec run0 gksu kdesu machinectl";
@@ -10,7 +11,8 @@ const DESKTOP: &str = "xdotool ydotool wtype xte wmctrl xdg-open gtk-launch gio 
 const BROWSERS: &str =
     "firefox chromium chromium-browser google-chrome google-chrome-stable brave-browser";
 const BUS: &str = "dbus-send dbus-monitor gdbus busctl qdbus qdbus6 notify-send";
-const MANAGERS: &str = "docker docker-compose podman podman-compose nerdctl ctr crictl lxc incus systemctl systemd-run service loginctl";
+const ENGINES: &str = "docker docker-compose podman podman-compose nerdctl";
+const MANAGERS: &str = "ctr crictl lxc incus systemctl systemd-run service loginctl";
 const SOCKETS: [&str; 5] = [
     "docker.sock",
     "podman.sock",
@@ -42,7 +44,8 @@ pub fn check(call: &mut Call) {
             Some("drives or launches a desktop program")
         }
         _ if call.is(BUS) => Some("talks to D-Bus"),
-        _ if call.is(MANAGERS)
+        _ if call.is(ENGINES)
+            || call.is(MANAGERS)
             || call
                 .args
                 .iter()
@@ -53,8 +56,19 @@ pub fn check(call: &mut Call) {
         "crontab" | "at" if !has("-l") => Some("schedules code to run later"),
         _ => None,
     };
+    let mut own_options = call.args.iter().take_while(|arg| arg.text.starts_with('-'));
+    let never_asks = own_options.any(|arg| {
+        let is_short = !arg.text.starts_with("--");
+        (is_short && arg.text.contains(['n', 'A', 'S']))
+            || among(&arg.text, "--non-interactive --askpass --stdin")
+    });
+    let hazard = match name {
+        "sudo" | "sudoedit" | "su" | "doas" if !never_asks => Hazard::Password,
+        _ if call.is(ENGINES) => Hazard::Containers,
+        _ => Hazard::Other,
+    };
     call.acts
-        .extend(not_for_jobs.map(|what| Act::NotForJobs(format!("{what} ({name})"))));
+        .extend(not_for_jobs.map(|what| Act::NotForJobs(hazard, format!("{what} ({name})"))));
 
     let recurses = call.has("rR", "recursive");
     let wipes = match name {

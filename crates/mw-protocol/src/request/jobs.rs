@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, OsText, Process, RequestId, Size,
-    State, Watch, WorkId,
+    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, OsText, Process, ProcessEnv,
+    RequestId, Size, State, Watch, WorkId,
 };
 
 /// Starts a job.
@@ -19,11 +19,22 @@ pub struct Start {
     pub lingers: bool,
 }
 
+/// A [`Start`] with options that 0.1.0 would ignore. Its daemon does not know this request, and so is replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartExtended(pub Start);
+
 /// Stops a job if it runs, and starts what it was started with as a new job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {
     pub request_id: RequestId,
     pub job: JobRef,
+}
+
+/// A [`Restart`] in which the new job inherits from the caller, and not from the old job's starter.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RestartAfresh {
+    pub restart: Restart,
+    pub process_env: ProcessEnv,
 }
 
 /// The job that a start or a restart was answered with.
@@ -67,6 +78,12 @@ pub struct BriefListing {
     pub unfinished: Listing,
     /// Newest first.
     pub ended: Vec<EndedJob>,
+    /// For a listing of all: the workspace of each ended job.
+    #[serde(default)]
+    pub ended_in: Vec<String>,
+    /// For a conversation's listing: the workspace's other running jobs, and its recent failures.
+    #[serde(default)]
+    pub nearby: Vec<JobView>,
 }
 
 /// Id, name, state, end, bytes of output, starter, and the start of the command.

@@ -6,7 +6,7 @@ use mw_config::Roots;
 use mw_protocol::{Command, JobSpec, Result, StopSignal, WorkId};
 use mw_store::{LocalRun, Place, Record};
 
-use crate::best_effort::discard;
+use crate::best_effort::{OrWarn, discard, unless_missing};
 use crate::files::{disk_bytes, write};
 
 /// The paths of one run's files.
@@ -16,15 +16,23 @@ pub struct RunFiles {
     pub script: PathBuf,
     pub prelude: PathBuf,
     pub journal: PathBuf,
+    /// A directory, for the stand-ins of container engines.
+    pub stand_ins: PathBuf,
 }
 
 impl RunFiles {
     pub fn new(roots: &Roots, began_as: WorkId) -> Self {
-        let file = |extension| roots.jobs_dir().join(format!("{began_as}.{extension}"));
+        Self::named(&roots.jobs_dir(), began_as)
+    }
+
+    /// The files that have this name in a directory.
+    pub fn named(directory: &Path, name: impl std::fmt::Display) -> Self {
+        let file = |extension| directory.join(format!("{name}.{extension}"));
         Self {
             script: file("sh"),
             prelude: file("prelude"),
             journal: file("journal"),
+            stand_ins: file("bin"),
         }
     }
 
@@ -60,6 +68,8 @@ impl RunFiles {
             discard(path);
         }
         discard(mw_keeper::control::second_socket(&self.journal));
+        unless_missing(std::fs::remove_dir_all(&self.stand_ins))
+            .or_warn("remove a job's stand-ins");
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mw_config::Settings;
+use mw_keeper::containers::names_an_engine;
 use mw_keeper::control::{KeeperReply, Launch, StdioMode, Versioned};
 use mw_policy::resolve;
 use mw_protocol::{
@@ -115,6 +116,62 @@ impl LocalStart {
         })
     }
 
+    /// Writes the run's script, and returns what its keeper needs.
+    pub fn launch(
+        &self,
+        record: &Record,
+        files: &RunFiles,
+        mut spec: JobSpec,
+        limit: Option<HumanDuration>,
+    ) -> Result<Launch> {
+        files.prepare(&spec)?;
+        let Some(sandbox) = &self.sandbox else {
+            return Ok(self.plan(record, files, spec, limit));
+        };
+        if spec.sandbox.as_ref().is_some_and(|asked| !asked.is_vetted) {
+            mw_sandbox::variables::mask(&mut spec.process_env, &sandbox.scope.grants);
+        }
+        let state_file = spec.shell.as_ref().and_then(|shell| shell.saves_to.clone());
+        self.confine(
+            self.plan(record, files, spec, limit),
+            sandbox,
+            files,
+            state_file,
+        )
+    }
+
+    /// Gives the reserved keeper its launch. Returns once the command runs.
+    pub async fn hand_over(
+        &mut self,
+        mut launch: Launch,
+        files: RunFiles,
+    ) -> Result<Box<dyn Feed>> {
+        // Node.js drops what does not fit into its pipe when it exits.
+        let large_pipe = self
+            .keepers
+            .large_pipe()
+            .filter(|_| launch.stdio == StdioMode::Pipe);
+        launch.has_large_pipe = large_pipe.is_some();
+        let reserved = self.keeper.take();
+        let (keeper, mut link) = reserved.ok_or_else(|| Error::failed("no keeper was reserved"))?;
+        match send_launch(keeper, &mut link, launch).await {
+            Ok(keeper_end) => {
+                let keepers = Arc::clone(&self.keepers);
+                Ok(Box::new(KeeperFeed::launched(
+                    link,
+                    keeper_end,
+                    files.journal,
+                    keepers,
+                    large_pipe,
+                )))
+            }
+            Err(error) => {
+                tokio::spawn(reap(keeper));
+                Err(error)
+            }
+        }
+    }
+
     fn plan(
         &self,
         record: &Record,
@@ -124,6 +181,11 @@ impl LocalStart {
     ) -> Launch {
         let (config, stdio) = (self.settings.last_good_config(), stdio(&spec));
         let needs_job_control = spec.tty && names_job_control(&spec.command);
+        // The hidden shell would save a call's `PATH`, and a sandbox reaches no engine.
+        let gets_stand_ins = record.job().is_some()
+            && spec.sandbox.is_none()
+            && names_an_engine(&spec.command.to_line());
+        let stop_command = spec.stop_command.filter(|_| spec.sandbox.is_none());
         let mut process_env = spec.process_env;
         // The terminal of a job that takes input is our emulator, whatever its starter had.
         if spec.tty {
@@ -170,6 +232,10 @@ impl LocalStart {
             has_large_pipe: false,
             stop_signal: spec.stop_signal,
             stop_order: spec.stop_order,
+            stop_command: stop_command
+                .map(|line| vec![self.paths.shell.clone().into(), "-c".into(), line]),
+            restart: spec.restart,
+            stand_ins: gets_stand_ins.then(|| files.stand_ins.clone().into()),
             spec: Some(
                 SpecFile::new(self.settings.roots(), record.run.began_as)
                     .path()
@@ -251,54 +317,16 @@ impl Prepared for LocalStart {
     async fn start(
         mut self: Box<Self>,
         record: &Record,
-        mut spec: JobSpec,
+        spec: JobSpec,
         limit: Option<HumanDuration>,
     ) -> Result<Box<dyn Feed>> {
         let files = RunFiles::new(self.settings.roots(), record.run.began_as);
-        files.prepare(&spec)?;
         create_parent(&record.log).cannot(format_args!(
             "create the directory of {}",
             record.log.display()
         ))?;
-        let mut launch = match self.sandbox.take() {
-            None => self.plan(record, &files, spec, limit),
-            Some(sandbox) => {
-                if spec.sandbox.as_ref().is_some_and(|asked| !asked.is_vetted) {
-                    mw_sandbox::variables::mask(&mut spec.process_env, &sandbox.scope.grants);
-                }
-                let state_file = spec.shell.as_ref().and_then(|shell| shell.saves_to.clone());
-                self.confine(
-                    self.plan(record, &files, spec, limit),
-                    &sandbox,
-                    &files,
-                    state_file,
-                )?
-            }
-        };
-        // Node.js drops what does not fit into its pipe when it exits.
-        let large_pipe = self
-            .keepers
-            .large_pipe()
-            .filter(|_| launch.stdio == StdioMode::Pipe);
-        launch.has_large_pipe = large_pipe.is_some();
-        let reserved = self.keeper.take();
-        let (keeper, mut link) = reserved.ok_or_else(|| Error::failed("no keeper was reserved"))?;
-        match hand_over(keeper, &mut link, launch).await {
-            Ok(keeper_end) => {
-                let keepers = Arc::clone(&self.keepers);
-                Ok(Box::new(KeeperFeed::launched(
-                    link,
-                    keeper_end,
-                    files.journal,
-                    keepers,
-                    large_pipe,
-                )))
-            }
-            Err(error) => {
-                tokio::spawn(reap(keeper));
-                Err(error)
-            }
-        }
+        let launch = self.launch(record, &files, spec, limit)?;
+        self.hand_over(launch, files).await
     }
 }
 
@@ -310,7 +338,7 @@ impl Drop for LocalStart {
     }
 }
 
-async fn hand_over(keeper: ProcessId, link: &mut Framed, launch: Launch) -> Result<ProcessEnd> {
+async fn send_launch(keeper: ProcessId, link: &mut Framed, launch: Launch) -> Result<ProcessEnd> {
     let keeper_end = ProcessEnd::of(keeper).cannot("watch the job's keeper")?;
     link.send(&Versioned::new(launch))
         .await

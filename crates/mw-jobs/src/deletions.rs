@@ -1,0 +1,167 @@
+//! Stopping the services of a worktree that has been deleted.
+//!
+//! The kernel reports no deletion of a directory that some process is still in. So it is the
+//! directory's parent that is watched.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mw_config::workspace;
+use mw_protocol::StoppedBy;
+use mw_store::{Record, Role};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Notify;
+
+use crate::best_effort::OrWarn;
+use crate::control::Control;
+use crate::runner::Stopping;
+use crate::table::{JobEvent, JobTable};
+use crate::waiting::off_thread;
+
+/// Watches the workspaces in which services run.
+pub struct Deletions {
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) control: Arc<Control>,
+    /// A service has started or ended.
+    pub(crate) changed: Arc<Notify>,
+}
+
+/// Each workspace with services. A plain directory, which a build may delete and make again, has no [`Watch`].
+type Watched = BTreeMap<PathBuf, Option<Watch>>;
+
+struct Watch {
+    /// Of the watch on its parent.
+    descriptor: i32,
+    inode: u64,
+}
+
+impl Deletions {
+    /// Runs for as long as the daemon does.
+    pub(crate) async fn watch(self: Arc<Self>) {
+        let changed = Arc::clone(&self.changed);
+        self.table.listen(move |event| {
+            if matches!(event, JobEvent::Changed(job) if is_a_service(&job.record())) {
+                changed.notify_one();
+            }
+        });
+        // A user has few inotify instances, so a daemon without services takes none.
+        while self.workspaces().is_empty() {
+            self.changed.notified().await;
+        }
+        self.follow().await.or_warn("watch for deleted worktrees");
+    }
+
+    async fn follow(&self) -> io::Result<()> {
+        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let instance = Arc::new(events.try_clone()?);
+        let (mut events, mut unread) = (Receiver::from_owned_fd_unchecked(events)?, vec![0; 4096]);
+        let (mut watched, mut has_events) = (Watched::new(), false);
+        loop {
+            let wanted = self.workspaces();
+            if has_events || !wanted.iter().eq(watched.keys()) {
+                let instance = Arc::clone(&instance);
+                let gone;
+                (watched, gone) = off_thread(move || review(&instance, watched, wanted)).await;
+                for workspace in &gone {
+                    self.stop_services(workspace);
+                }
+            }
+            has_events = tokio::select! {
+                () = self.changed.notified() => false,
+                length = events.read(&mut unread) => length? > 0,
+            };
+        }
+    }
+
+    fn workspaces(&self) -> BTreeSet<PathBuf> {
+        let services = self.table.unfinished_jobs(is_a_service);
+        services
+            .iter()
+            .map(|job| job.record().work.workspace().to_owned())
+            .collect()
+    }
+
+    fn stop_services(&self, workspace: &Path) {
+        let services = self
+            .table
+            .unfinished_jobs(|record| is_a_service(record) && record.work.workspace() == workspace);
+        let reason = format!(
+            "its worktree {} was deleted or moved",
+            mw_protocol::words::quoted(&workspace.to_string_lossy())
+        );
+        let stopping = Stopping {
+            reason: Some(reason),
+            ..Stopping::by(StoppedBy::Daemon)
+        };
+        let control = Arc::clone(&self.control);
+        tokio::spawn(async move {
+            control
+                .stop_all(&services, stopping)
+                .await
+                .or_warn("stop the services of a deleted worktree");
+        });
+    }
+}
+
+fn is_a_service(record: &Record) -> bool {
+    record.job().is_some_and(|job| job.role == Role::Service)
+}
+
+/// Watches the `wanted` workspaces and no others. Returns them, and those of them that are gone.
+fn review(
+    instance: &OwnedFd,
+    mut earlier: Watched,
+    wanted: BTreeSet<PathBuf>,
+) -> (Watched, Vec<PathBuf>) {
+    let (mut watched, mut gone) = (Watched::new(), Vec::new());
+    for workspace in wanted {
+        let known = earlier.remove(&workspace);
+        let is_new = known.is_none();
+        let mut watch = known.unwrap_or_else(|| begin_watch(instance, &workspace));
+        let is_gone = match workspace.metadata() {
+            Ok(now) => watch.as_ref().is_some_and(|watch| watch.inode != now.ino()),
+            // A new one that is missing was deleted while no daemon ran.
+            Err(error) => error.kind() == io::ErrorKind::NotFound && (is_new || watch.is_some()),
+        };
+        if is_gone {
+            gone.push(workspace.clone());
+            // It may have been made again, and get new services before the old ones have ended.
+            let renewed = begin_watch(instance, &workspace);
+            earlier.insert(workspace.clone(), std::mem::replace(&mut watch, renewed));
+        }
+        watched.insert(workspace, watch);
+    }
+    for unused in earlier.into_values().flatten() {
+        if !watched
+            .values()
+            .flatten()
+            .any(|watch| watch.descriptor == unused.descriptor)
+        {
+            // The kernel has removed it already if the parent is gone too.
+            let _ = inotify::remove_watch(instance.as_fd(), unused.descriptor);
+        }
+    }
+    (watched, gone)
+}
+
+fn begin_watch(instance: &OwnedFd, workspace: &Path) -> Option<Watch> {
+    let parent = workspace
+        .parent()
+        .filter(|_| workspace::is_marked(workspace))?;
+    let inode = workspace.metadata().ok()?.ino();
+    let added = inotify::add_watch(
+        instance,
+        parent,
+        WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF,
+    );
+    let descriptor = added
+        .inspect_err(|error| tracing::warn!("cannot watch {}: {error}", parent.display()))
+        .ok()?;
+    Some(Watch { descriptor, inode })
+}

@@ -1,0 +1,107 @@
+//! Restarting a job: stopping it if it runs, and starting what it was started with as a new job.
+
+use std::sync::Arc;
+
+use mw_protocol::request::{Restart, Started};
+use mw_protocol::{Context, Error, JobSpec, ProcessEnv, Result};
+use mw_store::{Record, Role, Starter};
+
+use super::namesakes::Namesake;
+use super::{Order, Scheduler};
+use crate::control::Intent;
+use crate::requester::Requester;
+
+impl Scheduler {
+    /// Restarts a job. With `fresh`, the new job inherits that, and not what the old one did.
+    pub async fn restart(
+        self: &Arc<Self>,
+        requester: &Requester,
+        restart: Restart,
+        fresh: Option<ProcessEnv>,
+    ) -> Result<Started> {
+        let Restart { request_id, job } = restart;
+        if let Some(earlier) = self.started_earlier(&request_id).await? {
+            let spec = self.spec_of(&earlier.job.record())?;
+            return Ok(earlier.into_reply(&spec));
+        }
+        let old = self.table.find(requester, &job)?;
+        let record = old.record().clone();
+        self.table.may_change(requester, &record)?;
+        let mut spec = self.spec_of(&record)?;
+        let is_a_subagent = record
+            .job()
+            .is_some_and(|job| matches!(job.role, Role::Subagent(_)));
+        // A job that was rebuilt from its files has lost its role, but still has its title.
+        if is_a_subagent || spec.title.is_some() {
+            return Err(Error::conflict(format!(
+                "{} is a subagent, and only its agent can start another",
+                record.label()
+            )));
+        }
+        if let Some(fresh) = fresh {
+            inherit(&mut spec, fresh);
+        }
+        let starter = self.restarter(requester, &record)?;
+        // Do not stop a job for a start that is sure to fail.
+        let checked = self.check(&starter, spec).await?;
+        if !matches!(
+            self.namesake(&starter, &checked, Some(&old))?,
+            Namesake::Same(_)
+        ) {
+            self.check_room(starter.conversation()?.id, &checked.spec, Some(old.id()))?;
+        }
+        self.runner
+            .check_program(&checked.spec_with_variables())
+            .await?;
+        let order = Order {
+            members: self.table.members(&record)?,
+            ..Order::new(request_id, checked.spec)
+        };
+        let (scheduler, stopper) = (Arc::clone(self), requester.detached());
+        // In a task of its own, so that a client that leaves does not get only the stop.
+        let both_halves = tokio::spawn(async move {
+            let was_stopped = !old.has_ended();
+            scheduler
+                .control
+                .stop_for(&stopper, &[old], Intent::Restart)
+                .await?;
+            scheduler
+                .carry_out(&starter, order)
+                .await
+                .map_err(|mut error| {
+                    if was_stopped {
+                        error.message = format!("{} was stopped, but: {error}", record.label());
+                    }
+                    error
+                })
+        });
+        both_halves.await.cannot("restart the job")?
+    }
+
+    /// Who starts the new job of a restart. An agent does that itself, so that the job has a time
+    /// limit. For a person it is the old job's starter, in its conversation unless that is closed.
+    fn restarter(&self, requester: &Requester, old: &Record) -> Result<Requester> {
+        if requester.is_agent() {
+            return self.conversations.reopened(requester);
+        }
+        let conversation = if self.conversations.is_closed(old.conversation)? {
+            self.conversations.reopened(requester)?.conversation()?.id
+        } else {
+            old.conversation
+        };
+        let who = old
+            .job()
+            .map_or_else(Starter::our_agent, |job| job.started_by.clone());
+        self.conversations
+            .requester_in(conversation, who, requester.presence.another())
+    }
+}
+
+/// Makes a start inherit from another process. Its directory stays.
+fn inherit(spec: &mut JobSpec, fresh: ProcessEnv) {
+    let cwd = std::mem::take(&mut spec.process_env.cwd);
+    spec.process_env = ProcessEnv { cwd, ..fresh };
+    if let Some(sandbox) = &mut spec.sandbox {
+        sandbox.is_vetted = false;
+    }
+}

@@ -1,0 +1,43 @@
+//! Finding a directory's workspace without holding up the daemon.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use mw_config::{Settings, workspace};
+use mw_protocol::Result;
+use mw_store::Store;
+
+use crate::waiting::off_thread;
+
+/// A network file system may not answer, and a stop must still get through.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The workspace that holds a directory.
+pub async fn find(settings: &Settings, directory: &Path) -> PathBuf {
+    let (projects, directory) = (settings.last_good_projects(), directory.to_owned());
+    off_thread(move || workspace::of(&directory, &projects)).await
+}
+
+/// Like [`find`], but gives up on a file system that does not answer.
+pub async fn try_find(settings: &Settings, directory: &Path) -> Option<PathBuf> {
+    tokio::time::timeout(PATIENCE, find(settings, directory))
+        .await
+        .ok()
+}
+
+/// Gives a workspace to the jobs that were migrated or rebuilt. After a directory that does not
+/// answer, the rest are left to the next daemon.
+pub async fn fill_in(settings: &Settings, store: &Store) -> Result<()> {
+    let mut found = Vec::new();
+    for directory in store.read(|db| db.directories_without_workspace())? {
+        let Some(workspace) = try_find(settings, Path::new(&directory)).await else {
+            break;
+        };
+        found.push((directory, workspace));
+    }
+    store.write(|db| {
+        found
+            .iter()
+            .try_for_each(|(directory, workspace)| db.fill_in_workspace(directory, workspace))
+    })
+}

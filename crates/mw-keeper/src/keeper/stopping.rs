@@ -1,0 +1,81 @@
+//! The part of a stop that is not signals: the job's stop command, and its containers.
+
+use std::time::Duration;
+
+use mw_protocol::{State, StoppedBy};
+
+use super::Keeper;
+use crate::MARK_VARIABLE;
+use crate::containers::{Containers, Pass};
+use crate::errands::{Errand, Invocation};
+use crate::life::Event;
+
+/// What a stop command gets on top of the grace period.
+const STOP_COMMAND_TIME: Duration = Duration::from_secs(30);
+
+impl Keeper {
+    /// Begins a stop, or hurries one. `now` skips the grace period.
+    pub(super) fn stop(&mut self, by: StoppedBy, now: bool, reason: Option<String>) {
+        if self.life.is_running() || self.life.is_paused() {
+            self.stop_reason = reason;
+        }
+        if !self.life.is_running() {
+            return self.step(Event::Stop { by, now });
+        }
+        // What runs in a sandbox must not choose what the keeper runs outside.
+        if self.launch.brief.is_none() {
+            self.containers = Containers::among(&self.tree.working(), self.identity);
+        }
+        if !now {
+            self.plan_errands(Pass::Graceful(self.launch.grace.duration()));
+        }
+        self.step(if self.errands.is_idle() {
+            Event::Stop { by, now }
+        } else {
+            Event::PrepareToStop(by)
+        });
+    }
+
+    /// Once the job's processes are gone, none of them can start another container.
+    pub(super) fn plan_last_errands(&mut self, state: State) {
+        self.plan_errands(match state {
+            State::Stopped(_) => Pass::Final,
+            State::Running | State::Exited(_) | State::Unknown => Pass::Look,
+        });
+        self.notes
+            .extend(self.containers.doubts(matches!(state, State::Stopped(_))));
+        self.run_next_errand();
+    }
+
+    pub(super) fn run_next_errand(&mut self) {
+        self.errands.run_next(&self.command.their_side);
+        if self.errands.is_idle() {
+            self.step(Event::Prepared);
+        }
+    }
+
+    fn plan_errands(&mut self, pass: Pass) {
+        if pass != Pass::Look && !std::mem::replace(&mut self.has_run_stop_command, true) {
+            self.errands.add(self.stop_command());
+        }
+        self.containers.add_recorded(&self.launch, self.identity);
+        self.errands.add(self.containers.errands(pass));
+    }
+
+    fn stop_command(&self) -> Option<Errand> {
+        let (argv, process_env) = (self.launch.stop_command.clone()?, &self.launch.process_env);
+        let mark = (MARK_VARIABLE.into(), self.identity.to_string().into());
+        Some(Errand {
+            invocation: Invocation {
+                argv,
+                cwd: process_env.cwd.clone(),
+                env: process_env.env.clone().into_iter().chain([mark]).collect(),
+            },
+            time_limit: self.launch.grace.duration() + STOP_COMMAND_TIME,
+            is_logged: true,
+            on_failure: Some(Box::new(|how| {
+                format!("its stop command {how}, so what that was to stop may still run")
+            })),
+        })
+    }
+}

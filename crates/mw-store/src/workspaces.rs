@@ -1,0 +1,94 @@
+//! What is stored by workspace: its ports, and which jobs are its own.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use crate::column::{Micros, bytes};
+use crate::handle::{Reader, Result, Writer};
+use crate::jobs::select_jobs;
+use crate::record::Record;
+
+/// A port that is kept for one name in one workspace.
+#[derive(Clone, Debug)]
+pub struct KeptPort {
+    pub workspace: PathBuf,
+    pub name: String,
+    pub port: u16,
+}
+
+impl Reader {
+    /// A workspace's jobs.
+    pub fn jobs_at(&self, workspace: &Path) -> Result<Vec<Record>> {
+        self.records(select_jobs!("WHERE workspace = ?"), [bytes(workspace)])
+    }
+
+    /// The newest job that was started for a stack's entry.
+    pub fn latest_of_entry(&self, workspace: &Path, name: &str) -> Result<Option<Record>> {
+        let sql = select_jobs!(
+            "WHERE name = ? AND +workspace = ? AND entry IS NOT NULL ORDER BY jobs.id DESC LIMIT 1"
+        );
+        Ok(self.records(sql, (name, bytes(workspace)))?.pop())
+    }
+
+    /// A workspace's jobs that have failed or were lost since then, and were not started again. The newest comes first.
+    pub fn failures_at(
+        &self,
+        workspace: &Path,
+        since: Timestamp,
+        most: u32,
+    ) -> Result<Vec<Record>> {
+        let sql = select_jobs!(
+            "WHERE workspace = ?1 AND ended_at > ?2
+             AND state ->> 'state' != 'stopped' AND state ->> 'exit_code' IS NOT 0
+             AND NOT EXISTS (SELECT 1 FROM jobs AS later WHERE later.workspace = ?1 AND later.id > jobs.id
+                             AND coalesce(later.name, later.command) = coalesce(jobs.name, jobs.command))
+             ORDER BY jobs.id DESC LIMIT ?3"
+        );
+        self.records(sql, (bytes(workspace), Micros(since), most))
+    }
+
+    /// The newest job of each service. One without a name is known by its command and directory.
+    pub fn latest_services(&self) -> Result<Vec<Record>> {
+        let sql = select_jobs!(
+            "WHERE jobs.id IN (SELECT max(id) FROM jobs WHERE kind = 'service'
+                               GROUP BY workspace, name, iif(name IS NULL, cwd || char(10) || command, ''))"
+        );
+        self.records(sql, [])
+    }
+
+    /// The directories of the jobs whose workspace has yet to be found.
+    pub fn directories_without_workspace(&self) -> Result<Vec<String>> {
+        self.values("SELECT DISTINCT cwd FROM jobs WHERE workspace IS NULL", [])
+    }
+
+    /// The ports of all workspaces.
+    pub fn kept_ports(&self) -> Result<Vec<KeptPort>> {
+        self.query("SELECT * FROM ports", [], |row| {
+            Ok(KeptPort {
+                workspace: row.get("workspace")?,
+                name: row.get("name")?,
+                port: row.get("port")?,
+            })
+        })
+    }
+}
+
+impl Writer<'_> {
+    /// Gives a workspace to the jobs in this directory that have none.
+    pub fn fill_in_workspace(&self, directory: &str, workspace: &Path) -> Result<()> {
+        let sql = "UPDATE jobs SET workspace = ? WHERE workspace IS NULL AND cwd = ?";
+        self.execute(sql, (bytes(workspace), directory))
+    }
+
+    /// Keeps a port for a name, in place of the one that it had.
+    pub fn keep_port(&self, workspace: &Path, name: &str, port: u16) -> Result<()> {
+        let sql = "INSERT INTO ports VALUES (?1, ?2, ?3) ON CONFLICT (workspace, name) DO UPDATE SET port = ?3";
+        self.execute(sql, (bytes(workspace), name, port))
+    }
+
+    /// Frees the ports of a workspace that no longer exists.
+    pub fn free_ports(&self, workspace: &Path) -> Result<()> {
+        self.execute("DELETE FROM ports WHERE workspace = ?", [bytes(workspace)])
+    }
+}
