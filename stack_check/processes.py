@@ -13,6 +13,7 @@ PATIENCE_SECONDS = 120
 class Process:
     pid: int
     name: str
+    arguments: tuple[str, ...]
     directory: Path
 
 
@@ -21,10 +22,10 @@ def running() -> list[Process]:
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         try:
-            if not (entry / "cmdline").read_bytes():
+            if not (arguments := tuple((entry / "cmdline").read_text().split("\0")[:-1])):
                 continue
             name = (entry / "comm").read_text().strip()
-            found.append(Process(int(entry.name), name, working_directory(entry)))
+            found.append(Process(int(entry.name), name, arguments, working_directory(entry)))
         except (FileNotFoundError, ProcessLookupError):
             continue
     return [process for process in found if process.pid not in (1, os.getpid())]

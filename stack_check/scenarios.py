@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import urllib.error
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +10,11 @@ from functools import partial
 
 from . import processes
 from .callers import Caller, Host, Terminal
-from .processes import until
+from .processes import Process, until
 from .shop import ENTRIES, SERVICES, TASKS, Shop, Worktree
+
+# The arguments of a sandbox's namespace process and of a judge, which both stay for later use.
+IDLE_STAGES = {"--hold", "--judge"}
 
 
 def at_once(actions: Iterable[Callable[[], object]]) -> None:
@@ -78,7 +82,9 @@ def expect_removal_to_stop(shop: Shop, worktree: Worktree) -> None:
 
     jobs = worktree.jobs()
     assert {"postgres", "python"} <= {process.name for process in worktree.processes()}
-    shop.main.run("git", "worktree", "remove", "--force", str(worktree.path))
+    # Vite writes its cache anew as its files go, so git may fail to delete the last directories.
+    shop.main.run("sh", "-c", 'git worktree remove --force "$0" || true', str(worktree.path))
+    assert str(worktree.path) not in shop.main.run("git", "worktree", "list")
     for name in SERVICES:
         until(f"{name} to stop", partial(has_ended, jobs[name]["id"]))
         job = shop.main.mw("show", jobs[name]["id"])
@@ -87,7 +93,13 @@ def expect_removal_to_stop(shop: Shop, worktree: Worktree) -> None:
 
 
 def expect_only_the_daemon() -> None:
-    assert [process.name for process in processes.running()] == ["mwd"], processes.running()
+    """Beside the daemon, only its spare keeper and its idle helpers may stay."""
+
+    def others() -> list[Process]:
+        return [each for each in processes.running() if IDLE_STAGES.isdisjoint(each.arguments)]
+
+    assert {process.name for process in others()} <= {"mwd", "mw-keeper"}, others()
+    until("the jobs' keepers to exit", lambda: len(others()) <= 2)
 
 
 def a_day(shop: Shop, caller: type[Caller], other_caller: type[Caller]) -> Iterator[str]:
@@ -162,8 +174,33 @@ def crash_when_begun(shop: Shop, entry: str) -> None:
     expect_only_the_daemon()
 
 
+def crash_without_a_client(shop: Shop) -> None:
+    """Ends three `mw up` with Ctrl+C, then kills the daemon. Nobody asks for the stacks again."""
+    worktrees = shop.add_worktrees("alone")
+    daemon = shop.main.mw("daemon", "restart")["pid"]
+    command, quiet = ["mw", "up", *shop.options], subprocess.DEVNULL
+    for worktree in worktrees:
+        with subprocess.Popen(command, cwd=worktree.path, env=worktree.env, stderr=quiet) as up:
+            until("initdb to begin", worktree.starts, pause=0.001)
+            up.send_signal(signal.SIGINT)
+    os.kill(daemon, signal.SIGKILL)
+    assert "web" not in worktrees[-1].starts(), "the stack was up before the kill"
+    shop.main.run("mw", "jobs")
+
+    def is_up(worktree: Worktree) -> bool:
+        ready = {job["name"] for job in worktree.mw("jobs", "--here") if job["ready"]}
+        return ready.issuperset(SERVICES)
+
+    for worktree in worktrees:
+        until("the next daemon to finish the stack", partial(is_up, worktree))
+        expect_up_once(shop, worktree)
+    expect_own_orders(worktrees)
+
+
 def crashes(shop: Shop) -> Iterator[str]:
     # The worker begins together with the API.
     for entry in ("initdb", "db", "migrate", "api", "web"):
         crash_when_begun(shop, entry)
         yield f"every entry runs once, though the daemon is killed as {entry} begins"
+    crash_without_a_client(shop)
+    yield "every entry runs once, though `mw up` is interrupted and the daemon killed"

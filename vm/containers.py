@@ -61,8 +61,9 @@ class Engine:
         return words(self.run(PROCESSES))
 
     def remove_all(self) -> None:
-        self.run("ENGINE ps --quiet | xargs --no-run-if-empty ENGINE kill")
-        self.run("ENGINE ps --all --quiet | xargs --no-run-if-empty ENGINE rm --force || true")
+        # Either command fails for a container that is going by itself.
+        self.run("ENGINE kill $(ENGINE ps -q); ENGINE rm --force $(ENGINE ps -aq); true")
+        until("the containers' removal", lambda: not self.run("ENGINE ps -aq"))
         if self.name == "podman":
             # This ends the one process that podman keeps for all of a user's containers.
             self.run("podman system migrate")
