@@ -1,5 +1,6 @@
 """Checks that jobs run in Claude Code's current directory, which `cd` and a worktree change."""
 
+import json
 import shlex
 import subprocess
 import tempfile
@@ -74,3 +75,20 @@ def check(agent: Agent, model: Model) -> Iterator[Finding]:
     yield from check_jobs("cd", project / "sub")
     turn.call("EnterWorktree", name="tree")
     yield from check_jobs("EnterWorktree", project / ".claude/worktrees/tree")
+    yield from check_workspace(agent, turn, project)
+
+
+def check_workspace(agent: Agent, turn: Turn, project: Path) -> Iterator[Finding]:
+    """In the worktree, `stack` and a job's name mean the worktree's, and not the project's."""
+    tree = project / ".claude/worktrees/tree"
+    (tree / "Procfile").write_text("web: sleep 60\n")
+    turn.call(agent.tool("stack"), action="up")
+    result = str(turn.request.body["messages"][-2:])
+    yield Finding("stack follows EnterWorktree", None if "is up in" in result else result)
+    turn.call(agent.tool("job_start"), command="sleep 60", name="web", cwd=str(project))
+    turn.call(agent.tool("job_stop"), id="web")
+    listing = subprocess.run(["mw", "jobs", "--all", "--json"], check=True, capture_output=True)
+    named = [job for job in json.loads(listing.stdout) if job["name"] == "web"]
+    running = [job["workspace"] for job in named if job["state"] == "running"]
+    fault = None if running == [str(project)] else f"these still run it: {running}"
+    yield Finding("a name follows EnterWorktree", fault)

@@ -96,11 +96,19 @@ pub fn waking_notices(jobs: &Services, conversation: ConversationId) -> Result<V
 /// Returns once no turn and no job runs, and no notice waits for a turn that could still come.
 async fn until_at_rest(jobs: &Services, session: &Session) {
     let (mut own_changes, mut job_changes) = (session.subscribe(), jobs.notices.subscribe());
-    let is_its_own =
-        |record: &Record| record.conversation == session.id() && record.work.is_an_agents();
+    let is_any_job_running = || {
+        let has_joined = jobs.table.owned_by(session.id());
+        let may_wake = |record: &Record| match record.conversation == session.id() {
+            true => record.work.is_an_agents(),
+            false => has_joined
+                .as_ref()
+                .is_ok_and(|has_joined| has_joined(record)),
+        };
+        !jobs.table.unfinished(may_wake).is_empty()
+    };
     let mut last_chance = Instant::now() + LONGEST_WAIT_FOR_A_WAKE;
     loop {
-        let is_at_work = session.is_busy() || !jobs.table.unfinished(is_its_own).is_empty();
+        let is_at_work = session.is_busy() || is_any_job_running();
         if !is_at_work
             && !session.is_driven()
             && waking_notices(jobs, session.id()).is_ok_and(|notices| notices.is_empty())

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Projects;
 use crate::stack::STACK_FILE;
+use crate::text_file::{self, Links};
 
 /// The git worktree that holds a directory. Outside git it is the nearest directory with a
 /// `meanwhile.toml`, or a listed project, or else the directory itself.
@@ -20,6 +21,12 @@ pub fn of(directory: &Path, projects: &Projects) -> PathBuf {
 /// Whether a directory is marked as a workspace, and is not just where some job was started.
 pub fn is_marked(directory: &Path) -> bool {
     is_a_worktree(directory) || has_a_stack_file(directory) || directory.join("Procfile").is_file()
+}
+
+/// Where the repository keeps what it knows of a linked worktree. None for any other directory.
+pub fn git_directory(worktree: &Path) -> Option<PathBuf> {
+    let link = text_file::read(&worktree.join(".git"), Links::Follow).ok()??;
+    Some(worktree.join(link.strip_prefix("gitdir:")?.trim()))
 }
 
 /// In a linked worktree or a submodule, `.git` is a file.

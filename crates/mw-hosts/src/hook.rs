@@ -24,7 +24,7 @@ struct Event {
 }
 
 /// Claude Code's server stays in the directory that it was started in, while the session moves on with
-/// `cd` or into a worktree. So each start is told the directory. This decides no permission.
+/// `cd` or into a worktree. So each call is told the directory. This decides no permission.
 fn with_directory(mut input: Value, session: Option<PathBuf>) -> Value {
     let Some(session) = session.filter(|_| input.is_object()) else {
         return json!({});

@@ -1,7 +1,8 @@
 //! Stopping the services of a worktree that has been deleted.
 //!
 //! The kernel reports no deletion of a directory that some process is still in. So it is the
-//! directory's parent that is watched.
+//! directory's parent that is watched. A dev server may write into the directory while it is being
+//! deleted, which leaves part of it. So the links of a linked worktree are watched too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -36,9 +37,53 @@ pub struct Deletions {
 type Watched = BTreeMap<PathBuf, Option<Watch>>;
 
 struct Watch {
-    /// Of the watch on its parent.
-    descriptor: i32,
+    descriptors: Vec<i32>,
     inode: u64,
+    /// For a linked worktree: its directory in the repository.
+    git_directory: Option<PathBuf>,
+}
+
+impl Watch {
+    fn begin(instance: &OwnedFd, workspace: &Path) -> Option<Self> {
+        let parent = workspace
+            .parent()
+            .filter(|_| workspace::is_marked(workspace))?;
+        let (inode, git_directory) = (
+            workspace.metadata().ok()?.ino(),
+            workspace::git_directory(workspace),
+        );
+        let mut places = vec![(
+            parent.to_owned(),
+            WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF,
+        )];
+        if let Some(directory) = &git_directory {
+            places.extend(
+                [workspace.join(".git"), directory.clone()]
+                    .map(|link| (link, WatchFlags::DELETE_SELF)),
+            );
+        }
+        let add = |(path, flags): (PathBuf, WatchFlags)| {
+            let added = inotify::add_watch(instance, &path, flags);
+            added
+                .inspect_err(|error| tracing::warn!("cannot watch {}: {error}", path.display()))
+                .ok()
+        };
+        Some(Self {
+            descriptors: places.into_iter().filter_map(add).collect(),
+            inode,
+            git_directory,
+        })
+    }
+
+    /// Whether git no longer has this worktree. A repository that has been moved away does not count.
+    fn is_unlinked(&self, workspace: &Path) -> bool {
+        let is_missing = |path: &Path| matches!(path.try_exists(), Ok(false));
+        self.git_directory.as_deref().is_some_and(|directory| {
+            let repository = directory.ancestors().nth(2);
+            is_missing(&workspace.join(".git"))
+                || (is_missing(directory) && repository.is_some_and(Path::exists))
+        })
+    }
 }
 
 impl Deletions {
@@ -123,45 +168,37 @@ fn review(
     for workspace in wanted {
         let known = earlier.remove(&workspace);
         let is_new = known.is_none();
-        let mut watch = known.unwrap_or_else(|| begin_watch(instance, &workspace));
+        let mut watch = known.unwrap_or_else(|| Watch::begin(instance, &workspace));
         let is_gone = match workspace.metadata() {
-            Ok(now) => watch.as_ref().is_some_and(|watch| watch.inode != now.ino()),
+            Ok(now) => watch
+                .as_ref()
+                .is_some_and(|watch| watch.inode != now.ino() || watch.is_unlinked(&workspace)),
             // A new one that is missing was deleted while no daemon ran.
             Err(error) => error.kind() == io::ErrorKind::NotFound && (is_new || watch.is_some()),
         };
         if is_gone {
             gone.push(workspace.clone());
             // It may have been made again, and get new services before the old ones have ended.
-            let renewed = begin_watch(instance, &workspace);
+            let renewed =
+                Watch::begin(instance, &workspace).filter(|watch| !watch.is_unlinked(&workspace));
             earlier.insert(workspace.clone(), std::mem::replace(&mut watch, renewed));
         }
         watched.insert(workspace, watch);
     }
-    for unused in earlier.into_values().flatten() {
-        if !watched
-            .values()
-            .flatten()
-            .any(|watch| watch.descriptor == unused.descriptor)
-        {
-            // The kernel has removed it already if the parent is gone too.
-            let _ = inotify::remove_watch(instance.as_fd(), unused.descriptor);
+    let in_use: BTreeSet<i32> = watched
+        .values()
+        .flatten()
+        .flat_map(|watch| watch.descriptors.clone())
+        .collect();
+    for unused in earlier
+        .into_values()
+        .flatten()
+        .flat_map(|watch| watch.descriptors)
+    {
+        if !in_use.contains(&unused) {
+            // The kernel has removed it already if its file is gone.
+            let _ = inotify::remove_watch(instance.as_fd(), unused);
         }
     }
     (watched, gone)
-}
-
-fn begin_watch(instance: &OwnedFd, workspace: &Path) -> Option<Watch> {
-    let parent = workspace
-        .parent()
-        .filter(|_| workspace::is_marked(workspace))?;
-    let inode = workspace.metadata().ok()?.ino();
-    let added = inotify::add_watch(
-        instance,
-        parent,
-        WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF,
-    );
-    let descriptor = added
-        .inspect_err(|error| tracing::warn!("cannot watch {}: {error}", parent.display()))
-        .ok()?;
-    Some(Watch { descriptor, inode })
 }

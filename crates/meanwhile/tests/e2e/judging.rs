@@ -62,7 +62,7 @@ fn what_is_forbidden_is_still_seen_in_such_a_line() {
     let start = json!({"command": format!("{monster}; sudo true")});
     assert_has!(
         Mcp::connect(&agent.home, &[]).error("job_start", start),
-        "can never be a background job"
+        "may ask for a password"
     );
 }
 
@@ -91,7 +91,7 @@ fn a_line_that_is_being_judged_holds_up_no_other() {
 #[test]
 fn what_the_fuzzer_has_found_leaves_the_daemon_alive() {
     let home = Home::new();
-    let (daemon, mut mcp) = (home.daemon(), Mcp::connect(&home, &[]));
+    let (daemon, mut mcp) = (home.daemon(), Mcp::connect(&home, &["--sandbox"]));
     for line in include_str!("../../../mw-fuzz/slow-lines")
         .lines()
         .map(|line| serde_json::from_str::<String>(line).unwrap())

@@ -140,7 +140,7 @@ fn each_refusal_gives_its_reason_and_leaves_the_call_running() {
     agent.home.start_k(&[], "sleep 300");
     for (index, (line, reason)) in [
         (
-            "false && docker ps; read <gate",
+            "false && systemctl status; read <gate",
             "can never be a background job",
         ),
         (

@@ -195,14 +195,13 @@ fn unasked_git_runs_no_program_that_a_repository_names() {
 #[test]
 fn some_lines_are_never_an_agents_job() {
     let agent = Agent::new(FULL);
-    let lines = [
+    let mut mcp = Mcp::connect(&agent.home, &["--sandbox"]);
+    for line in [
         "make && sudo -n true",
-        "cat .env",
+        "cat ~/.ssh/id_rsa",
         "echo x >>~/.bashrc",
-        "env A=1 docker ps",
-    ];
-    let mut mcp = Mcp::connect(&agent.home, &[]);
-    for line in lines {
+        "env A=1 systemctl status",
+    ] {
         assert_has!(
             agent.turn(&[("shell", json!({"command": line, "background": true}))])[0],
             "never be a background job",
@@ -220,6 +219,34 @@ fn some_lines_are_never_an_agents_job() {
     assert_eq!(agent.home.json(&["jobs", "--all"]), json!([]));
     agent.home.write(".env", "A=1\n");
     assert_fields!(agent.home.finish(&[], "cat .env"), {"exit_code": 0});
+}
+
+#[test]
+fn without_a_sandbox_mcp_refuses_only_what_cannot_work() {
+    let home = Home::new();
+    let mut mcp = Mcp::connect(&home, &[]);
+    for line in [
+        "docker compose up",
+        "cat .env",
+        "sudo -n true",
+        "systemctl status",
+    ] {
+        assert_has!(
+            mcp.text("job_start", json!({"command": format!("false && {line}")})),
+            "Started"
+        );
+    }
+    assert_has!(
+        mcp.error("job_start", json!({"command": "false && sudo true"})),
+        "use `sudo -n`"
+    );
+    assert_has!(
+        mcp.text(
+            "job_start",
+            json!({"command": "false && sudo true", "tty": true})
+        ),
+        "Started"
+    );
 }
 
 #[test]

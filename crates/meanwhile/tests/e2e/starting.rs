@@ -143,8 +143,10 @@ fn a_name_works_like_an_id_and_starts_its_work_once() {
         1,
         "has that name already",
     );
+    home.write("meanwhile.toml", "");
+    home.write("below/file", "");
     home.fails(
-        &["run", "--name", "dev", "--cwd", "/", "-c", "sleep 300"],
+        &["run", "--name", "dev", "--cwd", "below", "-c", "sleep 300"],
         1,
         "has that name already",
     );
@@ -231,7 +233,7 @@ fn each_terminal_and_each_key_has_its_own_listing() {
         "j1 j2"
     );
     assert_has!(
-        Terminal::open(&home, "mw jobs").finish().1,
+        Terminal::open(&home, "cd /; mw jobs").finish().1,
         "1 job running elsewhere"
     );
 

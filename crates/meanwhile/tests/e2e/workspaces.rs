@@ -237,6 +237,11 @@ fn a_new_agent_sees_the_workspaces_services_and_is_told_of_one_elsewhere() {
         "another workspace",
         "work/two"
     );
+    let from_there = mcp.text(
+        "job_output",
+        json!({"id": "worker", "wait_seconds": 0, "cwd": "two/src"}),
+    );
+    assert!(from_there.starts_with("j2 (worker)"), "{from_there}");
 }
 
 #[test]
@@ -464,4 +469,16 @@ fn sandboxed_services_of_one_workspace_reach_each_other() {
     home.write("one/go", "");
     home.ok(&["wait", id(&job)]);
     assert_has!(home.log(id(&job)), "from one");
+}
+
+#[test]
+fn a_worktree_counts_as_deleted_when_a_server_keeps_part_of_it() {
+    for deletion in ["rm two/.git", "rm -r one/.git/worktrees/two"] {
+        let home = two_worktrees();
+        worker(&home, "two", "k");
+        // The daemon has begun to watch once it has had the time for another start.
+        worker(&home, "one", "k");
+        assert_eq!(home.sh(deletion).code, 0);
+        assert_has!(home.notice("ended"), "Job j1", "was deleted");
+    }
 }

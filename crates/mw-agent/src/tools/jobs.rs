@@ -59,11 +59,7 @@ impl Tool for JobInput {
 
 impl Tool for Monitor {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        if self.cwd.is_some() {
-            return Err(Error::invalid("unknown argument \"cwd\"")
-                .hint("begin the command with `cd`")
-                .into());
-        }
+        refuse_cwd(self.cwd.as_deref(), "begin the command with `cd`")?;
         let Some(line) = &self.command else {
             return Ok(job_context(context).await.call(self).await?.into());
         };
@@ -161,6 +157,13 @@ pub async fn route_spec(
         return Err(cannot_leave_the_sandbox("one of a job's commands"));
     }
     Ok(sandboxes.into_iter().next().flatten())
+}
+
+/// A line is judged for the shell's directory, so our agent's tools take no other.
+pub fn refuse_cwd(cwd: Option<&str>, hint: &str) -> Result<()> {
+    cwd.map_or(Ok(()), |_| {
+        Err(Error::invalid("unknown argument \"cwd\"").hint(hint))
+    })
 }
 
 /// The error for something that needs to run outside the sandbox, while the rest is inside.

@@ -15,6 +15,7 @@ impl Tool for Stack {
     const IS_FOR_SUBAGENTS: bool = false;
 
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        jobs::refuse_cwd(self.cwd.as_deref(), "`cd` there with the shell first")?;
         let mut job_context = jobs::job_context(context).await;
         job_context.sandbox =
             (context.approver.mode == Mode::Auto).then(|| context.shell.sandbox());

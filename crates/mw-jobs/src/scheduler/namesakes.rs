@@ -46,7 +46,7 @@ impl Scheduler {
             || checked
                 .guest
                 .as_ref()
-                .is_some_and(|guest| guest.workspace == *workspace);
+                .is_some_and(|guest| workspace.starts_with(&guest.workspace));
         let is_shared = |record: &Record| record.job().is_some_and(mw_store::Job::is_shared);
         let shared: Vec<&Tracked> = named
             .iter()

@@ -40,7 +40,7 @@ const MAY_BE_EMPTY: [&str; 4] = ["text", "content", "old_string", "new_string"];
 /// Arguments for which 0 is no value.
 const NEVER_ZERO: [&str; 5] = ["port", "max_minutes", "max_wakes", "tail", "limit"];
 
-// The comments on these fields are what models read.
+// The comments on these fields are what models read. A `cwd` is taken out, and applied to the call, before they are parsed.
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -70,7 +70,7 @@ pub struct JobStart {
     /// parent: a stop lets it end its own children first
     #[schemars(with = "Option<String>", extend("enum" = ["all", "parent"]))]
     pub stop_order: Option<StopOrder>,
-    /// "auto" or a number: it gets $PORT, and is ready once it listens there
+    /// "auto" or a number: it gets $PORT, and is ready once it listens
     #[schemars(with = "Option<String>")]
     pub port: Option<WrittenPort>,
     #[schemars(with = "Option<String>", extend("enum" = ["never", "on-failure", "always"]))]
@@ -78,7 +78,6 @@ pub struct JobStart {
     /// NAME=VALUE
     #[schemars(with = "Option<Vec<String>>")]
     pub env: Option<Variables>,
-    /// Such as .env
     pub env_file: Option<String>,
     /// Run when it is stopped
     pub stop_command: Option<String>,
@@ -254,6 +253,7 @@ pub struct JobStop {
 #[serde(deny_unknown_fields)]
 pub struct Stack {
     pub action: StackAction,
+    pub cwd: Option<String>,
     /// Entries; default all
     #[serde(default)]
     pub names: Vec<String>,

@@ -46,7 +46,7 @@ impl JobStart {
             .map(Variables::pairs)
             .transpose()?
             .unwrap_or_default();
-        let plain = context.spec(self.command.clone(), self.cwd.clone());
+        let plain = context.spec(self.command.clone());
         let env_file = self
             .env_file
             .as_ref()
@@ -148,7 +148,7 @@ impl JobTool for Monitor {
                 let spec = JobSpec {
                     limit,
                     watches,
-                    ..context.spec(command, self.cwd)
+                    ..context.spec(command)
                 };
                 let started = context.launch(spec).await?;
                 Ok(ToolOutput::about_job(
@@ -352,15 +352,11 @@ impl JobTool for JobStop {
 }
 
 impl Context<'_> {
-    fn spec(&self, line: String, cwd: Option<String>) -> JobSpec {
-        let mut process_env = self.process_env.clone();
-        if let Some(cwd) = cwd {
-            process_env.cwd = process_env.cwd.as_path().join(cwd).into();
-        }
+    fn spec(&self, line: String) -> JobSpec {
         JobSpec {
             shell: self.shell.clone(),
             sandbox: self.sandbox.clone(),
-            ..JobSpec::new(Command::Line(line.into()), process_env)
+            ..JobSpec::new(Command::Line(line.into()), self.process_env.clone())
         }
     }
 

@@ -52,7 +52,15 @@ pub fn definitions() -> Vec<Definition> {
 
 /// Answers another program's call of a job tool. A failure is a result too, worded so that the model
 /// can correct itself. The pending notices are added, since such an agent may have no other way to get them.
-pub async fn answer(tools: &JobTools, requester: &Requester, call: Tool) -> ToolResult {
+pub async fn answer(tools: &JobTools, requester: &Requester, mut call: Tool) -> ToolResult {
+    // Every tool takes this, so that a hook can tell a host's server which worktree its session has moved to.
+    if call.arguments["cwd"].is_string()
+        && let Some(arguments) = call.arguments.as_object_mut()
+        && let Some(Value::String(directory)) = arguments.shift_remove("cwd")
+        && !directory.is_empty()
+    {
+        call.process_env.cwd = call.process_env.cwd.as_path().join(directory).into();
+    }
     let context = Context {
         request_id: call.request_id,
         called_at: call.called_at,

@@ -1,5 +1,7 @@
 //! The `stack` tool.
 
+use std::path::Path;
+
 use mw_config::stack::Stack as StackFile;
 use mw_protocol::request::{Progress, Stage};
 use mw_protocol::{HumanDuration, JobView, NoticeKind, Receipt, Result, words};
@@ -105,7 +107,10 @@ impl Stack {
         };
         Ok(ToolOutput {
             receipt: Receipt::for_states(jobs.iter().filter(is_told)),
-            ..ToolOutput::about_jobs(describe(&progress, &jobs), jobs.clone())
+            ..ToolOutput::about_jobs(
+                describe(context.requester.workspace()?, &progress, &jobs),
+                jobs.clone(),
+            )
         })
     }
 
@@ -173,15 +178,17 @@ async fn status(context: &Context<'_>) -> Result<ToolOutput> {
     Ok(ToolOutput::about_jobs(text, jobs))
 }
 
-fn describe(progress: &Progress, jobs: &[JobView]) -> String {
+fn describe(workspace: &Path, progress: &Progress, jobs: &[JobView]) -> String {
+    let place = words::quoted(&workspace.to_string_lossy());
     let mut text = match (progress.is_over, progress.has_succeeded()) {
-        (true, true) => "The stack is up.\n",
-        (true, false) => "Failed: the stack is not up. What did come up still runs.\n",
-        (false, _) => {
-            "The stack is still coming up, and goes on by itself. To wait for it, call up again.\n"
+        (true, true) => format!("The stack is up in {place}.\n"),
+        (true, false) => {
+            format!("Failed: the stack is not up in {place}. What did come up still runs.\n")
         }
-    }
-    .to_owned();
+        (false, _) => format!(
+            "The stack is still coming up in {place}, and goes on by itself. To wait for it, call up again.\n"
+        ),
+    };
     let failures = progress
         .entries
         .iter()
