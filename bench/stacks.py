@@ -19,6 +19,8 @@ DELAYS = (
     (0.2, 0.1, 0.1, 0.1, 0.3),
 )
 ALLOWANCE_SECONDS = 0.1
+# A keeper looks six times whether its service waits for input, the last after 16 s of silence.
+SETTLING_SECONDS = 20
 REST_SECONDS = 10
 LISTENER = """
 import _socket, os, sys, time
@@ -104,18 +106,18 @@ def stack_up(rig: Rig) -> Iterator[Row]:
 
 def stack_at_rest(rig: Rig) -> Iterator[Row]:
     root = write_stack(rig)
-    for kind, options, settling_seconds in (("", [], 2), ("sandboxed ", ["--sandbox"], 15)):
+    for kind, options in (("", []), ("sandboxed ", ["--sandbox"])):
         jobs = rig.mw("up", *options, cwd=root)
         expect_ready(jobs)
         watched = [rig.mw("status")["pid"], *(parent(job["pid"]) for job in jobs)]
         names = {Path(f"/proc/{pid}/comm").read_text().strip() for pid in watched}
         assert names == {"mwd", "mw-keeper"}, names
-        time.sleep(settling_seconds)
+        time.sleep(SETTLING_SECONDS)
         before = sum(map(wake_ups, watched))
         time.sleep(REST_SECONDS)
         woken = sum(map(wake_ups, watched)) - before
         rig.mw("down", cwd=root)
         name = f"Wake-ups in {REST_SECONDS} s with an idle {kind}stack"
         yield Row(
-            f"{name}, from {settling_seconds} s after `mw up`", str(woken), "", "0", not woken
+            f"{name}, from {SETTLING_SECONDS} s after `mw up`", str(woken), "", "0", not woken
         )
