@@ -10,7 +10,7 @@ from .shop import Shop
 
 CHECKS = {
     f"{prefix}{scenario.__name__}": (scenario, is_sandboxed)
-    for scenario in (scenarios.terminal, scenarios.mcp, scenarios.crashes)
+    for scenario in (scenarios.terminal, scenarios.mcp, scenarios.removals, scenarios.crashes)
     for prefix, is_sandboxed in (("", False), ("sandboxed_", True))
 }
 

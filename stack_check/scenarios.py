@@ -15,6 +15,12 @@ from .shop import ENTRIES, SERVICES, TASKS, Shop, Worktree
 
 # The arguments of a sandbox's namespace process and of a judge, which both stay for later use.
 IDLE_STAGES = {"--hold", "--judge"}
+# The last leaves the directory itself, as the others do whenever Vite is quick enough.
+REMOVALS = (
+    'git worktree remove --force "$0"',
+    'rm -rf "$0"',
+    'find "$0" -mindepth 1 -delete; git worktree prune',
+)
 
 
 def at_once(actions: Iterable[Callable[[], object]]) -> None:
@@ -76,15 +82,14 @@ def expect_reload(edited: Worktree, others: list[Worktree]) -> None:
     assert all('"open"' in health(other) for other in others)
 
 
-def expect_removal_to_stop(shop: Shop, worktree: Worktree) -> None:
+def expect_removal_to_stop(shop: Shop, worktree: Worktree, removal: str) -> None:
     def has_ended(job_id: str) -> bool:
         return bool(shop.main.mw("show", job_id)["state"] != "running")
 
     jobs = worktree.jobs()
     assert {"postgres", "python"} <= {process.name for process in worktree.processes()}
-    # Vite writes its cache anew as its files go, so git may fail to delete the last directories.
-    shop.main.run("sh", "-c", 'git worktree remove --force "$0" || true', str(worktree.path))
-    assert str(worktree.path) not in shop.main.run("git", "worktree", "list")
+    # Vite writes its cache anew as its files go, so deleting the last directories may fail.
+    shop.main.run("sh", "-c", f"{removal} || true", str(worktree.path))
     for name in SERVICES:
         until(f"{name} to stop", partial(has_ended, jobs[name]["id"]))
         job = shop.main.mw("show", jobs[name]["id"])
@@ -126,7 +131,7 @@ def a_day(shop: Shop, caller: type[Caller], other_caller: type[Caller]) -> Itera
         expect_up_once(shop, worktree)
     yield "asking again from other conversations starts nothing"
 
-    expect_removal_to_stop(shop, worktrees[2])
+    expect_removal_to_stop(shop, worktrees[2], REMOVALS[0])
     for worktree in worktrees[:2]:
         expect_up_once(shop, worktree)
     yield "removing a worktree stops only its stack"
@@ -147,6 +152,15 @@ def terminal(shop: Shop) -> Iterator[str]:
 
 def mcp(shop: Shop) -> Iterator[str]:
     return a_day(shop, Host, Terminal)
+
+
+def removals(shop: Shop) -> Iterator[str]:
+    worktrees = shop.add_worktrees("doomed")
+    at_once(Terminal(worktree, shop.options).up for worktree in worktrees)
+    for worktree, removal in zip(worktrees, REMOVALS, strict=True):
+        expect_up_once(shop, worktree)
+        expect_removal_to_stop(shop, worktree, removal)
+        yield f"`{removal}` stops the stack"
 
 
 def crash_when_begun(shop: Shop, entry: str) -> None:
