@@ -1,6 +1,7 @@
 """What users have under way at an upgrade. The upgrade happens at each scenario's `yield`."""
 
 import json
+import subprocess
 from collections.abc import Iterator
 
 from .home import Home, get
@@ -44,6 +45,22 @@ def watched_service(home: Home) -> Iterator[None]:
     home.mw("stop watcher")
     expect_job(home, "watcher", state="stopped", stopped_by="user")
     expect_notices(home, "watcher", "stopped")
+
+
+def names_in_a_worktree(home: Home) -> Iterator[None]:
+    tree = home.dir / "tree"
+    (tree / "src").mkdir(parents=True)
+    subprocess.run(["git", "init", "--quiet", tree], check=True)
+    service = f"--service --name api --cwd {tree / 'src'} -c 'sleep 600'"
+    running = home.json(f"--conversation api run {service}")["id"]
+    ended = home.json(f"run --wait --name lint --cwd {tree} true")["id"]
+    yield
+    for name, job in (("api", running), ("lint", ended)):
+        expect_job(home, name, id=job, workspace=str(tree))
+        assert home.json(f"show {name}")["id"] == job
+    assert home.json(f"--conversation joiner run {service}")["id"] == running
+    home.mw("--conversation joiner stop api")
+    expect_notices(home, "api", '"joiner", asked for that')
 
 
 def job_that_waits_for_input(home: Home) -> Iterator[None]:

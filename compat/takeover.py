@@ -16,6 +16,7 @@ from .home import Home, deadline
 SCENARIOS = (
     scenarios.running_job,
     scenarios.watched_service,
+    scenarios.names_in_a_worktree,
     scenarios.job_that_waits_for_input,
     scenarios.sandboxed_service,
     scenarios.pending_notices,

@@ -132,7 +132,7 @@ fn note_other_workspaces(app: &mut App, command: &JobCommand) -> Outcome {
             _ => Deadline::Now,
         };
         app.client
-            .call_patiently(&Locate { names }, deadline)?
+            .call_if_known(&Locate { names }, deadline)?
             .iter()
             .for_each(print::note);
     }

@@ -86,6 +86,24 @@ impl Client {
     /// For a request that waits anyway. If the daemon goes and this client is not to start
     /// another, it waits for the next one for as long as it would have waited for the reply.
     pub fn call_patiently<C: Call>(&mut self, call: &C, deadline: Deadline) -> Result<C::Reply> {
+        self.call_or(call, deadline, None)
+    }
+
+    /// For a request that is not worth replacing an older daemon. If the daemon does not know it, the reply is empty.
+    pub fn call_if_known<C: Call<Reply: Default>>(
+        &mut self,
+        call: &C,
+        deadline: Deadline,
+    ) -> Result<C::Reply> {
+        self.call_or(call, deadline, Some(C::Reply::default()))
+    }
+
+    fn call_or<C: Call>(
+        &mut self,
+        call: &C,
+        deadline: Deadline,
+        if_outdated: Option<C::Reply>,
+    ) -> Result<C::Reply> {
         let (mut losses, mut has_restarted) = (Losses::of_a_request(deadline), false);
         loop {
             let mut connection = self
@@ -98,6 +116,9 @@ impl Client {
                 Err(CallError::Refused(error)) => return Err(error),
                 // Never the other way round, so that two builds do not take turns.
                 Err(CallError::Outdated(error)) => {
+                    if let Some(reply) = if_outdated {
+                        return Ok(reply);
+                    }
                     if std::mem::replace(&mut has_restarted, true)
                         || launcher::may_autostart(&self.roots).is_err()
                     {

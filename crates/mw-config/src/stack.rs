@@ -14,7 +14,7 @@ use mw_protocol::{Error, ErrorKind, Result, port_variable, words};
 
 use self::entry::MAX_ENTRIES;
 pub use self::entry::{Entry, EnvFile, Options, Placed};
-pub use self::template::Template;
+pub use self::template::{EnvError, Template, expand_env};
 pub use self::toml::schema;
 
 /// The file at a workspace's root that describes its stack.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use mw_config::workspace;
 use mw_protocol::StoppedBy;
-use mw_store::{Record, Role};
+use mw_store::{Record, Role, Store};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -27,6 +27,7 @@ use crate::waiting::off_thread;
 
 /// Watches the workspaces in which services run.
 pub struct Deletions {
+    pub(crate) store: Store,
     pub(crate) table: Arc<JobTable>,
     pub(crate) control: Arc<Control>,
     /// A service has started or ended.
@@ -107,14 +108,30 @@ impl Deletions {
         let instance = Arc::new(events.try_clone()?);
         let (mut events, mut unread) = (Receiver::from_owned_fd_unchecked(events)?, vec![0; 4096]);
         let (mut watched, mut has_events) = (Watched::new(), false);
+        let mut stored = self
+            .store
+            .read(|db| db.watched_workspaces())
+            .unwrap_or_default();
         loop {
             let wanted = self.workspaces();
             if has_events || !wanted.iter().eq(watched.keys()) {
-                let instance = Arc::clone(&instance);
+                let (instance, marked) = (Arc::clone(&instance), stored.clone());
                 let gone;
-                (watched, gone) = off_thread(move || review(&instance, watched, wanted)).await;
+                (watched, gone) =
+                    off_thread(move || review(&instance, watched, wanted, &marked)).await;
                 for workspace in &gone {
                     self.stop_services(workspace);
+                }
+                let marked = watched
+                    .iter()
+                    .filter(|(_, watch)| watch.is_some())
+                    .map(|(workspace, _)| workspace.clone());
+                let marked: BTreeSet<PathBuf> = marked.chain(gone).collect();
+                if marked != stored {
+                    self.store
+                        .write(|db| db.set_watched_workspaces(&marked))
+                        .or_warn("store the watched worktrees");
+                    stored = marked;
                 }
             }
             has_events = tokio::select! {
@@ -159,22 +176,25 @@ fn is_a_service(record: &Record) -> bool {
 }
 
 /// Watches the `wanted` workspaces and no others. Returns them, and those of them that are gone.
+/// `marked` are those that were watched before, perhaps by the last daemon.
 fn review(
     instance: &OwnedFd,
     mut earlier: Watched,
     wanted: BTreeSet<PathBuf>,
+    marked: &BTreeSet<PathBuf>,
 ) -> (Watched, Vec<PathBuf>) {
     let (mut watched, mut gone) = (Watched::new(), Vec::new());
     for workspace in wanted {
         let known = earlier.remove(&workspace);
-        let is_new = known.is_none();
         let mut watch = known.unwrap_or_else(|| Watch::begin(instance, &workspace));
         let is_gone = match workspace.metadata() {
             Ok(now) => watch
                 .as_ref()
                 .is_some_and(|watch| watch.inode != now.ino() || watch.is_unlinked(&workspace)),
-            // A new one that is missing was deleted while no daemon ran.
-            Err(error) => error.kind() == io::ErrorKind::NotFound && (is_new || watch.is_some()),
+            Err(error) => {
+                error.kind() == io::ErrorKind::NotFound
+                    && (watch.is_some() || marked.contains(&workspace))
+            }
         };
         if is_gone {
             gone.push(workspace.clone());

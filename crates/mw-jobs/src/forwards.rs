@@ -3,7 +3,7 @@
 mod mirrors;
 mod relay;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -180,9 +180,11 @@ impl Forwards {
         let seen = self.with(record.id(), |known| {
             known.forwarded().chain(known.last_seen.1.clone()).collect()
         });
-        let mut ports: Vec<u16> = seen.unwrap_or_default();
-        ports.extend(record.job().and_then(|job| job.port));
-        ports
+        let own = record.job().and_then(|job| job.port);
+        let others: BTreeSet<u16> = seen.unwrap_or_default();
+        own.into_iter()
+            .chain(others.into_iter().filter(|&port| Some(port) != own))
+            .collect()
     }
 
     /// Looks at a job's ports, and forwards those that are due. `at_once` are ports that need not

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use mw_protocol::{Context, Error, PortChoice, Result, words};
-use mw_store::{Record, Store};
+use mw_protocol::{Context, Error, PortChoice, Result, StackEntry, words};
+use mw_store::{Job, Record, Store};
 use mw_sys::listeners::Listeners;
 
 use crate::forwards::{describe_process, listener_on_localhost};
@@ -16,7 +16,7 @@ use crate::waiting::off_thread;
 
 /// Below the ports that the kernel gives to outgoing connections, and clear of the well-known servers.
 const RANGE: Range<u16> = 20_000..24_000;
-/// With more kept ports than this, those of deleted workspaces are freed.
+/// With more kept ports than this, those of deleted workspaces are freed, and then those of names that have no job.
 const CROWDED: usize = 3000;
 
 /// Chooses ports, and remembers them.
@@ -37,16 +37,21 @@ impl Ports {
         &self,
         workspace: &Path,
         name: Option<&str>,
+        is_shared: bool,
         choice: PortChoice,
     ) -> Result<Assigned> {
+        let is_in_use = |name| {
+            self.holders(|job| has_name(job, workspace, name))
+                .next()
+                .is_some()
+        };
         let port = match (choice, name) {
             (PortChoice::Fixed(port), _) => port,
-            (_, Some(name)) => match self.for_name(workspace, name)? {
-                kept if self.holder(kept.port).is_none() => return Ok(kept),
-                // Two conversations can each have a plain job of this name.
-                _ => self.choose(workspace, name)?,
-            },
-            (_, None) => self.choose(workspace, "")?,
+            // Two conversations can each have a plain job of one name. The first has that name's port.
+            (_, Some(name)) if is_shared || !is_in_use(name) => {
+                return self.for_name(workspace, name);
+            }
+            (_, name) => self.choose(workspace, name.unwrap_or_default())?,
         };
         Ok(Assigned {
             port,
@@ -54,14 +59,27 @@ impl Ports {
         })
     }
 
+    /// Brings the ports that an entry's job was given up to date, for its restart.
+    pub(crate) fn refresh(&self, entry: &mut StackEntry) -> Result<()> {
+        let kept = self.kept_at(entry.workspace.as_path())?;
+        for (name, port) in entry
+            .ports
+            .iter_mut()
+            .filter(|(_, port)| RANGE.contains(port))
+        {
+            *port = kept.get(name).copied().unwrap_or(*port);
+        }
+        Ok(())
+    }
+
     /// The port that is kept for a name. If a stranger has taken it, the name gets another.
     pub(crate) fn for_name(&self, workspace: &Path, name: &str) -> Result<Assigned> {
         let earlier = self.kept_at(workspace)?.remove(name);
-        let is_the_names =
-            |job: &Record| job.work.workspace() == workspace && job.name() == Some(name);
-        let is_usable = |port: u16| match self.holder(port) {
-            Some(job) => Ok(is_the_names(&job.record())),
-            None => listeners().map(|all| all.on(port).is_empty()),
+        let is_its_service =
+            |job: &Record| has_name(job, workspace, name) && job.job().is_some_and(Job::is_shared);
+        let is_usable = |port: u16| -> Result<bool> {
+            let is_its_own = self.holders(is_its_service).any(|held| held == port);
+            Ok(is_its_own || (self.holder(port).is_none() && listeners()?.on(port).is_empty()))
         };
         if let Some(port) = earlier
             && is_usable(port)?
@@ -92,9 +110,26 @@ impl Ports {
     }
 
     /// Refuses a fixed port that is in use on this machine, and otherwise makes sure that there is one to choose.
-    pub(crate) async fn check(&self, choice: PortChoice, has_own_network: bool) -> Result<()> {
+    pub(crate) async fn check(
+        &self,
+        workspace: &Path,
+        choice: PortChoice,
+        is_sandboxed: bool,
+    ) -> Result<()> {
         let port = match choice {
-            PortChoice::Fixed(_) if has_own_network => return Ok(()),
+            // It has a network of its own, but its forward must not take another workspace's port.
+            PortChoice::Fixed(port) if is_sandboxed => {
+                let kept = self.store.read(|db| db.kept_ports())?;
+                if kept
+                    .iter()
+                    .any(|kept| kept.port == port && kept.workspace != workspace)
+                {
+                    return Err(Error::conflict(format!(
+                        "port {port} is kept for another workspace"
+                    )));
+                }
+                return Ok(());
+            }
             PortChoice::Fixed(port) => port,
             PortChoice::Auto | PortChoice::Offered => return self.make_room().await,
         };
@@ -126,8 +161,20 @@ impl Ports {
         .await;
         self.store.write(|db| {
             gone.iter()
-                .try_for_each(|workspace| db.free_ports(workspace))
+                .try_for_each(|workspace| db.free_ports(workspace))?;
+            if db.kept_ports()?.len() >= CROWDED {
+                db.free_ports_without_jobs()?;
+            }
+            Ok(())
         })
+    }
+
+    /// The ports that were given to the running jobs that match.
+    fn holders(&self, matches: impl Fn(&Record) -> bool) -> impl Iterator<Item = u16> {
+        self.table
+            .unfinished_jobs(matches)
+            .into_iter()
+            .filter_map(|job| job.record().job()?.port)
     }
 
     /// The running job that was given this port. It may not listen there yet.
@@ -149,8 +196,7 @@ impl Ports {
                 .iter()
                 .map(|kept| kept.port),
         );
-        let running = self.table.unfinished_jobs(|_| true);
-        taken.extend(running.iter().filter_map(|job| job.record().job()?.port));
+        taken.extend(self.holders(|_| true));
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((workspace, name));
         let from_the_hash = RANGE.cycle().skip(hash as usize % RANGE.len());
         let free = from_the_hash
@@ -165,6 +211,10 @@ impl Ports {
             .hint("give a number, or delete worktrees that you no longer need")
         })
     }
+}
+
+fn has_name(job: &Record, workspace: &Path, name: &str) -> bool {
+    job.work.workspace() == workspace && job.name() == Some(name)
 }
 
 fn listeners() -> Result<Listeners> {

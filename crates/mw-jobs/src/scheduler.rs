@@ -91,13 +91,15 @@ struct Checked {
 }
 
 impl Checked {
-    /// The start with the variables that its command will see, but for its port.
-    fn spec_with_variables(&self) -> JobSpec {
+    /// The start with the variables that its command will see, but for the number of its port.
+    fn spec_with_variables(&self) -> Result<JobSpec> {
         let mut spec = self.spec.clone();
-        spec.process_env
-            .env
-            .extend(variables::all(&self.spec, self.from_files.clone(), None));
-        spec
+        spec.process_env.env.extend(variables::all(
+            &self.spec,
+            self.from_files.clone(),
+            some_port(&self.spec),
+        )?);
+        Ok(spec)
     }
 }
 
@@ -256,7 +258,9 @@ impl Scheduler {
         if let Some(choice) = checked.spec.port
             && !matches!(self.namesake(requester, &checked, None)?, Namesake::Same(_))
         {
-            self.ports.check(choice, checked.guest.is_some()).await?;
+            self.ports
+                .check(&checked.workspace, choice, checked.spec.sandbox.is_some())
+                .await?;
         }
         let (job, already_running) = match self.admit(requester, order, checked, &mut warnings)? {
             Admitted::Launching(launching) => (launching.started().await?, false),
@@ -272,11 +276,7 @@ impl Scheduler {
     async fn check(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
         let (config, conversation) = (self.settings.config()?, requester.conversation()?.id);
         admission::check_spec(&spec)?;
-        let some_port = spec.port.map(|choice| match choice {
-            PortChoice::Fixed(port) => port,
-            PortChoice::Auto | PortChoice::Offered => u16::MAX,
-        });
-        if let Some(condition) = spec.ready_condition(some_port) {
+        if let Some(condition) = spec.ready_condition(some_port(&spec)) {
             check_condition(&condition).await?;
         }
         for watch in &mut spec.watches {
@@ -301,7 +301,7 @@ impl Scheduler {
         if requester.is_agent() {
             self.judge(
                 conversation,
-                &checked.spec_with_variables(),
+                &checked.spec_with_variables()?,
                 checked.prepared.grants(),
             )
             .await?;
@@ -318,10 +318,7 @@ impl Scheduler {
     ) -> Result<Checked> {
         let conversation = requester.conversation()?.id;
         let prepared = self.runner.prepare(conversation, &mut spec).await?;
-        let workspace = match &spec.entry {
-            Some(entry) => entry.workspace.as_path().to_owned(),
-            None => workspace::find(&self.settings, spec.process_env.cwd.as_path()).await,
-        };
+        let workspace = self.workspace_of(conversation, &spec).await;
         let guest = match &spec.sandbox {
             Some(sandbox) => self.mirrors.admit(conversation, sandbox).await,
             None => None,
@@ -335,6 +332,20 @@ impl Scheduler {
             prepared,
             guest,
         })
+    }
+
+    async fn workspace_of(&self, conversation: ConversationId, spec: &JobSpec) -> PathBuf {
+        if let Some(entry) = &spec.entry {
+            return entry.workspace.as_path().to_owned();
+        }
+        let own = workspace::find(&self.settings, spec.process_env.cwd.as_path()).await;
+        // A sandbox can run a command in any directory, and must not get another workspace's names and ports that way.
+        let home = match spec.sandbox.as_ref().map(|sandbox| &sandbox.anchor) {
+            None => return own,
+            Some(Some(anchor)) => workspace::find(&self.settings, anchor.as_path()).await,
+            Some(None) => self.settings.roots().scratch(conversation),
+        };
+        if own.starts_with(&home) { own } else { home }
     }
 
     /// Refuses what no agent's job may do in the sandbox, or what could not work outside it.
@@ -387,14 +398,20 @@ impl Scheduler {
             .port
             .map(|choice| {
                 self.ports
-                    .for_start(workspace, spec.name.as_deref(), choice)
+                    .for_start(workspace, spec.name.as_deref(), checked.is_shared, choice)
             })
             .transpose()?;
         let (port, workspace) = (
             assigned.as_ref().map(|assigned| assigned.port),
             workspace.clone(),
         );
-        warnings.extend(assigned.and_then(|assigned| assigned.warning));
+        if let Some(moved) = assigned.and_then(|assigned| assigned.warning) {
+            let for_a_stack = spec
+                .entry
+                .as_ref()
+                .map(|_| "; `mw up` gives the other entries that port");
+            warnings.push(moved + for_a_stack.unwrap_or_default());
+        }
         let lifetime = self.settings.config()?.jobs.default_lifetime;
         let launching = self.launch(
             requester,
@@ -440,11 +457,11 @@ impl Scheduler {
             guest,
             ..
         } = checked;
+        let variables = variables::all(&spec, from_files, port)?;
         let (conversation, place) = (requester.conversation()?, prepared.reserve()?);
         let record = self
             .table
             .insert(conversation, request, place, members, |db| work(db, &spec))?;
-        let variables = variables::all(&spec, from_files, port);
         let launching = self
             .supervisors
             .launch(record, prepared, spec, variables, limit);
@@ -482,6 +499,14 @@ impl Scheduler {
     fn spec_of(&self, record: &Record) -> Result<JobSpec> {
         SpecFile::new(self.settings.roots(), record.run.began_as).read()
     }
+}
+
+/// A port to check a start with, before it is given one.
+fn some_port(spec: &JobSpec) -> Option<u16> {
+    spec.port.map(|choice| match choice {
+        PortChoice::Fixed(port) => port,
+        PortChoice::Auto | PortChoice::Offered => u16::MAX,
+    })
 }
 
 /// The job that a start asks for, before it has a workspace and a port.

@@ -106,7 +106,7 @@ impl Services {
         let waits = part!(Waits { store, clock, table, runner, forwards, views, output, ready_watch });
         let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
         let control = part!(Control { settings, store, table, runner, output });
-        let deletions = part!(Deletions { table, control; changed });
+        let deletions = part!(Deletions { store, table, control; changed });
         let scheduler = part!(Scheduler {
             settings, store, table, conversations, judges, runner, supervisors, control, ports, mirrors; is_closed
         });

@@ -293,8 +293,8 @@ impl JobTable {
         let is_own = self.own_of(requester)?;
         let candidate = |record: &Record| Candidate {
             id: record.id(),
-            // A stack belongs to its workspace, so an entry's earlier jobs must not hide its present one.
-            is_own: is_own(record) && !(record.has_ended() && record.entry().is_some()),
+            // A stack belongs to whoever is in its workspace, also while it is down.
+            is_own: is_own(record) || (requester.is_near(record) && record.entry().is_some()),
             is_here: requester.is_near(record),
             is_running: !record.has_ended(),
         };
@@ -303,12 +303,16 @@ impl JobTable {
             [] => Ok(None),
             [only] => self.get(*only),
             several => {
-                let ids: Vec<String> = several.iter().take(10).map(WorkId::to_string).collect();
+                let described = |record: &Record| {
+                    format!("{} in {}", record.id(), words::quoted(record.work.cwd()))
+                };
+                let meant = named.iter().filter(|record| several.contains(&record.id()));
+                let ids: Vec<String> = meant.take(10).map(described).collect();
                 let name = words::quoted(name);
-                Err(
-                    Error::conflict(format!("several conversations have a job named {name}"))
-                        .hint(format!("use an id: {}", ids.join(", "))),
-                )
+                Err(Error::conflict(format!(
+                    "several conversations or workspaces have a job named {name}"
+                ))
+                .hint(format!("use an id: {}", ids.join(", "))))
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use mw_config::stack::{EnvError, expand_env};
 use mw_config::text_file::{self, Links};
 use mw_config::{Settings, env_file, workspace};
 use mw_policy::{Policy, resolve};
@@ -20,6 +21,8 @@ pub type FromFiles = BTreeMap<String, String>;
 /// Which files the daemon reads on someone's behalf. It runs outside every sandbox, and must not be a way round one.
 pub enum FileAccess {
     Any,
+    /// A person has chosen the file, and its links have been resolved. A sandbox could make new ones.
+    WithoutLinks,
     Confined {
         workspace: PathBuf,
         /// What a rule of the user's denies reading.
@@ -65,7 +68,12 @@ impl FileAccess {
             policy,
         } = self
         else {
-            return text_file::read(path, Links::Follow);
+            let links = if matches!(self, Self::Any) {
+                Links::Follow
+            } else {
+                Links::Refuse
+            };
+            return text_file::read(path, links);
         };
         let real = resolve(path);
         let refuse = |why: &str| {
@@ -102,6 +110,7 @@ pub fn missing(path: &Path) -> Error {
         "the environment file {} does not exist",
         path.display()
     ))
+    .hint("a new worktree lacks the files that git ignores; copy it there, or link to it")
 }
 
 /// Reads a start's environment files.
@@ -116,18 +125,16 @@ pub async fn read_files(
     }
     let (settings, spec) = (settings.clone(), spec.clone());
     off_thread(move || {
-        // A person who names a file means it. A stack's file, though, may be a sandbox's own work.
-        let sandbox = spec
-            .sandbox
-            .as_ref()
-            .filter(|_| is_agent || spec.entry.is_some());
-        let access = FileAccess::new(
-            &settings,
-            conversation,
-            &spec.process_env,
-            sandbox,
-            is_agent,
-        )?;
+        let access = match spec.sandbox.as_ref() {
+            Some(_) if !is_agent => FileAccess::WithoutLinks,
+            sandbox => FileAccess::new(
+                &settings,
+                conversation,
+                &spec.process_env,
+                sandbox,
+                is_agent,
+            )?,
+        };
         let mut variables = FromFiles::new();
         for path in spec.env_files.iter().map(OsText::as_path) {
             variables.extend(access.read_variables(path)?.ok_or_else(|| missing(path))?);
@@ -138,7 +145,11 @@ pub async fn read_files(
 }
 
 /// All that a job gets on top of its starter's variables. Later ones beat earlier ones.
-pub fn all(spec: &JobSpec, from_files: FromFiles, port: Option<u16>) -> Vec<(OsText, OsText)> {
+pub fn all(
+    spec: &JobSpec,
+    from_files: FromFiles,
+    port: Option<u16>,
+) -> Result<Vec<(OsText, OsText)>, EnvError> {
     let mut ports = spec
         .entry
         .as_ref()
@@ -154,9 +165,26 @@ pub fn all(spec: &JobSpec, from_files: FromFiles, port: Option<u16>) -> Vec<(OsT
         .into_iter()
         .chain(ports)
         .map(|(name, value)| (name.into(), value.into()));
-    let own_port = port.map(|port| ("PORT".into(), port.to_string().into()));
-    texts
-        .chain(spec.env.iter().cloned())
-        .chain(own_port)
-        .collect()
+    let own_port: Option<(OsText, OsText)> =
+        port.map(|port| ("PORT".into(), port.to_string().into()));
+    let mut variables: Vec<(OsText, OsText)> = texts.chain(spec.env.iter().cloned()).collect();
+    if !spec.env_templates.is_empty() {
+        let mut known = spec.process_env.clone();
+        if let Some(sandbox) = spec.sandbox.as_ref().filter(|sandbox| !sandbox.is_vetted) {
+            // A value must not be a way to hand a secret in under another name.
+            mw_sandbox::variables::mask(&mut known, &sandbox.grants);
+        }
+        known.set_var("PWD", known.cwd.clone());
+        known
+            .env
+            .extend(variables.iter().cloned().chain(own_port.clone()));
+        let expanded = expand_env(&spec.env_templates, |name| known.var(name).cloned())?;
+        variables.extend(
+            expanded
+                .into_iter()
+                .map(|(name, value)| (name.into(), value)),
+        );
+    }
+    variables.extend(own_port);
+    Ok(variables)
 }

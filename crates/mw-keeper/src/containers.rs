@@ -23,10 +23,12 @@ const ENGINE_TIME: Duration = Duration::from_secs(20);
 /// Each costs a stop two commands, and perhaps a note.
 const MAX_GROUPS: usize = 8;
 /// Stops the containers that the engine's call in `$@` lists, and fails if any is listed after that.
-/// `$0` is the grace period in seconds, or empty to stop nothing.
+/// `$0` is the grace period in seconds, or empty to stop nothing. `$MW_FILTERS` has a word on each line.
 const STOP_SCRIPT: &str = r#"
 running() { "$@" ps -q --no-trunc $MW_FILTERS; }
 set -f
+IFS='
+'
 ids=$(running "$@") || exit
 [ -n "$ids" ] || exit 0
 [ -n "$0" ] && "$@" stop -t "$0" $ids
@@ -122,8 +124,14 @@ impl Containers {
 
     /// The commands that carry out a pass.
     pub fn errands(&self, pass: Pass) -> Vec<Errand> {
-        self.groups
+        let by_label: Vec<Group> = self
+            .groups
             .iter()
+            .filter_map(Group::without_its_files)
+            .collect();
+        by_label
+            .iter()
+            .chain(&self.groups)
             .filter_map(|group| group.errand(pass))
             .collect()
     }
@@ -200,6 +208,25 @@ impl Containers {
 }
 
 impl Group {
+    /// Compose cannot stop a project whose directory has been deleted. The engine still finds it by a label, if its file was in that directory.
+    fn without_its_files(&self) -> Option<Self> {
+        let directory = self.client.cwd.to_string();
+        let directory = directory.trim_end_matches(" (deleted)");
+        let is_lost = matches!(self.selection, Selection::Services { .. })
+            && !self.client.cwd.as_path().exists();
+        let engine = command_line::program_of(&self.client.argv);
+        is_lost.then(|| Self {
+            client: Invocation {
+                argv: vec![engine.trim_end_matches("-compose").into()],
+                cwd: "/".into(),
+                env: self.client.env.clone(),
+            },
+            selection: Selection::Filters(vec![format!(
+                "label=com.docker.compose.project.working_dir={directory}"
+            )]),
+        })
+    }
+
     fn errand(&self, pass: Pass) -> Option<Errand> {
         let grace = match pass {
             Pass::Graceful(grace) => grace,
@@ -217,11 +244,11 @@ impl Group {
                 );
                 let filters: Vec<String> = filters
                     .iter()
-                    .map(|filter| format!("--filter {filter}"))
+                    .map(|filter| format!("--filter\n{filter}"))
                     .collect();
                 invocation
                     .env
-                    .push(("MW_FILTERS".into(), filters.join(" ").into()));
+                    .push(("MW_FILTERS".into(), filters.join("\n").into()));
             }
             Selection::Services { .. } if pass == Pass::Look => return None,
             Selection::Services { names, .. } => {

@@ -107,12 +107,15 @@ impl Errands {
     /// Forgets all errands. The one that runs is left to be killed with the job's processes.
     pub fn cancel(&mut self) {
         self.waiting.clear();
-        self.running = None;
+        if let Some(running) = self.running.take() {
+            self.fail(running.errand, "was cut short".to_owned());
+        }
     }
 
     fn fail(&mut self, errand: Errand, how: String) {
+        let note = errand.on_failure.map(|note| note(how));
         self.failures
-            .extend(errand.on_failure.map(|note| note(how)));
+            .extend(note.filter(|note| !self.failures.contains(note)));
     }
 }
 

@@ -233,10 +233,7 @@ impl Keeper {
                 break state;
             }
         };
-        self.plan_last_errands(state);
-        while !self.errands.is_idle() {
-            self.take_a_turn();
-        }
+        self.run_last_errands();
         if let Some(output) = self.finish(state) {
             finish::discard_until_closed(output);
         }

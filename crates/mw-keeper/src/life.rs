@@ -110,6 +110,19 @@ impl Life {
         }
     }
 
+    /// Whether someone has asked for a stop, even if the command's own end came first.
+    pub fn was_asked_to_stop(&self) -> bool {
+        self.was_asked_to_stop
+    }
+
+    /// Goes back to killing, for what the last errands have left. The outcome stays.
+    pub fn kill_again(&mut self, now: Instant) {
+        self.phase = Phase::Killing {
+            again: now,
+            until: now + GIVE_UP,
+        };
+    }
+
     /// Takes the end back, and runs the command again at this time.
     pub fn pause(&mut self, until: Instant) {
         self.phase = Phase::Paused { until };

@@ -233,6 +233,11 @@ impl Tree {
         self.advance();
     }
 
+    /// Sends no more signals, so that errands can run.
+    pub fn cease(&mut self) {
+        (self.wave, self.is_killing) = (None, false);
+    }
+
     /// When [`Self::advance`] is due.
     pub fn alarm(&self) -> Option<Instant> {
         self.wave.as_ref()?.next_look

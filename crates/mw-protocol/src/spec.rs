@@ -1,5 +1,7 @@
 //! What to run, where and how: everything that a start carries.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -48,6 +50,9 @@ pub struct JobSpec {
     /// Absolute paths of files with variables, which are read at each start. `env` beats them.
     #[serde(default)]
     pub env_files: Vec<OsText>,
+    /// A stack entry's `env`. Its values refer to other variables, and are expanded at each start.
+    #[serde(default)]
+    pub env_templates: BTreeMap<String, String>,
     /// A line that a stop runs before it sends any signal.
     pub stop_command: Option<OsText>,
     pub entry: Option<StackEntry>,
@@ -106,11 +111,15 @@ pub enum Condition {
 }
 
 impl Condition {
-    /// The condition for a job that has this port: a path such as `/health` becomes a URL.
+    /// The condition for a job that has this port: a path such as `/health` becomes a URL, and `$PORT` in a URL the number.
     pub fn on_port(&self, port: Option<u16>) -> Self {
         match (self, port) {
             (Self::Http(path), Some(port)) if path.starts_with('/') => {
                 Self::Http(format!("http://localhost:{port}{path}"))
+            }
+            (Self::Http(url), Some(port)) => {
+                let port = port.to_string();
+                Self::Http(url.replace("${PORT}", &port).replace("$PORT", &port))
             }
             _ => self.clone(),
         }
@@ -149,6 +158,7 @@ impl JobSpec {
             port: None,
             restart: RestartPolicy::Never,
             env_files: Vec::new(),
+            env_templates: BTreeMap::new(),
             stop_command: None,
             entry: None,
         }

@@ -1,6 +1,6 @@
 //! The rows of jobs, calls and runs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -137,45 +137,50 @@ impl Reader {
     }
 
     /// What a table shows of the ended jobs of one conversation, or of all. The newest comes first.
-    /// The jobs of all come with their workspaces.
+    /// Beside them come the workspaces of those that are not `here`.
     pub fn ended_jobs(
         &self,
         conversation: Option<ConversationId>,
-    ) -> Result<(Vec<EndedJob>, Vec<String>)> {
+        here: Option<&Path>,
+    ) -> Result<(Vec<EndedJob>, BTreeMap<JobId, String>)> {
         let scope = if conversation.is_some() {
             "(conversation = ?1 OR jobs.id IN (SELECT job FROM members WHERE conversation = ?1))"
         } else {
             "?1 IS NULL"
         };
         let sql = format!(
-            "SELECT jobs.id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) AS command, workspace
+            "SELECT jobs.id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) AS command,
+                    nullif(workspace, ?2) AS workspace
              FROM jobs CROSS JOIN runs ON runs.job = jobs.id
              WHERE {scope} AND ended_at IS NOT NULL ORDER BY jobs.id DESC"
         );
         // Most jobs end alike, and parsing is the dearest part of a row.
         let mut last: Option<(String, State)> = None;
-        let mut workspaces = Vec::new();
-        let jobs = self.query(&sql, [conversation.map(|id| id.0)], |row| {
-            let text: String = row.get("state")?;
-            let state = match &last {
-                Some((same, state)) if *same == text => *state,
-                _ => last.insert((text, row.json("state")?)).1,
-            };
-            let job = (
-                row.get("id")?,
-                row.get("name")?,
-                state,
-                row.get("ended_at")?,
-                row.get("output_bytes")?,
-                row.get("started_by")?,
-                row.get("command")?,
-            );
-            if conversation.is_none() {
-                let workspace: Option<PathBuf> = row.get("workspace")?;
-                workspaces.push(workspace.unwrap_or_default().display().to_string());
-            }
-            Ok(job)
-        })?;
+        let mut workspaces = BTreeMap::new();
+        let jobs = self.query(
+            &sql,
+            (conversation.map(|id| id.0), here.map(bytes)),
+            |row| {
+                let text: String = row.get("state")?;
+                let state = match &last {
+                    Some((same, state)) if *same == text => *state,
+                    _ => last.insert((text, row.json("state")?)).1,
+                };
+                let job = (
+                    row.get("id")?,
+                    row.get("name")?,
+                    state,
+                    row.get("ended_at")?,
+                    row.get("output_bytes")?,
+                    row.get("started_by")?,
+                    row.get("command")?,
+                );
+                if let Some(workspace) = row.get::<Option<PathBuf>>("workspace")? {
+                    workspaces.insert(job.0, workspace.display().to_string());
+                }
+                Ok(job)
+            },
+        )?;
         Ok((jobs, workspaces))
     }
 

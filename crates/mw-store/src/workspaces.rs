@@ -1,5 +1,6 @@
 //! What is stored by workspace: its ports, and which jobs are its own.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -62,6 +63,14 @@ impl Reader {
         self.values("SELECT DISTINCT cwd FROM jobs WHERE workspace IS NULL", [])
     }
 
+    /// The workspaces that the last daemon watched for their deletion.
+    pub fn watched_workspaces(&self) -> Result<BTreeSet<PathBuf>> {
+        Ok(self
+            .values("SELECT workspace FROM watched", [])?
+            .into_iter()
+            .collect())
+    }
+
     /// The ports of all workspaces.
     pub fn kept_ports(&self) -> Result<Vec<KeptPort>> {
         self.query("SELECT * FROM ports", [], |row| {
@@ -85,6 +94,20 @@ impl Writer<'_> {
     pub fn keep_port(&self, workspace: &Path, name: &str, port: u16) -> Result<()> {
         let sql = "INSERT INTO ports VALUES (?1, ?2, ?3) ON CONFLICT (workspace, name) DO UPDATE SET port = ?3";
         self.execute(sql, (bytes(workspace), name, port))
+    }
+
+    /// Stores which workspaces are watched for their deletion, in place of those that were.
+    pub fn set_watched_workspaces(&self, workspaces: &BTreeSet<PathBuf>) -> Result<()> {
+        self.execute("DELETE FROM watched", [])?;
+        workspaces.iter().try_for_each(|workspace| {
+            self.execute("INSERT INTO watched VALUES (?)", [bytes(workspace)])
+        })
+    }
+
+    /// Frees the ports of the names that have no job on record.
+    pub fn free_ports_without_jobs(&self) -> Result<()> {
+        let sql = "DELETE FROM ports WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.name = ports.name AND jobs.workspace = ports.workspace)";
+        self.execute(sql, [])
     }
 
     /// Frees the ports of a workspace that no longer exists.

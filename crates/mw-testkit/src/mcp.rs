@@ -14,7 +14,12 @@ pub struct Mcp {
 
 impl Mcp {
     pub fn connect(home: &Home, options: &[&str]) -> Self {
-        let server = Running::new(home.mw(&[&["mcp"], options].concat()).stdin(Stdio::piped()));
+        Self::connect_in(home, &home.work, options)
+    }
+
+    pub fn connect_in(home: &Home, directory: &std::path::Path, options: &[&str]) -> Self {
+        let mut command = home.mw(&[&["mcp"], options].concat());
+        let server = Running::new(command.current_dir(directory).stdin(Stdio::piped()));
         let mut mcp = Self { server, last_id: 0 };
         let host = json!({"name": "test-host", "version": "1"});
         mcp.request(

@@ -107,9 +107,15 @@ pub fn standing(job: &JobView) -> String {
 }
 
 /// Where a running job is to be reached: on its own port, or else on the first that it listens on.
-pub fn url(job: &JobView) -> Option<String> {
+/// One that needs a command to be found ready is taken not to speak HTTP.
+pub fn address(job: &JobView, ready: Option<&Condition>) -> Option<String> {
     let port = job.port.or(job.ports.first().map(|first| first.port))?;
-    (!job.has_ended()).then(|| format!("http://localhost:{port}"))
+    let scheme = if matches!(ready, Some(Condition::Command(_))) {
+        ""
+    } else {
+        "http://"
+    };
+    (!job.has_ended()).then(|| format!("{scheme}localhost:{port}"))
 }
 
 /// How far a stack's entry has got, without a full stop.
@@ -120,6 +126,7 @@ pub fn stage(entry: &EntryProgress) -> String {
         (Stage::Starting, true) => "running".to_owned(),
         (Stage::Starting, false) => "starting".to_owned(),
         (Stage::Up, true) => "done".to_owned(),
+        (Stage::Up, false) if entry.ready.is_none() => "started".to_owned(),
         (Stage::Up, false) => "ready".to_owned(),
         (Stage::Unchanged, true) => "done earlier".to_owned(),
         (Stage::Unchanged, false) => "already running".to_owned(),

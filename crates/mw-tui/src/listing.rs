@@ -16,15 +16,16 @@ pub fn print(client: &mut Client, all: bool) -> Outcome {
     let BriefListing {
         unfinished,
         ended,
+        here,
         ended_in,
         nearby,
     } = client.call(&Glance { all })?;
     let is_empty = unfinished.jobs.is_empty() && ended.is_empty();
-    let mut own = Rows::new(all, all);
+    let mut own = Rows::new(all, here.clone());
     unfinished.jobs.iter().for_each(|job| own.add(job));
-    let mut workspaces = ended_in.iter();
     for job in ended {
-        own.add_ended(job, workspaces.next().map_or("", String::as_str));
+        let workspace = ended_in.get(&job.0).map_or("", String::as_str);
+        own.add_ended(job, workspace);
     }
     own.print()?;
     if !nearby.is_empty() {
@@ -32,7 +33,7 @@ pub fn print(client: &mut Client, all: bool) -> Outcome {
         print::line(
             Style::Dim.paint(&format!("{gap}From other conversations in this workspace:")),
         )?;
-        let mut others = Rows::new(true, false);
+        let mut others = Rows::new(true, here);
         for job in &nearby {
             others.add(job);
         }
@@ -47,7 +48,8 @@ pub fn print(client: &mut Client, all: bool) -> Outcome {
 
 /// Prints the jobs of the client's workspace, whoever started them.
 pub fn print_here(client: &mut Client) -> Outcome {
-    let (listing, mut rows) = (client.call(&ListHere {})?, Rows::new(true, false));
+    let listing = client.call(&ListHere {})?;
+    let mut rows = Rows::new(true, listing.jobs.first().map(|job| job.workspace.clone()));
     listing.jobs.iter().for_each(|job| rows.add(job));
     rows.print()?;
     add_notes(
@@ -85,7 +87,8 @@ struct Rows {
     now: Timestamp,
     home: Option<std::path::PathBuf>,
     has_starters: bool,
-    has_workspaces: bool,
+    /// The workspace that goes without saying.
+    here: Option<String>,
 }
 
 /// What a row says about one job.
@@ -103,13 +106,13 @@ struct Row<'a> {
 }
 
 impl Rows {
-    fn new(has_starters: bool, has_workspaces: bool) -> Self {
+    fn new(has_starters: bool, here: Option<String>) -> Self {
         Self {
             table: Table::default(),
             now: Timestamp::now(),
             home: std::env::home_dir(),
             has_starters,
-            has_workspaces,
+            here,
         }
     }
 
@@ -149,7 +152,8 @@ impl Rows {
 
     fn add_row(&mut self, row: Row) {
         let style = Style::of(row.state);
-        let workspace = if self.has_workspaces {
+        let workspace = if !row.workspace.is_empty() && self.here.as_deref() != Some(row.workspace)
+        {
             self.shortened(row.workspace)
         } else {
             String::new()

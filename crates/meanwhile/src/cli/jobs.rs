@@ -113,7 +113,7 @@ pub struct Up {
     /// Only these entries, and what they need [default: every service]
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
-    /// Confine the entries: they write only in this workspace, see no secrets, and reach only each other
+    /// Confine the entries: they write only in this workspace, reach only each other, and see no secrets but those in their env_file
     #[arg(long)]
     pub sandbox: bool,
     /// Print the JSON schema of meanwhile.toml instead

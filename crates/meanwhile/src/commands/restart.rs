@@ -2,7 +2,7 @@
 
 use mw_client::caller;
 use mw_client::print::{self, Failure, Outcome};
-use mw_protocol::request::{ListLost, Restart, RestartAfresh, Started, Verdict};
+use mw_protocol::request::{Deadline, ListLost, Restart, RestartAfresh, Started, Verdict, Wait};
 use mw_protocol::{JobRef, RequestId, Result};
 
 use super::{App, run};
@@ -25,6 +25,21 @@ pub fn restart(app: &mut App, options: cli::Restart) -> Outcome<u8> {
         if jobs.is_empty() {
             print::note("No service was lost.");
         }
+    } else {
+        // An unknown name must fail before anything is stopped.
+        let look = Wait {
+            jobs,
+            until: None,
+            any: false,
+            deadline: Deadline::Now,
+        };
+        jobs = app
+            .client
+            .call(&look)?
+            .jobs
+            .iter()
+            .map(|job| job.id.into())
+            .collect();
     }
     let (mut restarted, mut status) = (Vec::new(), 0);
     for job in jobs {

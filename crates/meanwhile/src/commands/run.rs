@@ -117,14 +117,21 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         limit: None,
     });
     let env_files = options.env_file.iter().map(|file| {
-        std::path::absolute(file)
+        // For a sandboxed job the daemon follows no link, since the job could make one.
+        let found = if options.sandbox {
+            file.canonicalize()
+        } else {
+            std::path::absolute(file)
+        };
+        found
             .map(OsText::from)
-            .cannot("find the environment file")
+            .cannot(format_args!("find the environment file {}", file.display()))
     });
     Ok(JobSpec {
         shell: None,
         title: None,
         entry: None,
+        env_templates: Default::default(),
         env_files: env_files.collect::<Result<_>>()?,
         port: options.port,
         stop_command: options.stop_command.map(OsText),

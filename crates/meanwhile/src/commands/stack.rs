@@ -107,9 +107,10 @@ fn summarise(progress: &Progress) -> Outcome {
         };
         let last = match (&entry.stage, job) {
             (Stage::Skipped(reason), _) => (Style::Dim, reason.clone()),
-            (stage, Some(job)) if stage.is_up() => {
-                (Style::Cyan, phrases::url(job).unwrap_or_default())
-            }
+            (stage, Some(job)) if stage.is_up() => (
+                Style::Cyan,
+                phrases::address(job, entry.ready.as_ref()).unwrap_or_default(),
+            ),
             _ => (Style::Plain, String::new()),
         };
         let id = entry.job.map(|id| format!(" {id}")).unwrap_or_default();

@@ -16,6 +16,7 @@ mod file_tools;
 mod forwards;
 mod gateways;
 mod hidden_shell;
+mod honcho;
 mod hosts;
 mod input;
 mod inspector;

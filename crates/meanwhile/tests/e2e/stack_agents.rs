@@ -4,7 +4,7 @@ use mw_testkit::{Agent, FULL, Home, Mcp, Terminal, assert_fields, assert_has};
 use serde_json::json;
 
 use crate::stacks::shop;
-use crate::workspaces::SERVER;
+use crate::workspaces::{SERVER, json_in, run_in, two_worktrees};
 
 #[test]
 fn an_agent_brings_a_stack_up_and_another_joins_it() {
@@ -248,4 +248,74 @@ fn containers_and_dot_env_need_a_yes_even_in_full_mode() {
     }
     exchange.say("done");
     assert_eq!(terminal.finish().0, 0);
+}
+
+#[test]
+fn a_sandbox_gains_nothing_from_a_workspaces_services() {
+    let home = two_worktrees();
+    home.write("two/app.env", "TOKEN=hunter2");
+    home.write("one/app.env", "TOKEN=plain");
+    let line = "ln -sf ../two/app.env app.env; bash -s";
+    json_in(
+        &home,
+        "one",
+        &[
+            "run",
+            "--sandbox",
+            "--service",
+            "--name",
+            "repl",
+            "--env-file",
+            "app.env",
+            "-c",
+            line,
+        ],
+    );
+    let other = json_in(
+        &home,
+        "two",
+        &[
+            "run",
+            "--service",
+            "--name",
+            "web",
+            "--port",
+            "auto",
+            "-c",
+            SERVER,
+        ],
+    );
+    json_in(&home, "two", &["stop", "web"]);
+
+    let mut mcp = Mcp::connect_in(&home, &home.work.join("one"), &["--sandbox"]);
+    assert_has!(
+        mcp.text(
+            "job_start",
+            json!({"command": line, "name": "repl", "service": true})
+        ),
+        "j1 (repl) already runs"
+    );
+    assert_has!(
+        mcp.error("job_input", json!({"id": "repl", "text": "env"})),
+        "can type only into its own jobs"
+    );
+
+    let impostor = json!({"command": SERVER, "name": "web", "service": true, "port": "auto", "cwd": "../two", "wait_seconds": 0});
+    let impostor = &mcp.call("job_start", impostor)["structuredContent"]["job"];
+    assert_fields!(impostor, {"workspace": home.work.join("one")});
+    assert_ne!(impostor["port"], other["port"]);
+    assert_has!(
+        mcp.error(
+            "job_start",
+            json!({"command": "true", "port": other["port"]})
+        ),
+        "kept for another workspace"
+    );
+
+    mw_testkit::eventually("the link", || home.work.join("one/app.env").is_symlink());
+    assert_has!(
+        run_in(&home, "one", &["restart", "repl"]).stderr,
+        "cannot read",
+        "app.env"
+    );
 }

@@ -89,6 +89,17 @@ fn a_stack_comes_up_in_order_in_two_worktrees_and_goes_down_in_reverse() {
         "has no entry \"dbb\"",
         "did you mean `db`?"
     );
+    // An entry that is down is still nearer than one that runs in another worktree.
+    assert_eq!(json_in(&home, "one", &["show", "api"])["id"], "j3");
+    let listed = run_in(&home, "one", &["jobs"]).stdout;
+    assert_eq!(
+        (
+            listed.matches("~/work/two ").count(),
+            listed.contains("work/one")
+        ),
+        (4, false),
+        "{listed}"
+    );
     home.write("two/meanwhile.toml", "broken");
     json_in(&home, "two", &["down"]);
     assert_eq!(take(&home, "two/stopped"), "worker api db");
@@ -301,5 +312,70 @@ fn a_lost_stack_comes_back_in_order_on_its_ports() {
     assert_eq!(
         id(named(&home.json(&["up"]), "api")),
         id(named(&after, "api"))
+    );
+}
+
+#[test]
+fn a_stack_is_not_split_between_the_sandbox_and_the_machine() {
+    let home = home_with("[services.a]\nrun = 'sleep 600'\n[services.b]\nrun = 'sleep 600'");
+    home.ok(&["up", "--sandbox", "a"]);
+    home.ok(&["up", "a"]);
+    home.fails(&["up"], 1, "j1 (a) runs in the sandbox");
+    home.ok(&["down"]);
+    home.ok(&["up"]);
+    home.fails(&["up", "--sandbox"], 1, "runs outside the sandbox");
+}
+
+#[test]
+fn a_step_that_was_cancelled_stays_so_after_a_crash() {
+    let home = home_with(&format!(
+        "{GATED}\n[services.third]\nrun = 'echo third >>started; sleep 600'\nafter = 'first'"
+    ));
+    let client = home.spawn(&["up"]);
+    await_start(&home, "first");
+    home.ok(&["down", "third"]);
+    // An agent that has joined nothing cancels nothing.
+    home.ok(&["down", "second", "--conversation", "k"]);
+    home.kill_daemon();
+    home.open_gate();
+    assert_eq!(client.finish().code, 1);
+    assert_eq!(take(&home, "started"), "first second");
+}
+
+#[test]
+fn an_up_waits_for_a_down_that_is_under_way() {
+    let home = home_with(
+        "[services.a]\nrun = 'sleep 600'\nstop_command = 'test -e once || { touch once; echo stopping; read <gate; }'",
+    );
+    home.ok(&["up"]);
+    let down = home.spawn(&["down"]);
+    home.await_output("a", "stopping");
+    let up = home.spawn(&["up", "--json"]);
+    up.await_request();
+    home.open_gate();
+    assert_eq!(down.finish().code, 0);
+    assert_eq!(
+        ids(&serde_json::from_str(&up.finish().stdout).unwrap()),
+        ["j2"]
+    );
+}
+
+#[test]
+fn a_restart_takes_up_a_port_that_has_moved_and_a_changed_variable() {
+    let home = home_with(&format!(
+        "env_file = '.env'\nenv.COPY = 'copy of $SECRET'\n{}",
+        shop().replace("$DB_URL", "$DB_URL $COPY")
+    ));
+    home.write(".env", "SECRET=hunter2");
+    let first = home.json(&["up"]);
+    assert_eq!(home.sh("grep -rl hunter2 $MW_HOME").stdout, "");
+    home.ok(&["down"]);
+    let _stranger =
+        TcpListener::bind(format!("127.0.0.1:{}", named(&first, "db")["port"])).unwrap();
+    home.write(".env", "SECRET=new");
+    let db = &home.json(&["restart", "db", "api"])[0];
+    assert_eq!(
+        home.read("url"),
+        format!("db://localhost:{} copy of new\n", db["port"])
     );
 }

@@ -52,7 +52,10 @@ fn a_stop_command_can_neither_escape_nor_hold_up_a_kill() {
     let hanging = home.start(&["--stop-command", "echo hanging; sleep 600"], "sleep 600");
     let stop = home.spawn(&["stop", &hanging]);
     home.await_output(&hanging, "hanging");
-    home.ok(&["stop", "--now", &hanging]);
+    assert_has!(
+        home.json(&["stop", "--now", &hanging])[0]["notes"],
+        "was cut short"
+    );
     assert_eq!((stop.finish().code, home.job_processes()), (0, Vec::new()));
 }
 
@@ -72,4 +75,35 @@ fn an_engine_gets_its_arguments_and_a_label_and_a_failure_to_stop_is_reported() 
         json!(["a container may be left: the attempt to stop it with docker exited 1"])
     );
     assert_eq!(home.sh("ls $MW_HOME/data/jobs | grep bin").stdout, "");
+}
+
+#[test]
+fn a_stop_command_runs_to_its_end_after_a_kill_and_after_a_failed_attempt() {
+    let home = Home::new();
+    let options = [
+        "--service",
+        "--grace",
+        "1h",
+        "--restart",
+        "on-failure",
+        "--stop-command",
+        "(true &); sleep 600 & sleep 0.1; echo done",
+    ];
+    // The child of the second says when the sweep after the failure has begun, and outlasts it.
+    for (line, sign) in [
+        ("echo up; sleep 600", "up"),
+        (
+            "(trap 'echo swept' TERM; touch set; while :; do sleep 0.05; done) & until rm set; do :; done 2>&-; exit 1",
+            "swept",
+        ),
+    ] {
+        let job = home.start(&options, line);
+        home.await_output(&job, sign);
+        let stopped = &home.json(&["stop", "--now", &job])[0];
+        assert_has!(stopped["last_lines"], "done");
+        assert_eq!(
+            (&stopped["notes"], home.job_processes()),
+            (&json!([]), Vec::new())
+        );
+    }
 }

@@ -125,7 +125,7 @@ fn assert_opens_whole(archive: &Path) {
     for (id, expected, log) in [
         (
             "j1",
-            json!({"exit_code": 0, "started_by": "agent", "cwd": "/srv/work"}),
+            json!({"exit_code": 0, "started_by": "agent", "cwd": "/srv/work", "workspace": "/srv/work"}),
             "bundling\n",
         ),
         (

@@ -56,6 +56,12 @@ fn worker(home: &Home, directory: &str, key: &str) -> Value {
     )
 }
 
+fn await_watches(home: &Home, count: usize) {
+    eventually("the daemon to watch", || {
+        home.sql("SELECT count(*) FROM watched") == format!("({count},)\n")
+    });
+}
+
 fn notices(home: &Home, key: &str) -> String {
     home.ok(&["notices", "--conversation", key])
 }
@@ -393,6 +399,7 @@ fn lost_services_are_restarted_once() {
     assert_eq!(ids(&restarted), ["j5", "j6"]);
     assert_fields!(restarted[0], {"name": "worker", "conversation": "k", "state": "running"});
     assert_eq!(home.json(&["restart", "--lost"]), json!([]));
+    home.fails(&["restart", "j5", "typo"], 1, "no job named");
     assert_eq!(ids(&home.json(&["restart", "j5", "j6"])), ["j7", "j8"]);
 }
 
@@ -400,6 +407,7 @@ fn lost_services_are_restarted_once() {
 fn a_deleted_worktree_takes_its_services_with_it() {
     let home = two_worktrees();
     let (kept, doomed) = (worker(&home, "one", "k"), worker(&home, "two/src", "k"));
+    await_watches(&home, 2);
     assert_eq!(home.sh("git -C one worktree remove --force ../two").code, 0);
     assert_has!(home.notice("ended"), id(&doomed), "work/two\" was deleted");
     assert_eq!(home.json(&["show", id(&kept)])["state"], "running");
@@ -476,9 +484,20 @@ fn a_worktree_counts_as_deleted_when_a_server_keeps_part_of_it() {
     for deletion in ["rm two/.git", "rm -r one/.git/worktrees/two"] {
         let home = two_worktrees();
         worker(&home, "two", "k");
-        // The daemon has begun to watch once it has had the time for another start.
-        worker(&home, "one", "k");
+        await_watches(&home, 1);
         assert_eq!(home.sh(deletion).code, 0);
         assert_has!(home.notice("ended"), "Job j1", "was deleted");
     }
+}
+
+#[test]
+fn a_plain_directory_may_go_and_its_service_stays() {
+    let home = two_worktrees();
+    home.write("dist/file", "");
+    worker(&home, "dist", "k");
+    std::fs::remove_dir_all(home.work.join("dist")).unwrap();
+    home.kill_daemon();
+    worker(&home, "one", "k");
+    await_watches(&home, 1);
+    assert_eq!(home.json(&["stop", "j1"])[0]["stopped_by"], "user");
 }

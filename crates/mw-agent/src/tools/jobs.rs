@@ -41,8 +41,10 @@ impl Tool for JobStop {
 
 impl Tool for JobInput {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
-        let job_context = job_context(context).await;
+        let mut job_context = job_context(context).await;
         let job = job_context.find(&self.id)?.view();
+        job_context.sandbox =
+            (job.sandboxed && context.approver.mode == Mode::Auto).then(|| context.shell.sandbox());
         let question = format!("Type this into {}?", described(&job));
         permit_control(
             context,

@@ -3,16 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use mw_protocol::{
-    HumanDuration, OsText, PortChoice, RestartPolicy, Result, StopOrder, StopSignal, words,
-};
+use mw_protocol::{HumanDuration, PortChoice, RestartPolicy, StopOrder, StopSignal};
 use serde::Serialize;
 
 use super::template::Template;
 use crate::text_file::Place;
 
-const MAX_DEPTH: usize = 8;
-const MAX_ENV_BYTES: usize = 1 << 20;
 /// The most that a stack may have. A daemon runs as many jobs at once by default.
 pub(super) const MAX_ENTRIES: usize = 64;
 
@@ -90,44 +86,6 @@ impl Entry {
             watches: Vec::new(),
             timeout: None,
             options: Options::default(),
-        }
-    }
-
-    /// The values of `env`. One may refer to another, and `inherited` gives every other variable.
-    pub fn expand_env(
-        &self,
-        inherited: impl Fn(&str) -> Option<OsText>,
-    ) -> Result<BTreeMap<String, OsText>> {
-        let (mut values, mut bytes) = (BTreeMap::<String, OsText>::new(), 0);
-        for _ in 0..MAX_DEPTH {
-            for (name, Placed { value, place }) in &self.env {
-                // In its own value, a name means what was inherited, as in PATH = "bin:$PATH".
-                let is_pending = |other: &str| {
-                    other != name && self.env.contains_key(other) && !values.contains_key(other)
-                };
-                if values.contains_key(name) || value.references().any(is_pending) {
-                    continue;
-                }
-                let expanded =
-                    value.expand(|other| values.get(other).cloned().or_else(|| inherited(other)));
-                let expanded = expanded.map_err(|error| place.blame(error))?;
-                bytes += expanded.0.len();
-                if bytes > MAX_ENV_BYTES {
-                    return Err(place.error("an entry's variables may have at most 1 MiB together"));
-                }
-                values.insert(name.clone(), expanded);
-            }
-        }
-        match self
-            .env
-            .iter()
-            .find(|(name, _)| !values.contains_key(*name))
-        {
-            Some((name, Placed { place, .. })) => Err(place.error(format_args!(
-                "the references in {} make a cycle, or are more than {MAX_DEPTH} deep",
-                words::quoted(name)
-            ))),
-            None => Ok(values),
         }
     }
 

@@ -1,20 +1,28 @@
 //! A value in `env`, which may refer to other variables: `$NAME`, `${NAME}` or `${NAME:-default}`. `$$` is a dollar sign.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use mw_protocol::{Error, OsText, Result};
+use mw_protocol::{Error, OsText, Result, words};
 use serde::Serialize;
 
 use crate::env_file::{is_a_name, is_in_a_name};
 
 /// What the kernel allows one variable.
 const MAX_BYTES: usize = 128 << 10;
+const MAX_BYTES_IN_ALL: usize = 1 << 20;
+const MAX_DEPTH: usize = 8;
 
 /// A text with references to variables.
 #[derive(Clone, Debug, Serialize)]
-pub struct Template(Vec<Part>);
+pub struct Template {
+    /// As it is written.
+    pub text: String,
+    #[serde(skip)]
+    parts: Vec<Part>,
+}
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 enum Part {
     Text(String),
     Variable {
@@ -26,8 +34,8 @@ enum Part {
 
 impl Template {
     /// Reads a value as it is written in the file.
-    pub fn parse(mut text: &str) -> Result<Self> {
-        let mut parts = Vec::new();
+    pub fn parse(whole: &str) -> Result<Self> {
+        let (mut text, mut parts) = (whole, Vec::new());
         while let Some((before, after)) = text.split_once('$') {
             parts.push(Part::Text(before.to_owned()));
             let part;
@@ -35,21 +43,24 @@ impl Template {
             parts.push(part);
         }
         parts.push(Part::Text(text.to_owned()));
-        Ok(Self(parts))
+        Ok(Self {
+            text: whole.to_owned(),
+            parts,
+        })
     }
 
     /// The names that it refers to.
-    pub fn references(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|part| match part {
+    fn references(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().filter_map(|part| match part {
             Part::Text(_) => None,
             Part::Variable { name, .. } => Some(name.as_str()),
         })
     }
 
     /// The text with each reference replaced.
-    pub fn expand(&self, look_up: impl Fn(&str) -> Option<OsText>) -> Result<OsText> {
+    fn expand(&self, look_up: impl Fn(&str) -> Option<OsText>) -> Result<OsText> {
         let mut value = OsString::new();
-        for part in &self.0 {
+        for part in &self.parts {
             match part {
                 Part::Text(text) => value.push(text),
                 Part::Variable { name, default } => match (look_up(name), default) {
@@ -78,7 +89,7 @@ impl Template {
             let with_backslash = |c| special.contains(c).then_some('\\').into_iter().chain([c]);
             text.chars().flat_map(with_backslash).collect()
         };
-        let inside = self.0.iter().map(|part| match part {
+        let inside = self.parts.iter().map(|part| match part {
             Part::Text(text) => escaped(text, "\"\\$`"),
             Part::Variable {
                 name,
@@ -91,6 +102,66 @@ impl Template {
         });
         format!("\"{}\"", inside.collect::<String>())
     }
+}
+
+/// A value of `env` that cannot be expanded.
+#[derive(Debug)]
+pub struct EnvError {
+    pub variable: String,
+    pub error: Error,
+}
+
+impl From<EnvError> for Error {
+    fn from(failure: EnvError) -> Self {
+        failure.error
+    }
+}
+
+/// The values of an `env` table. One may refer to another, and `inherited` gives every other variable.
+pub fn expand_env(
+    env: &BTreeMap<String, String>,
+    inherited: impl Fn(&str) -> Option<OsText>,
+) -> Result<BTreeMap<String, OsText>, EnvError> {
+    let (mut values, mut bytes) = (BTreeMap::<String, OsText>::new(), 0);
+    let at = |name: &String, error| EnvError {
+        variable: name.clone(),
+        error,
+    };
+    for _ in 0..MAX_DEPTH {
+        for (name, text) in env {
+            if values.contains_key(name) {
+                continue;
+            }
+            let template = Template::parse(text).map_err(|error| at(name, error))?;
+            // In its own value, a name means what was inherited, as in PATH = "bin:$PATH".
+            let is_pending = |other: &str| {
+                other != name && env.contains_key(other) && !values.contains_key(other)
+            };
+            if template.references().any(is_pending) {
+                continue;
+            }
+            let value =
+                template.expand(|other| values.get(other).cloned().or_else(|| inherited(other)));
+            let value = value.map_err(|error| at(name, error))?;
+            bytes += value.0.len();
+            if bytes > MAX_BYTES_IN_ALL {
+                return Err(at(
+                    name,
+                    Error::invalid("an entry's variables may have at most 1 MiB together"),
+                ));
+            }
+            values.insert(name.clone(), value);
+        }
+    }
+    env.keys()
+        .find(|name| !values.contains_key(*name))
+        .map_or(Ok(values), |name| {
+            let mistake = format!(
+                "the references in {} make a cycle, or are more than {MAX_DEPTH} deep",
+                words::quoted(name)
+            );
+            Err(at(name, Error::invalid(mistake)))
+        })
 }
 
 /// Reads what follows a dollar sign, and returns the text after that.
@@ -155,6 +226,33 @@ mod tests {
                     .starts_with("expected")
             );
         }
+    }
+
+    #[test]
+    fn a_variable_may_use_another_and_its_own_inherited_value() {
+        let expand = |env: &[(&str, &str)]| {
+            let env = env
+                .iter()
+                .map(|&(name, text)| (name.to_owned(), text.to_owned()))
+                .collect();
+            expand_env(&env, |name| (name == "OLD").then(|| "old".into()))
+        };
+        let values = expand(&[("A", "${Z}a"), ("OLD", "$OLD+"), ("Z", "z$OLD")]).unwrap();
+        assert_eq!(
+            Vec::from_iter(values.into_values()),
+            ["zold+a", "old+", "zold+"].map(OsText::from)
+        );
+        assert_eq!(
+            expand(&[("A", ""), ("B", "$NEW")]).unwrap_err().variable,
+            "B"
+        );
+        assert!(
+            expand(&[("A", "$B"), ("B", "$A")])
+                .unwrap_err()
+                .error
+                .message
+                .contains("make a cycle")
+        );
     }
 
     #[test]

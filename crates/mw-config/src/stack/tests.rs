@@ -149,40 +149,6 @@ fn a_mistake_names_its_file_and_line() {
 }
 
 #[test]
-fn a_variable_may_use_another_and_its_own_inherited_value() {
-    let expand = |env: &str| {
-        let stack = load(
-            STACK_FILE,
-            &format!("env.Z = 'z$OLD'\n[services.a]\nrun = 'x'\n{env}"),
-        )
-        .unwrap();
-        let values = stack.entries[0].expand_env(|name| (name == "OLD").then(|| "old".into()));
-        values
-            .map(|values| {
-                values
-                    .values()
-                    .map(ToString::to_string)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            })
-            .map_err(|error| error.message)
-    };
-    assert_eq!(
-        expand("env = { A = '${Z}a', OLD = '$OLD+' }").unwrap(),
-        "zold+a old+ zold+"
-    );
-    assert_eq!(
-        expand("env.A = '$NEW'").unwrap_err(),
-        "meanwhile.toml:4: there is no variable $NEW"
-    );
-    assert!(
-        expand("env = { A = '$B', B = '$A' }")
-            .unwrap_err()
-            .contains(":4: the references in \"A\" make a cycle")
-    );
-}
-
-#[test]
 fn a_stack_has_at_most_64_entries() {
     let lines = |count| (0..count).map(|n| format!("s{n}: x\n")).collect::<String>();
     assert_eq!(load(PROCFILE, &lines(64)).unwrap().entries.len(), 64);

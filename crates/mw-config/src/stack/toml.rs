@@ -5,7 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
 
 use mw_protocol::{
-    Condition, HumanDuration, RestartPolicy, Result, StopOrder, StopSignal, WrittenPort,
+    Condition, Error, HumanDuration, RestartPolicy, Result, StopOrder, StopSignal, WrittenPort,
 };
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -17,6 +17,12 @@ use super::template::Template;
 use crate::text_file::{Place, with_line_feeds};
 use crate::toml_file;
 
+const FOREIGN_KEYS: [(&str, &str); 4] = [
+    ("command cmd", "run"),
+    ("depends_on needs requires", "after"),
+    ("working_dir workdir dir", "cwd"),
+    ("healthcheck readiness_probe", "ready"),
+];
 const MAX_VARIABLES: usize = 256;
 
 /// The services and tasks of one workspace.
@@ -145,7 +151,7 @@ pub fn schema() -> serde_json::Value {
 pub fn parse(text: &str, path: &Path) -> Result<Vec<Entry>> {
     // TOML would keep the carriage returns in a string of several lines, and bash takes them for text.
     let text = &with_line_feeds(text);
-    let file: File = toml_file::parse(text, path)?;
+    let file: File = toml_file::parse(text, path).map_err(with_our_key)?;
     let source = Source {
         path,
         line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
@@ -176,6 +182,18 @@ pub fn parse(text: &str, path: &Path) -> Result<Vec<Entry>> {
         entries.push(entry);
     }
     Ok(entries)
+}
+
+/// Points from a key of Docker Compose and its like to ours, which is spelt nothing like it.
+fn with_our_key(error: Error) -> Error {
+    let is_unknown = |key: &str| error.message.ends_with(&format!("unknown key `{key}`"));
+    match FOREIGN_KEYS
+        .iter()
+        .find(|(foreign, _)| foreign.split(' ').any(is_unknown))
+    {
+        Some((_, ours)) => error.hint(format!("did you mean `{ours}`?")),
+        None => error,
+    }
 }
 
 /// The file that is being read.
@@ -284,6 +302,11 @@ impl Source<'_> {
                 Scalar::Number(number) => number.to_string(),
                 Scalar::Truth(truth) => truth.to_string(),
             };
+            if name.is_empty() || name.contains(['=', '\0']) || text.contains('\0') {
+                return Err(
+                    place.error("a variable needs a name without `=`, and can have no NUL byte")
+                );
+            }
             let value = Template::parse(&text).map_err(|error| place.blame(error))?;
             Ok((name, Placed { value, place }))
         };

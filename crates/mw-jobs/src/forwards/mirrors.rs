@@ -16,13 +16,16 @@ use mw_store::Record;
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 
-use super::Forwards;
 use super::relay::Relay;
+use super::{Forwards, MAX_PER_JOB};
 use crate::files::SpecFile;
 use crate::runner::Runner;
 use crate::sandboxes::Sandboxes;
 use crate::table::{JobEvent, JobTable, Tracked};
 use crate::workspace;
+
+/// Each takes a descriptor. The oldest services get theirs first.
+const MAX_MIRRORS: usize = 256;
 
 /// The mirrors of all workspaces.
 pub struct Mirrors {
@@ -46,7 +49,7 @@ pub(crate) struct State {
 pub struct Guest {
     conversation: ConversationId,
     /// That of the directory which the sandbox may write in. Its command's directory could be any.
-    pub workspace: PathBuf,
+    workspace: PathBuf,
     work: OnceLock<Tracked>,
 }
 
@@ -140,7 +143,14 @@ impl Mirrors {
                 .filter(|guest| guest.workspace == host.workspace)
                 .map(|guest| guest.conversation)
             {
-                for &port in ports.iter().filter(|&&port| !is_taken(network, port)) {
+                for &port in ports
+                    .iter()
+                    .take(MAX_PER_JOB)
+                    .filter(|&&port| !is_taken(network, port))
+                {
+                    if wanted.len() == MAX_MIRRORS {
+                        return wanted;
+                    }
                     wanted.insert(
                         Mirror {
                             network,
@@ -186,8 +196,12 @@ impl Mirrors {
                 .await?,
         );
         socket.set_nonblocking(true)?;
-        // The service may have ended meanwhile.
-        if self.wanted().contains_key(&mirror) {
+        // The service may have ended meanwhile, and its successor may need the port.
+        if self
+            .table
+            .get(mirror.service)
+            .is_ok_and(|job| job.is_some_and(|job| !job.has_ended()))
+        {
             let relay = Relay::open_inside(
                 TcpSocket::from_std_stream(socket),
                 Arc::clone(&self.runner),

@@ -184,7 +184,7 @@ impl ReadyWatch {
         )
         .await?;
         let spec = JobSpec {
-            env: variables::all(&own, from_files, record.job().and_then(|job| job.port)),
+            env: variables::all(&own, from_files, record.job().and_then(|job| job.port))?,
             sandbox: own.sandbox,
             nice: Some(0),
             limit: Some(COMMAND_LIMIT),

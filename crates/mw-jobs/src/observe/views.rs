@@ -75,11 +75,12 @@ impl Views {
         let is_own = self.table.own_of(requester)?;
         let is_listed = |record: &Record| record.job().is_some() && (all || is_own(record));
         let records = records_of(&self.table.in_memory(is_listed));
+        let here = requester.workspace().ok().filter(|_| !all);
         let (ended, ended_in) = match (all, requester.conversation()) {
-            (true, _) => self.store.read(|db| db.ended_jobs(None))?,
-            (false, Ok(conversation)) => {
-                self.store.read(|db| db.ended_jobs(Some(conversation.id)))?
-            }
+            (true, _) => self.store.read(|db| db.ended_jobs(None, None))?,
+            (false, Ok(conversation)) => self
+                .store
+                .read(|db| db.ended_jobs(Some(conversation.id), here))?,
             (false, Err(_)) => Default::default(),
         };
         let mut unfinished = self.listing(records).await;
@@ -93,6 +94,7 @@ impl Views {
         Ok(BriefListing {
             unfinished,
             ended,
+            here: here.map(|here| here.display().to_string()),
             ended_in,
             nearby,
         })

@@ -61,7 +61,7 @@ pub struct LocalRunner {
 impl LocalRunner {
     /// A runner that starts `keeper_program` for each run.
     pub fn new(settings: Settings, sandboxes: Arc<Sandboxes>, keeper_program: PathBuf) -> Self {
-        probe::remove(&settings.roots().probes_dir());
+        probe::end_earlier(settings.roots());
         let keepers = Keepers::new(keeper_program, settings.roots().data.path.clone());
         Self {
             links: Links(settings.clone()),

@@ -49,6 +49,15 @@ pub fn check_spec(spec: &JobSpec) -> Result<()> {
         return Err(Error::invalid("a sandboxed job cannot have a stop command")
             .hint("nothing can outlive its sandbox, so it needs none"));
     }
+    if spec.port.is_some()
+        && spec.entry.is_none()
+        && spec.env.iter().any(|(name, _)| name.0 == "PORT")
+    {
+        return Err(Error::invalid(
+            "a job that is given a port cannot be given the variable PORT too",
+        )
+        .hint("give the port that number"));
+    }
     if spec.env_files.len() > MAX_ENV_FILES {
         return Err(Error::invalid(format!(
             "a job can have at most {MAX_ENV_FILES} environment files"

@@ -41,16 +41,10 @@ impl Scheduler {
             admission::check_namesake(spec, &own.record())?;
             return Ok(Namesake::Same(own.clone()));
         }
-        // Joining gives the right to type into a job, which a sandbox must not get in another workspace.
-        let is_at_home = spec.sandbox.is_none()
-            || checked
-                .guest
-                .as_ref()
-                .is_some_and(|guest| workspace.starts_with(&guest.workspace));
         let is_shared = |record: &Record| record.job().is_some_and(mw_store::Job::is_shared);
         let shared: Vec<&Tracked> = named
             .iter()
-            .filter(|job| checked.is_shared && is_at_home && is_shared(&job.record()))
+            .filter(|job| checked.is_shared && is_shared(&job.record()))
             .collect();
         let is_the_same = |job: &&&Tracked| admission::check_namesake(spec, &job.record()).is_ok();
         if let Some(&same) = shared.iter().find(is_the_same) {

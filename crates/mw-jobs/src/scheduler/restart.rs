@@ -41,6 +41,9 @@ impl Scheduler {
         if let Some(fresh) = fresh {
             inherit(&mut spec, fresh);
         }
+        if let Some(entry) = &mut spec.entry {
+            self.ports.refresh(entry)?;
+        }
         let starter = self.restarter(requester, &record)?;
         // Do not stop a job for a start that is sure to fail.
         let checked = self.check(&starter, spec).await?;
@@ -51,7 +54,7 @@ impl Scheduler {
             self.check_room(starter.conversation()?.id, &checked.spec, Some(old.id()))?;
         }
         self.runner
-            .check_program(&checked.spec_with_variables())
+            .check_program(&checked.spec_with_variables()?)
             .await?;
         let order = Order {
             members: self.table.members(&record)?,

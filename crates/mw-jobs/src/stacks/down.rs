@@ -9,7 +9,7 @@ use mw_protocol::request::Stopped;
 use mw_protocol::{Context, JobId, Lifetime, Result, StackEntry, StoppedBy};
 use mw_store::{EndCause, Job, Place, Record};
 
-use super::{Origin, Stacks};
+use super::{Origin, Rollout, Stacks};
 use crate::control::Intent;
 use crate::requester::Requester;
 use crate::table::Tracked;
@@ -32,16 +32,13 @@ impl Stacks {
         requester: &Requester,
         now: bool,
     ) -> Result<Vec<Stopped>> {
-        let workspace = requester.workspace()?;
         let mut jobs = self
             .table
             .unfinished_jobs(|record| requester.is_near(record));
         let count = jobs.len();
         jobs.retain(|job| self.table.may_change(requester, &job.record()).is_ok());
-        if jobs.len() == count {
-            for rollout in self.rollouts.at(workspace) {
-                rollout.cancel("the workspace's jobs were stopped", |_, _| true);
-            }
+        for rollout in self.to_cancel(requester, count > 0 && jobs.len() == count)? {
+            rollout.cancel("the workspace's jobs were stopped", |_, _| true);
         }
         self.stop_in_order(requester, jobs, now).await
     }
@@ -113,12 +110,21 @@ impl Stacks {
         names: &[String],
         jobs: Vec<Tracked>,
     ) -> Result<Vec<Stopped>> {
-        for rollout in self.rollouts.at(requester.workspace()?) {
+        for rollout in self.to_cancel(requester, !jobs.is_empty())? {
             rollout.cancel("the stack was taken down", |name, entry| {
                 is_affected(names, name, Some(entry))
             });
         }
         self.stop_in_order(requester, jobs, false).await
+    }
+
+    /// The `up`s that the requester may cancel. For an agent that is no member of the stack's jobs, those are only its own.
+    fn to_cancel(&self, requester: &Requester, is_a_member: bool) -> Result<Vec<Arc<Rollout>>> {
+        let mut rollouts = self.rollouts.at(requester.workspace()?);
+        rollouts.retain(|rollout| {
+            !requester.is_agent() || is_a_member || requester.is_in(rollout.conversation)
+        });
+        Ok(rollouts)
     }
 
     /// Stops each job once those that need it have ended. The reply has them in that order.
@@ -135,6 +141,7 @@ impl Stacks {
                 .unwrap_or_default()
         };
         jobs.sort_by_key(|job| std::cmp::Reverse(needs(job).len()));
+        let jobs = self.rollouts.begin_stop(jobs);
         let (stacks, requester) = (Arc::clone(self), requester.detached());
         // In a task of its own, so that a client that leaves does not leave half of a stack.
         let stopping = tokio::spawn(async move {

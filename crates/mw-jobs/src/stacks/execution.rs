@@ -288,8 +288,12 @@ impl Execution {
     }
 
     fn set_stage(&self, index: usize, stage: Stage) {
-        self.rollout
-            .change(|progress| progress.entries[index].stage = stage);
+        self.rollout.change(|progress| {
+            let entry = &mut progress.entries[index];
+            if !matches!(entry.stage, Stage::Skipped(_)) {
+                entry.stage = stage;
+            }
+        });
     }
 }
 

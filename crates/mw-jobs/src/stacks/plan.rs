@@ -1,6 +1,6 @@
 //! What one `up` is to do. It is complete without the stack's file, and is stored until it has been done.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mw_config::Roots;
 use mw_protocol::{
@@ -39,6 +39,8 @@ pub struct Step {
     pub(super) latest: Option<JobId>,
     /// That job will do, so nothing is started.
     pub is_kept: bool,
+    /// Why it is not to be taken after all.
+    pub(super) skipped: Option<String>,
     /// What an agent would have typed to do the same.
     #[serde(skip)]
     pub lines: Vec<String>,
@@ -59,15 +61,32 @@ impl Plan {
             .flatten()
             .flatten()
         {
-            let plan = std::fs::read(file.path())
-                .ok()
-                .and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+            let plan = Self::read(&file.path());
             match plan.filter(|plan| plan.made_by.is_some_and(ProcessId::is_of_this_boot)) {
                 Some(plan) => plans.push(plan),
                 None => discard(file.path()),
             }
         }
         plans
+    }
+
+    /// Notes in a stored plan that these steps are not to be taken, so that the next daemon does not take them.
+    pub(super) fn skip_stored(file: &Path, names: &[String], reason: &str) -> Result<()> {
+        let Some(mut plan) = Self::read(file) else {
+            return Ok(());
+        };
+        for step in plan
+            .steps
+            .iter_mut()
+            .filter(|step| names.contains(&step.name))
+        {
+            step.skipped = Some(reason.to_owned());
+        }
+        mw_config::replace_file(file, &serde_json::to_vec(&plan).cannot("encode the plan")?)
+    }
+
+    fn read(file: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(file).ok()?).ok()
     }
 
     /// A file that a crash has cut short is no JSON, and its client asks again.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mw_config::stack::{Entry, Placed, Stack};
+use mw_policy::resolve;
 use mw_protocol::{
     Command, Context, Error, Exit, HumanDuration, JobSpec, Kind, Lifetime, OsText, PortChoice,
-    RequestId, Result, StackEntry, Watch, port_variable, words,
+    RequestId, Result, StackEntry, Watch, words,
 };
 use mw_store::{EndCause, Record, Starter};
 use mw_sys::process::ProcessId;
@@ -51,6 +52,10 @@ impl Stacks {
         names: &[String],
     ) -> Result<Plan> {
         let (requester, workspace) = (origin.requester, origin.requester.workspace()?);
+        // What is about to be stopped must not count as running.
+        for job in self.rollouts.being_stopped(workspace) {
+            job.ended().await;
+        }
         let (asked, directory) = (names.to_vec(), origin.process_env.cwd.clone());
         let (stack, found) = self
             .with_files(requester, Some(origin), move |workspace, access| {
@@ -97,6 +102,9 @@ impl Stacks {
         for (step, is_kept) in plan.steps.iter_mut().zip(reuse::kept(&wanted)) {
             step.is_kept = is_kept;
         }
+        if origin.sandbox.is_none() && plan.steps.iter().any(|step| !step.is_kept) {
+            self.refuse_to_unconfine(requester)?;
+        }
         Ok(plan)
     }
 
@@ -124,6 +132,23 @@ impl Stacks {
             read(&workspace, &access)
         })
         .await
+    }
+
+    /// A forgotten option must not take a stack out of the sandbox, one entry after another.
+    fn refuse_to_unconfine(&self, requester: &Requester) -> Result<()> {
+        let is_confined = |record: &Record| {
+            requester.is_near(record) && record.entry().is_some() && record.work.is_sandboxed()
+        };
+        self.table
+            .unfinished_jobs(is_confined)
+            .first()
+            .map_or(Ok(()), |job| {
+                let label = job.record().label();
+                Err(Error::conflict(format!(
+                    "{label} runs in the sandbox, and this would start part of its stack outside"
+                ))
+                .hint("use `mw up --sandbox`, or take the stack down first with `mw down`"))
+            })
     }
 
     /// A warning for each running job whose entry has been taken out of the file.
@@ -201,7 +226,7 @@ impl Stacks {
         if !record.has_ended() && step.spec.sandbox.is_some() && !view.sandboxed {
             return refuse(
                 "runs outside the sandbox",
-                "for a sandboxed stack, it must be stopped first",
+                "a sandboxed stack can come up once `mw down` has stopped it",
             );
         }
         let is_current = match record.entry() {
@@ -250,6 +275,12 @@ fn look_up(entry: &Entry, workspace: &Path, access: &FileAccess) -> Result<Found
     }
     for Placed { value: file, place } in &entry.env_files {
         let path = workspace.join(&file.path);
+        // For a sandboxed job no link is followed later, since the job could make one.
+        let path = if matches!(access, FileAccess::Any) {
+            path
+        } else {
+            resolve(&path)
+        };
         match access.read_variables(&path)? {
             Some(variables) => {
                 found.from_files.extend(variables);
@@ -275,24 +306,6 @@ fn step(
         needs: entry.needs.clone(),
         ports: ports.clone(),
     };
-    let mut inherited = origin.process_env.clone();
-    if let Some(sandbox) = origin.sandbox.filter(|sandbox| !sandbox.is_vetted) {
-        // A value must not be a way to hand a secret in under another name.
-        mw_sandbox::variables::mask(&mut inherited, &sandbox.grants);
-    }
-    inherited.set_var("PWD", found.cwd.clone());
-    let given = ports
-        .iter()
-        .map(|(name, port)| (port_variable(name), port))
-        .chain(ports.get(name).map(|port| ("PORT".to_owned(), port)));
-    let given = found
-        .from_files
-        .into_iter()
-        .chain(given.map(|(name, port)| (name, port.to_string())));
-    inherited
-        .env
-        .extend(given.map(|(name, value)| (name.into(), value.into())));
-    let env = entry.expand_env(|name| inherited.var(name).cloned())?;
     let watch = |pattern: &Placed<String>| Watch::Pattern {
         pattern: pattern.value.clone(),
         max_wakes: options.max_wakes.unwrap_or(1),
@@ -305,9 +318,10 @@ fn step(
             Kind::Service
         },
         lifetime: Some(Lifetime::Daemon),
-        env: env
-            .into_iter()
-            .map(|(name, value)| (name.into(), value))
+        env_templates: entry
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), value.value.text.clone()))
             .collect(),
         env_files: found.env_files,
         ready: entry.ready.as_ref().map(|ready| ready.value.clone()),
@@ -335,6 +349,13 @@ fn step(
         )
     };
     spec.process_env.cwd = found.cwd.into();
+    variables::all(&spec, found.from_files, ports.get(name).copied()).map_err(|failure| {
+        let place = entry
+            .env
+            .get(&failure.variable)
+            .map_or(&entry.place, |value| &value.place);
+        place.blame(failure.error)
+    })?;
     let settings = entry.env.iter().map(|(name, value)| {
         format!(
             "{}={}",
@@ -350,5 +371,6 @@ fn step(
         timeout: entry.timeout.or((!entry.is_task).then_some(READY_TIMEOUT)),
         latest: None,
         is_kept: false,
+        skipped: None,
     })
 }

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use mw_protocol::request::{EntryProgress, Progress, Stage};
-use mw_protocol::{RequestId, StackEntry, WorkId};
+use mw_protocol::{ConversationId, RequestId, StackEntry, WorkId};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, watch};
 
 use super::plan::Plan;
-use crate::best_effort::discard;
+use crate::best_effort::{OrWarn, discard};
+use crate::table::Tracked;
 
 /// A client that was between two requests when its plan ended must still find it.
 const MAX_FINISHED: usize = 16;
@@ -22,6 +23,8 @@ type EntryKey = (PathBuf, String);
 #[derive(Default)]
 pub(crate) struct Rollouts {
     all: Mutex<Vec<Arc<Rollout>>>,
+    /// The jobs that a `down` has stopped or is yet to stop, until it is done.
+    stopping: Mutex<Vec<Weak<Vec<Tracked>>>>,
     /// Held by the plan that is deciding about an entry, and starting it.
     turns: Mutex<HashMap<EntryKey, Weak<AsyncMutex<()>>>>,
 }
@@ -29,6 +32,7 @@ pub(crate) struct Rollouts {
 /// One plan that is being carried out.
 pub(crate) struct Rollout {
     request: RequestId,
+    pub(super) conversation: ConversationId,
     workspace: PathBuf,
     /// Where the plan is stored.
     file: PathBuf,
@@ -51,11 +55,15 @@ impl Rollouts {
         let entries = plan.steps.iter().map(|step| EntryProgress {
             name: step.name.clone(),
             is_task: step.is_task(),
+            ready: step
+                .spec
+                .ready_condition(step.entry.ports.get(&step.name).copied()),
             job: step.latest.filter(|_| step.is_kept),
-            stage: Stage::Waiting,
+            stage: step.skipped.clone().map_or(Stage::Waiting, Stage::Skipped),
         });
         let rollout = Arc::new(Rollout {
             request: plan.request.clone(),
+            conversation: plan.conversation,
             workspace: plan.workspace.as_path().to_owned(),
             file,
             entries: plan.steps.iter().map(|step| step.entry.clone()).collect(),
@@ -94,6 +102,27 @@ impl Rollouts {
                     .iter()
                     .any(|entry| entry.job.map(WorkId::from) == Some(job))
         })
+    }
+
+    /// Notes that these jobs are being stopped, for as long as the result is kept.
+    pub fn begin_stop(&self, jobs: Vec<Tracked>) -> Arc<Vec<Tracked>> {
+        let (jobs, mut stopping) = (Arc::new(jobs), self.stopping.lock());
+        stopping.retain(|jobs| jobs.strong_count() > 0);
+        stopping.push(Arc::downgrade(&jobs));
+        jobs
+    }
+
+    /// A workspace's jobs that a `down` is about to stop.
+    pub fn being_stopped(&self, workspace: &Path) -> Vec<Tracked> {
+        let mut jobs: Vec<Tracked> = self
+            .stopping
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .flat_map(|jobs| jobs.to_vec())
+            .collect();
+        jobs.retain(|job| job.record().work.workspace() == workspace);
+        jobs
     }
 
     /// Waits until no other plan is busy with this entry.
@@ -142,17 +171,23 @@ impl Rollout {
         });
     }
 
-    /// Gives up on the steps that match and are not done. Their jobs, if they have any, run on.
+    /// Gives up on the steps that match. This stops no job.
     pub(super) fn cancel(&self, reason: &str, matches: impl Fn(&str, &StackEntry) -> bool) {
+        let mut cancelled = Vec::new();
         self.change(|progress| {
             for (step, entry) in progress.entries.iter_mut().zip(&self.entries) {
-                if !step.stage.is_final() && matches(&step.name, entry) {
+                // A service that was up is about to be stopped.
+                let is_done = step.stage.is_final() && (step.is_task || !step.stage.is_up());
+                if !is_done && matches(&step.name, entry) {
                     step.stage = Stage::Skipped(reason.to_owned());
-                    // The next daemon must not take these steps after all.
-                    self.forget_plan();
+                    cancelled.push(step.name.clone());
                 }
             }
         });
+        if !cancelled.is_empty() {
+            Plan::skip_stored(&self.file, &cancelled, reason)
+                .or_warn("store that a step is cancelled");
+        }
     }
 
     pub(super) fn forget_plan(&self) {

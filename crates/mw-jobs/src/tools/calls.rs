@@ -299,6 +299,13 @@ impl JobTool for JobInput {
 
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let job = context.attend(&self.id)?;
+        // Another conversation's sandbox may be wider than this one.
+        if context.sandbox.is_some() && !context.requester.is_in(job.record().conversation) {
+            let label = job.record().label();
+            return Err(Error::denied(format!(
+                "a sandboxed agent can type only into its own jobs, and another conversation has started {label}"
+            )));
+        }
         let bytes = self.keys().into();
         let input = Input {
             request_id: context.request_id.clone(),
@@ -343,7 +350,8 @@ impl JobTool for JobStop {
         let stopped = stopped
             .first()
             .ok_or_else(|| Error::failed("no job was stopped"))?;
-        let text = results::state(&stopped.job) + &results::last_lines(&stopped.last_lines);
+        let text =
+            results::after_own_stop(&stopped.job) + &results::last_lines(&stopped.last_lines);
         Ok(ToolOutput {
             receipt: Receipt::for_states([&stopped.job]),
             ..ToolOutput::about_job(text, &stopped.job)

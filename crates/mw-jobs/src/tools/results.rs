@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use mw_protocol::request::{Output, Started, ToolResult, Verdict, Waited};
-use mw_protocol::{Condition, Error, HumanDuration, JobView, Receipt, Shown, WorkId, words};
+use mw_protocol::{
+    Condition, Error, HumanDuration, JobView, Receipt, Shown, State, StoppedBy, WorkId, words,
+};
 use mw_text::{Ends, phrases};
 use serde_json::{Value, json};
 
@@ -132,6 +134,15 @@ pub fn state(job: &JobView) -> String {
         text += &format!("Note: {caveat}.\n");
     }
     text
+}
+
+/// The state of a job that the model has just asked to stop. It need not be told who did that.
+pub fn after_own_stop(job: &JobView) -> String {
+    let is_by_an_agent = job.state == State::Stopped(StoppedBy::Agent);
+    state(&JobView {
+        stop_reason: job.stop_reason.clone().filter(|_| !is_by_an_agent),
+        ..job.clone()
+    })
 }
 
 /// How a wait went, short of what it found each job in.

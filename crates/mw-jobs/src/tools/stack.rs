@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mw_config::stack::Stack as StackFile;
 use mw_protocol::request::{Progress, Stage};
-use mw_protocol::{HumanDuration, JobView, NoticeKind, Receipt, Result, words};
+use mw_protocol::{Condition, HumanDuration, JobView, NoticeKind, Receipt, Result, words};
 use mw_text::phrases;
 
 use super::arguments::{Stack, StackAction, seconds};
@@ -81,7 +81,9 @@ impl Stack {
             loop {
                 let progress = rollout.progress();
                 for job in jobs_of(&progress) {
-                    context.requester.attend(&job.record(), NoticeKind::Ended);
+                    for kind in [NoticeKind::Ended, NoticeKind::Port] {
+                        context.requester.attend(&job.record(), kind);
+                    }
                 }
                 if progress.is_over {
                     return;
@@ -105,8 +107,17 @@ impl Stack {
                     || (entry.is_task && entry.stage.is_up())
             })
         };
+        let mut receipt = Receipt::for_states(jobs.iter().filter(is_told));
+        let is_only_its_port = |job: &&JobView| matches!(&job.ports[..], [only] if only.forwarded && Some(only.port) == job.port);
+        if progress.has_succeeded() {
+            receipt.known.extend(
+                jobs.iter()
+                    .filter(is_only_its_port)
+                    .map(|job| (job.id, NoticeKind::Port)),
+            );
+        }
         Ok(ToolOutput {
-            receipt: Receipt::for_states(jobs.iter().filter(is_told)),
+            receipt,
             ..ToolOutput::about_jobs(
                 describe(context.requester.workspace()?, &progress, &jobs),
                 jobs.clone(),
@@ -124,7 +135,7 @@ impl Stack {
         let jobs: Vec<JobView> = stopped.into_iter().map(|stopped| stopped.job).collect();
         let text = match jobs.as_slice() {
             [] => "Nothing was running.\n".to_owned(),
-            jobs => jobs.iter().map(results::state).collect(),
+            jobs => jobs.iter().map(results::after_own_stop).collect(),
         };
         Ok(ToolOutput {
             receipt: Receipt::for_states(&jobs),
@@ -170,7 +181,7 @@ async fn status(context: &Context<'_>) -> Result<ToolOutput> {
                 "{name}, a {kind}: {}, {}{}\n",
                 job.id,
                 phrases::standing(job),
-                address(job)
+                address(job, entry.ready.as_ref().map(|ready| &ready.value))
             ),
             None => format!("{name}, a {kind}: not started\n"),
         };
@@ -199,11 +210,16 @@ fn describe(workspace: &Path, progress: &Progress, jobs: &[JobView]) -> String {
         let label = job.map_or_else(|| words::one_line(&entry.name), JobView::label);
         let address = job
             .filter(|_| entry.stage.is_up())
-            .map(address)
+            .map(|job| address(job, entry.ready.as_ref()))
             .unwrap_or_default();
         text += &format!("{label}: {}{address}.\n", phrases::stage(entry));
         if let Stage::Failed { last_lines, .. } = &entry.stage {
             text += &quote(last_lines, room_each);
+        }
+    }
+    for job in jobs {
+        for port in job.ports.iter().filter(|port| port.reason.is_some()) {
+            text += &format!("Note: {}.\n", phrases::forwarding(&job.label(), port));
         }
     }
     for warning in &progress.warnings {
@@ -212,8 +228,8 @@ fn describe(workspace: &Path, progress: &Progress, jobs: &[JobView]) -> String {
     text
 }
 
-fn address(job: &JobView) -> String {
-    phrases::url(job)
-        .map(|url| format!(", at {url}"))
+fn address(job: &JobView, ready: Option<&Condition>) -> String {
+    phrases::address(job, ready)
+        .map(|address| format!(", at {address}"))
         .unwrap_or_default()
 }

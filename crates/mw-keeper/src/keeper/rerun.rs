@@ -7,7 +7,7 @@ use mw_sys::process::ProcessId;
 
 use super::{Keeper, session_nice};
 use crate::journal::JournalEntry;
-use crate::life::Event;
+use crate::life::{Event, SETTLE};
 use crate::restarts::{Decision, MAX_SHORT_RUNS, SHORT_RUN};
 
 impl Keeper {
@@ -39,12 +39,16 @@ impl Keeper {
                 );
                 self.write_own_line(&marker);
                 self.journal.push(&JournalEntry::Restarting(exit));
+                self.clear_containers();
             }
         }
     }
 
     /// Runs the command again, now that the pause is over.
     pub(super) fn rerun(&mut self) {
+        if !self.errands.is_idle() {
+            return self.life.pause(Instant::now() + SETTLE);
+        }
         if let Err(error) = self.command.execute(&self.launch, self.identity) {
             self.notes.push(format!("it was not restarted: {error}"));
             self.cannot_rerun = true;

@@ -1,8 +1,8 @@
 //! The part of a stop that is not signals: the job's stop command, and its containers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use mw_protocol::{State, StoppedBy};
+use mw_protocol::StoppedBy;
 
 use super::Keeper;
 use crate::MARK_VARIABLE;
@@ -37,13 +37,29 @@ impl Keeper {
     }
 
     /// Once the job's processes are gone, none of them can start another container.
-    pub(super) fn plan_last_errands(&mut self, state: State) {
-        self.plan_errands(match state {
-            State::Stopped(_) => Pass::Final,
-            State::Running | State::Exited(_) | State::Unknown => Pass::Look,
-        });
-        self.notes
-            .extend(self.containers.doubts(matches!(state, State::Stopped(_))));
+    pub(super) fn run_last_errands(&mut self) {
+        let was_stopped = self.life.was_asked_to_stop();
+        self.plan_errands(if was_stopped { Pass::Final } else { Pass::Look });
+        self.notes.extend(self.containers.doubts(was_stopped));
+        if self.errands.is_idle() {
+            return;
+        }
+        self.tree.cease();
+        self.run_next_errand();
+        while !self.errands.is_idle() {
+            self.take_a_turn();
+        }
+        self.life.kill_again(Instant::now());
+        while self.life.outcome().is_none() {
+            self.take_a_turn();
+        }
+    }
+
+    /// A container that has outlived a failed attempt would hold the next one's name and port.
+    pub(super) fn clear_containers(&mut self) {
+        self.containers.add_recorded(&self.launch, self.identity);
+        self.errands.add(self.containers.errands(Pass::Final));
+        self.tree.cease();
         self.run_next_errand();
     }
 

@@ -1,5 +1,7 @@
 //! The requests about jobs, each beside its reply.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -78,9 +80,12 @@ pub struct BriefListing {
     pub unfinished: Listing,
     /// Newest first.
     pub ended: Vec<EndedJob>,
-    /// For a listing of all: the workspace of each ended job.
+    /// For a conversation's listing: the caller's workspace.
     #[serde(default)]
-    pub ended_in: Vec<String>,
+    pub here: Option<String>,
+    /// The workspace of each ended job that is not `here`.
+    #[serde(default)]
+    pub ended_in: BTreeMap<JobId, String>,
     /// For a conversation's listing: the workspace's other running jobs, and its recent failures.
     #[serde(default)]
     pub nearby: Vec<JobView>,

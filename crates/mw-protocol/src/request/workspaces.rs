@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Deadline;
-use crate::{JobId, JobView, ProcessEnv, RequestId};
+use crate::{Condition, JobId, JobView, ProcessEnv, RequestId};
 
 /// Lists the jobs of the caller's workspace, whoever started them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +75,7 @@ impl Progress {
 pub struct EntryProgress {
     pub name: String,
     pub is_task: bool,
+    pub ready: Option<Condition>,
     pub job: Option<JobId>,
     pub stage: Stage,
 }

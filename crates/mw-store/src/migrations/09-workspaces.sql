@@ -28,3 +28,8 @@ CREATE TABLE ports (
     port      INTEGER NOT NULL UNIQUE,
     PRIMARY KEY (workspace, name)
 ) STRICT, WITHOUT ROWID;
+
+-- The worktrees in which services run. One that is missing at the next start was deleted, and was no plain directory.
+CREATE TABLE watched (
+    workspace BLOB PRIMARY KEY
+) STRICT, WITHOUT ROWID;

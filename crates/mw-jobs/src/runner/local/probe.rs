@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mw_config::{Roots, create_private_dir};
-use mw_keeper::journal::JournalEntry;
+use mw_keeper::journal::{self, JournalEntry};
 use mw_protocol::{Context, JobSpec, RequestId, Result, State};
 use mw_store::Place;
 use mw_text::log;
@@ -15,6 +15,8 @@ use crate::best_effort::{OrWarn, unless_missing};
 use crate::runner::Prepared;
 use crate::table::Tracked;
 
+/// Of a probe's files. It must not read as a job's id.
+const NAME: &str = "probe";
 const LAST_LINE_BYTES: usize = 1 << 10;
 
 /// Runs a command to its end, or to the job's. Returns how it ended, and its last line.
@@ -34,8 +36,29 @@ pub async fn run(
     trying.await.cannot("try the ready command")?
 }
 
-/// Removes a probe's directory, or that of all probes.
-pub fn remove(directory: &Path) {
+/// Ends the probes that the last daemon left, and removes their files.
+pub fn end_earlier(roots: &Roots) {
+    for directory in std::fs::read_dir(roots.probes_dir())
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let read = journal::read(&RunFiles::named(&directory.path(), NAME).journal, 0);
+        for entry in read.map(|(entries, _)| entries).unwrap_or_default() {
+            if let JournalEntry::Started {
+                keeper: Some(keeper),
+                ..
+            } = entry
+            {
+                // Most have ended long ago.
+                let _ = keeper.signal(Signal::TERM);
+            }
+        }
+        remove(&directory.path());
+    }
+}
+
+fn remove(directory: &Path) {
     unless_missing(std::fs::remove_dir_all(directory)).or_warn("remove a ready command's files");
 }
 
@@ -52,7 +75,7 @@ async fn run_in(
         spec.limit,
     );
     let Place::Local(place) = start.reserve()?;
-    let files = RunFiles::named(&directory, "probe");
+    let files = RunFiles::named(&directory, NAME);
     let mut launch = start.launch(&record, &files, spec, limit)?;
     launch.log = output.clone().into();
     (launch.socket, launch.spec, launch.stand_ins) =
