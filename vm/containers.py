@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import chain
 
 from .machine import Machine, expect, until
 
@@ -150,7 +151,9 @@ def pass_the_limit(engine: Engine) -> Iterator[str]:
     engine.start_jobs(LIMITED_JOBS, f"--limit {LIMIT_SECONDS}")
     machine.run(f"kill -9 {machine.json('mw --json status')['pid']}")
     expect(engine.running() > set(LIMITED_JOBS), "a limit passed before the daemon was killed")
-    until("the time limits", lambda: not machine.holds("pgrep -u user -x mw-keeper"))
+    # A sandbox's namespace process has the keepers' name.
+    keepers = "pgrep -a -u user -x mw-keeper | grep -v -e --hold"
+    until("the time limits", lambda: not machine.holds(keepers))
     expect(not machine.holds("pgrep -u user -x mwd"), "a daemon has started")
     yield from engine.faults("after the time limits", engine.run(PROCESSES), {"bystander"})
     for name in LIMITED_JOBS:
@@ -172,16 +175,20 @@ def publish_a_port(engine: Engine) -> None:
 
 
 def try_engine(engine: Engine) -> str:
-    faults = [
-        *stop_each(engine, ""),
-        *stop_each(engine, "--now "),
-        *use_stop_commands(engine),
-        *end_by_itself(engine),
-        *pass_the_limit(engine),
-    ]
-    expect(not faults, "\n".join(faults))
+    """A fault is printed at once, and the rest goes on, since one try takes many minutes."""
+    count = 0
+    for fault in chain(
+        stop_each(engine, ""),
+        stop_each(engine, "--now "),
+        use_stop_commands(engine),
+        end_by_itself(engine),
+        pass_the_limit(engine),
+    ):
+        count += 1
+        print(f"fault with {engine.name}: {fault}")
     publish_a_port(engine)
     engine.remove_all()
+    expect(not count, f"{count} faults, printed above")
     return f"{len(JOBS)} kinds of job lose only their own containers, and one that is left is named"
 
 
