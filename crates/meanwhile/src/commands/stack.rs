@@ -5,7 +5,7 @@ use std::time::Instant;
 use mw_client::caller;
 use mw_client::print::{self, Outcome, Style};
 use mw_protocol::request::{Deadline, Down, EntryProgress, ListPorts, Progress, Stage, Up};
-use mw_protocol::{HumanDuration, RequestId, words};
+use mw_protocol::{RequestId, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
 
@@ -84,12 +84,8 @@ fn report_step(entry: &EntryProgress, began: Instant) {
         Stage::Failed { .. } => "failed".to_owned(),
         Stage::Waiting | Stage::Unchanged | Stage::Skipped(_) => return,
     };
-    let time = HumanDuration::from_seconds(began.elapsed().as_secs_f64()).unwrap_or_default();
-    print::note(format_args!(
-        "{:>6}  {}: {what}",
-        time.rough().to_string(),
-        entry.name
-    ));
+    let seconds = began.elapsed().as_secs_f64();
+    print::note(format_args!("{seconds:5.1}s  {}: {what}", entry.name));
 }
 
 fn summarise(progress: &Progress) -> Outcome {
