@@ -11,8 +11,8 @@ use mw_protocol::Mode;
 use mw_protocol::agent::Provider;
 
 pub use self::jobs::{
-    Clean, JobCommand, Lifetime, Logs, Notices, Restart, RestartPolicy, Run, StopOrder, Up, Wait,
-    Watch,
+    Clean, JobCommand, Lifetime, Logs, Notices, Queue, Restart, RestartPolicy, Run, StopOrder, Up,
+    Wait, Watch,
 };
 
 /// clap takes time for every command that it knows, so those for jobs get a parser that knows no others.
@@ -262,6 +262,9 @@ pub struct Setup {
     /// Undo an earlier --sandbox
     #[arg(long, conflicts_with = "sandbox")]
     pub no_sandbox: bool,
+    /// Also have your agents' builds and test runs take turns, by setting queue.auto
+    #[arg(long, conflicts_with = "remove")]
+    pub auto_queue: bool,
 }
 
 #[derive(Subcommand)]

@@ -9,6 +9,7 @@ mod doctor;
 mod jobs;
 mod logs;
 mod notices;
+mod progress;
 mod recall;
 mod restart;
 mod run;
@@ -16,6 +17,7 @@ mod settings;
 mod setup;
 mod shell;
 mod stack;
+mod steering;
 mod undo;
 mod views;
 mod wait;
@@ -25,7 +27,7 @@ use mw_client::caller;
 use mw_client::print::{self, Outcome};
 use mw_config::Roots;
 use mw_hosts::mcp;
-use mw_protocol::request::{Acknowledge, Caller, Deadline, Locate};
+use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate};
 use mw_protocol::{JobRef, JobView, Receipt};
 use serde::Serialize;
 
@@ -104,6 +106,11 @@ fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
         JobCommand::Show { id } => jobs::show(app, id),
         JobCommand::Logs(options) => logs::logs(app, options),
         JobCommand::Stop { ids, all, now } => jobs::stop(app, (!all).then_some(ids), now),
+        JobCommand::Queue(options) => steering::queue(app, options),
+        JobCommand::Start(jobs) => steering::steer(app, jobs.ids, Action::Start),
+        JobCommand::Pause(jobs) => steering::steer(app, jobs.ids, Action::Pause),
+        JobCommand::Unpause(jobs) => steering::steer(app, jobs.ids, Action::Unpause),
+        JobCommand::Signal { id, signal } => steering::steer(app, vec![id], Action::Signal(signal)),
         JobCommand::Restart(options) => return restart::restart(app, options),
         JobCommand::Watch(options) => notices::watch(app, options),
         JobCommand::Notices(options) => notices::notices(app, &options),

@@ -104,7 +104,8 @@ async fn until_at_rest(jobs: &Services, session: &Session) {
                 .as_ref()
                 .is_ok_and(|has_joined| has_joined(record)),
         };
-        !jobs.table.unfinished(may_wake).is_empty()
+        !jobs.table.outstanding(session.id(), may_wake).is_empty()
+            || !jobs.table.unfinished(may_wake).is_empty()
     };
     let mut last_chance = Instant::now() + LONGEST_WAIT_FOR_A_WAKE;
     loop {

@@ -139,14 +139,18 @@ impl Driver {
         Ok(())
     }
 
-    /// Whether no job is left whose end could start a turn. A service has no end to wait for.
+    /// Whether no job is left whose end could start a turn. A service or a schedule has no end to wait for.
     fn has_settled(&self, session: &Session) -> bool {
         let will_end = |record: &Record| {
-            record.conversation == session.id()
-                && record.work.is_an_agents()
+            record.work.is_an_agents()
+                && record.terms().is_none_or(|terms| terms.schedule.is_none())
                 && record.job().is_some_and(|job| job.role != Role::Service)
         };
-        self.turns.jobs.table.unfinished(will_end).is_empty()
+        self.turns
+            .jobs
+            .table
+            .outstanding(session.id(), will_end)
+            .is_empty()
     }
 
     async fn take_turn(self: &Arc<Self>, session: &Arc<Session>, turn: TurnId, ask: Option<Ask>) {

@@ -401,7 +401,7 @@ impl HiddenShell {
                     };
                     self.adopt(&self.dump_file(id), call.record().work.is_sandboxed(), keep)?;
                 }
-                Some(EndCause::Stopped(_) | EndCause::Lost) => {}
+                Some(EndCause::Stopped(_) | EndCause::FailedToStart | EndCause::Lost) => {}
             }
         }
         // What is left is from calls that were stopped or moved.

@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
 use mw_jobs::tools::arguments::{
-    self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor, Stack,
+    self, JobControl, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor, Queue, Stack,
 };
 use mw_jobs::tools::{Definition, unknown_tool};
 use mw_protocol::agent::ToolCall;
@@ -35,6 +35,8 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<JobWait>(),
         register::<JobInput>(),
         register::<JobStop>(),
+        register::<JobControl>(),
+        register::<Queue>(),
         register::<Stack>(),
         register::<files::ReadFile>(),
         register::<files::WriteFile>(),

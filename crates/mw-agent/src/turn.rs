@@ -344,10 +344,13 @@ impl Turn<'_> {
         // It stands for this conversation, and tells the provider nothing about it.
         let key = blake3::hash(self.shell.scratch().as_os_str().as_encoded_bytes()).to_hex();
         // No reply says beforehand that it will end the turn, so any that may be the last before a wake counts.
-        let may_wake = |record: &Record| {
-            record.conversation == self.session.id() && record.work.is_an_agents()
-        };
-        let is_for_long = !self.shared.jobs.table.unfinished_jobs(may_wake).is_empty();
+        let may_wake = |record: &Record| record.work.is_an_agents();
+        let is_for_long = !self
+            .shared
+            .jobs
+            .table
+            .outstanding(self.session.id(), may_wake)
+            .is_empty();
         let request = Request {
             system,
             history: &self.history,

@@ -24,7 +24,7 @@ use mw_jobs::best_effort::{OrWarn, discard};
 use mw_jobs::waiting::off_thread;
 use mw_jobs::{JobTable, Tracked};
 use mw_protocol::{ConversationId, Error, Result, TurnId};
-use mw_store::{Conversation, Store};
+use mw_store::{Conversation, Record, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -228,8 +228,15 @@ impl Undo {
             .read(|db| db.subagents_of(conversation))
             .unwrap_or_default();
         family.push(conversation);
-        self.table
-            .unfinished(|record| family.contains(&record.conversation))
+        let mut work = self
+            .table
+            .unfinished(|record| family.contains(&record.conversation));
+        work.extend(
+            family
+                .iter()
+                .flat_map(|&member| self.table.outstanding(member, Record::is_queued)),
+        );
+        work
     }
 
     /// Those of them that an agent started.

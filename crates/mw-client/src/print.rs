@@ -129,7 +129,8 @@ impl Style {
         match state {
             State::Running => Self::Green,
             State::Exited(Exit::Code(0)) => Self::Plain,
-            State::Exited(_) => Self::Red,
+            State::Queued => Self::Cyan,
+            State::Exited(_) | State::Failed => Self::Red,
             State::Stopped(_) | State::Unknown => Self::Yellow,
         }
     }

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use mw_protocol::agent::Provider;
-use mw_protocol::{Context, Grants, HumanDuration, Lifetime, Mode, Result, Rule};
+use mw_protocol::{
+    Context, Grants, HumanDuration, Lifetime, Limits, MemorySize, Mode, Result, Rule,
+};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::queue::{QueueConfig, show_size, size_schema, some_cores};
 use crate::toml_file;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +23,8 @@ pub struct Config {
     pub model: ModelConfig,
     /// What the agent may do unasked.
     pub permissions: PermissionsConfig,
+    /// The queue `heavy`, and what goes to a queue unasked.
+    pub queue: QueueConfig,
     /// The model that judges a sandbox's exits in `auto` mode. What is left out is as in `[model]`.
     pub reviewer: ReviewerConfig,
     /// What every sandbox may do.
@@ -241,7 +246,7 @@ pub struct JobsConfig {
     pub keep_days: u32,
     /// For all jobs' logs, files and records, and all sandbox overlays, together. The oldest go first.
     #[serde(deserialize_with = "read_size")]
-    #[schemars(schema_with = "size")]
+    #[schemars(schema_with = "size_schema")]
     pub max_disk: ByteSize,
     /// A watch that asks for more gets this.
     #[serde(deserialize_with = "within::<_, _, 1, 1000>")]
@@ -261,6 +266,35 @@ pub struct JobsConfig {
     pub max_wakes_per_hour_daemon: u32,
     /// A sandbox's ports that are never forwarded, since a client sends a secret to them first.
     pub never_forward: Vec<u16>,
+    /// The memory limit of an agent's job that names none.
+    #[serde(serialize_with = "show_size", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size_schema")]
+    pub agent_memory: Option<MemorySize>,
+    /// The same for its cores.
+    #[serde(deserialize_with = "some_cores")]
+    pub agent_cpus: Option<f64>,
+    /// The same for its processes and threads.
+    #[serde(
+        deserialize_with = "some_pids",
+        skip_serializing_if = "Option::is_none"
+    )]
+    #[schemars(with = "u32", range(min = 1, max = 4_000_000))]
+    pub agent_pids: Option<u32>,
+}
+
+impl JobsConfig {
+    /// The limits of an agent's job that names none.
+    pub fn agent_limits(&self) -> Limits {
+        Limits {
+            memory: self.agent_memory,
+            cpus: self.agent_cpus,
+            pids: self.agent_pids,
+        }
+    }
+}
+
+fn some_pids<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
+    within::<_, _, 1, 4_000_000>(from).map(Some)
 }
 
 impl Default for JobsConfig {
@@ -281,6 +315,9 @@ impl Default for JobsConfig {
             max_pushes_per_hour: 60,
             max_wakes_per_hour: 6,
             max_wakes_per_hour_daemon: 12,
+            agent_memory: None,
+            agent_cpus: None,
+            agent_pids: None,
             never_forward: vec![
                 1080, 1433, 1521, 2375, 2376, 2379, 3128, 3306, 4222, 5432, 5672, 6379, 6443, 8200,
                 9042, 9092, 9200, 11211, 11434, 27017,
@@ -305,10 +342,6 @@ fn within<'de, D: Deserializer<'de>, T: TryFrom<i64>, const MIN: i64, const MAX:
 fn read_size<'de, D: Deserializer<'de>>(from: D) -> Result<ByteSize, D::Error> {
     ByteSize::deserialize(from)
         .map_err(|_| serde::de::Error::custom(r#"expected a size such as "500 MiB" or "1.5 GiB""#))
-}
-
-fn size(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"title": "size", "type": ["string", "integer"]})
 }
 
 impl Config {

@@ -7,6 +7,7 @@ pub mod env_file;
 mod live;
 mod log_level;
 mod projects;
+mod queue;
 mod roots;
 mod settings;
 pub mod stack;
@@ -18,6 +19,7 @@ pub use config::{Config, JobsConfig, ModelConfig, PermissionsConfig, SandboxConf
 pub use live::Live;
 pub use log_level::log_level;
 pub use projects::{Project, Projects};
+pub use queue::{MIN_CORES, QueueConfig, QueueRule, check_queue_name, switch_on_auto_queue};
 pub use roots::{Root, Roots, create_private_dir, replace_file};
 pub use settings::Settings;
 pub use toml_file::nearest;

@@ -29,6 +29,17 @@ pub fn git_directory(worktree: &Path) -> Option<PathBuf> {
     Some(worktree.join(link.strip_prefix("gitdir:")?.trim()))
 }
 
+/// What all the worktrees of one repository have in common: the path of its `.git`. Any other workspace stands for itself.
+pub fn repository(workspace: &Path) -> PathBuf {
+    let shared = git_directory(workspace).and_then(|own| {
+        let worktrees = own
+            .parent()
+            .filter(|parent| parent.ends_with("worktrees"))?;
+        worktrees.parent()?.canonicalize().ok()
+    });
+    shared.unwrap_or_else(|| workspace.join(".git"))
+}
+
 /// In a linked worktree or a submodule, `.git` is a file.
 fn is_a_worktree(directory: &Path) -> bool {
     let git = directory.join(".git");

@@ -67,7 +67,7 @@ async fn converse(mut state: ClientState, client: &mut Framed, is_brief: bool) -
         tracing::debug!("{name} requested");
         let response = tokio::select! {
             biased;
-            answer = state.answer(envelope) => answer,
+            answer = Box::pin(state.answer(envelope)) => answer,
             () = tokio::time::sleep(crowding::MAX_BRIEF_WAIT), if is_brief => Err(crowding::cannot_wait()),
             // Nobody is left to answer. This ends the wait, never the job.
             () = client.closed() => {

@@ -40,6 +40,7 @@ pub fn is_brief(request: &Request) -> bool {
         | Request::Locate(_)
         | Request::StopHere(_)
         | Request::Down(_)
+        | Request::ListQueues(_)
         | Request::Show(_)
         | Request::Acknowledge(_)
         | Request::Bulletins(_)

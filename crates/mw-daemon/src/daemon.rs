@@ -66,6 +66,8 @@ impl Daemon {
             started_at: self.started_at,
             sandbox: self.jobs.sandboxes.status().await,
             jobs_running: self.jobs.table.unfinished_jobs(|_| true).len(),
+            jobs_queued: self.jobs.table.count_queued(None),
+            limits: self.jobs.enforcement.clone(),
             warnings,
         }
     }
@@ -76,9 +78,10 @@ impl Daemon {
         in_bulk(move || Ok(Store::open_for_reading(&roots, clock)?.examine())).await
     }
 
-    /// Returns once no job, call or turn runs, and none has ended just now.
+    /// Returns once no job, call or turn runs or waits, and none has ended just now.
     pub async fn until_idle(&self) {
-        let running = || self.jobs.table.unfinished(|_| true);
+        let table = &self.jobs.table;
+        let running = || [table.queued_jobs(None, 1), table.unfinished(|_| true)].concat();
         loop {
             while let Some(job) = running().pop() {
                 job.ended().await;

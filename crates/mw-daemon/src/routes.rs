@@ -106,6 +106,9 @@ impl ClientState {
             Wait(wait) => jobs.waits.wait(requester, *wait, &Skip::Nothing).await?,
             WaitAfter(after) => jobs.waits.wait(requester, after.wait, &Skip::Before(after.positions)).await?,
             Stop(stop) => jobs.control.stop(requester, *stop).await?,
+            Steer(steer) => jobs.steering.steer(requester, *steer).await?,
+            ListQueues(list) => jobs.views.queues(list.name.as_deref()).await?,
+            SetQueue(change) => jobs.steering.set_queue(&change).await?,
             AddWatch(add) => jobs.control.add_watch(requester, *add).await?,
             Input(input) => jobs.control.input(requester, *input).await?,
             Resize(resize) => jobs.control.resize(requester, *resize).await?,
@@ -215,6 +218,7 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
         | Request::ListHere(_)
         | Request::Locate(_)
         | Request::ListPorts(_)
+        | Request::ListQueues(_)
         | Request::Show(_)
         | Request::Read(_)
         | Request::Wait(_)

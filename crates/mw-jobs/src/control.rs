@@ -1,21 +1,26 @@
 //! Acting on jobs that run: stopping them, typing into them, and adding watches.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use mw_config::{JobsConfig, Settings};
 use mw_protocol::request::{AddWatch, Input, Resize, Stop, Stopped, Watching};
-use mw_protocol::{Error, JobRef, JobView, Result, Watch, words};
+use mw_protocol::{Error, JobRef, JobView, Result, State, Watch, words};
 use mw_store::{Record, Role, Starter, Store};
 
 use crate::best_effort::OrWarn;
 use crate::files::SpecFile;
+use crate::flusher::Flusher;
 use crate::observe::{Output, check_pattern};
 use crate::requester::Requester;
 use crate::runner::{Runner, Stopping};
+use crate::supervisor::{QueuedEnd, Supervisors};
 use crate::table::{JobTable, Tracked};
 
 const LAST_LINES: usize = 10;
 const LAST_LINES_BYTES: usize = 4 << 10;
+/// This many queued jobs are stopped in one transaction, and then other requests get their turn.
+const BATCH: usize = 256;
 
 /// Passes requests on to the runner, for those who may make them.
 pub struct Control {
@@ -24,6 +29,8 @@ pub struct Control {
     pub(crate) table: Arc<JobTable>,
     pub(crate) runner: Arc<dyn Runner>,
     pub(crate) output: Arc<Output>,
+    pub(crate) supervisors: Arc<Supervisors>,
+    pub(crate) flusher: Arc<Flusher>,
 }
 
 /// Why someone stops a job.
@@ -76,8 +83,10 @@ impl Control {
         bound_watch(&mut watch, &self.settings.config()?.jobs).await?;
         let job = self.table.find(requester, &job)?;
         self.table.may_change(requester, &job.record())?;
-        self.runner.watch(&job, request_id, watch.clone()).await?;
-        // So that a restart has it too.
+        if !job.record().is_queued() {
+            self.runner.watch(&job, request_id, watch.clone()).await?;
+        }
+        // So that a later run, or a restart, has it too.
         let file = SpecFile::new(self.settings.roots(), job.record().run.began_as);
         if let Ok(mut spec) = file.read()
             && spec.watches.len() < Watch::MAX_PER_JOB
@@ -142,15 +151,56 @@ impl Control {
     }
 
     async fn stop_each(&self, jobs: &[Tracked], how: impl Fn(&Record) -> Stopping) -> Result<()> {
+        // The newest first, so that none gets its turn because one ahead of it has been stopped.
+        let mut left = jobs.to_vec();
+        left.sort_by_key(|job| Reverse(job.id()));
+        left.dedup_by_key(|job| job.id());
+        // A run may end by itself just now, and its job be queued for the next.
+        while !left.is_empty() {
+            self.cancel(&left, &how).await?;
+            self.stop_runs(&left, &how).await?;
+            left.retain(|job| !job.has_ended());
+        }
+        Ok(())
+    }
+
+    /// Ends those of the jobs that are queued.
+    async fn cancel(&self, jobs: &[Tracked], how: impl Fn(&Record) -> Stopping) -> Result<()> {
+        for batch in jobs.chunks(BATCH) {
+            let end = |job: &Tracked| {
+                let record = Some(job.record().clone()).filter(Record::is_queued)?;
+                let Stopping { by, reason, .. } = how(&record);
+                Some(QueuedEnd {
+                    stop_reason: reason,
+                    ..QueuedEnd::new(record, State::Stopped(by))
+                })
+            };
+            let ends: Vec<QueuedEnd> = batch.iter().filter_map(end).collect();
+            if !ends.is_empty() {
+                self.supervisors.end_queued(ends)?;
+                self.flusher.flush_soon(None);
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops the runs that are under way. A job with retries or a schedule may be queued again afterwards.
+    pub(crate) async fn stop_runs(
+        &self,
+        jobs: &[Tracked],
+        how: impl Fn(&Record) -> Stopping,
+    ) -> Result<()> {
         // All are asked before any is waited for, so that their grace periods overlap.
-        let mut outcome = Ok(());
-        for job in jobs.iter().filter(|job| !job.has_ended()) {
+        let (mut outcome, mut ends) = (Ok(()), Vec::new());
+        for job in jobs.iter().filter(|job| job.record().is_under_way()) {
             let stopping = how(&job.record());
+            ends.push(job.run_over());
             outcome = outcome.and(self.runner.stop(job, stopping).await);
         }
         outcome?;
-        for job in jobs {
-            job.ended().await;
+        for end in ends {
+            end.await;
         }
         Ok(())
     }

@@ -229,7 +229,7 @@ impl Forwards {
     fn follow(self: &Arc<Self>, job: &Tracked) {
         let record = job.record();
         let (id, mut all) = (record.id(), self.jobs.0.lock());
-        if record.has_ended() {
+        if !record.is_under_way() {
             all.remove(&id);
         } else if record.has_own_network() && record.job().is_some() && !all.contains_key(&id) {
             let told = self
@@ -249,7 +249,8 @@ impl Forwards {
 
     async fn keep_looking(self: Arc<Self>, job: Tracked) {
         let (mut pause, mut unsettled_at) = (FIRST_LOOK, Instant::now());
-        while tokio::time::timeout(pause, job.ended()).await.is_err() {
+        let mut run_over = std::pin::pin!(job.run_over());
+        while tokio::time::timeout(pause, &mut run_over).await.is_err() {
             let due = self.review(&job, &[]).await;
             if !self.is_settled(&job.record()) {
                 unsettled_at = Instant::now();

@@ -79,6 +79,8 @@ impl Lifetimes {
         let mut jobs = self
             .table
             .unfinished(|record| record.conversation == conversation && is_bound(record));
+        let queued = self.table.queued_jobs(Some(conversation), usize::MAX);
+        jobs.extend(queued.into_iter().filter(|job| is_bound(&job.record())));
         // A service that another conversation has joined is no longer this one's alone.
         jobs.retain(|job| {
             !self
@@ -113,12 +115,12 @@ impl Lifetimes {
         )
     }
 
-    /// Lets no job start from now on, and stops the running ones if the policy says so.
+    /// Lets no job start from now on, and stops the running ones if the policy says so. Queued jobs wait for the next daemon.
     pub async fn shut_down(&self, policy: RunningJobs) -> Result<Vec<Stopped>> {
         self.scheduler.close();
         let running = self.table.unfinished(|_| policy == RunningJobs::Stop);
         self.control
-            .stop_all(&running, Stopping::by(StoppedBy::Daemon))
+            .stop_runs(&running, |_| Stopping::by(StoppedBy::Daemon))
             .await?;
         self.sandboxes.retire_all().await;
         Ok(self.control.report_stopped(&running).await)

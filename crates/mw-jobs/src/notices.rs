@@ -12,7 +12,7 @@ use mw_store::{Budget, Pending, Reader, Record, Store, Topic, Writer};
 use mw_sys::clock::Clock;
 use tokio::sync::watch;
 
-pub(crate) use self::raising::{Change, last_lines, lines_to_show};
+pub(crate) use self::raising::{Change, alert_lines, last_lines, lines_to_show};
 use crate::alerts::Alerts;
 use crate::claims::{Claims, Presence};
 use crate::requester::Requester;

@@ -69,10 +69,11 @@ impl Retention {
             let job = self.table.find(requester, job)?;
             if !job.has_ended() {
                 let label = job.record().label();
-                return Err(
-                    Error::conflict(format!("{label} is running, so nothing was removed"))
-                        .hint(format!("`mw stop {}` stops it", job.id())),
-                );
+                return Err(Error::conflict(format!(
+                    "{label} is {}, so nothing was removed",
+                    job.view().state
+                ))
+                .hint(format!("`mw stop {}` stops it", job.id())));
             }
             named.insert(job.id());
         }

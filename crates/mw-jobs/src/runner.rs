@@ -13,11 +13,12 @@ use async_trait::async_trait;
 use mw_keeper::journal::JournalEntry;
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    ConversationId, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port, Process,
-    RequestId, Result, Size, State, StoppedBy, Watch, WorkId,
+    ConversationId, Enforcement, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port,
+    Process, RequestId, Result, Size, State, StoppedBy, Watch, WorkId,
 };
 use mw_store::{Place, Record};
 use mw_sys::listeners::Listeners;
+use rustix::process::Signal;
 use tokio::net::TcpStream;
 
 use crate::table::Tracked;
@@ -31,6 +32,9 @@ pub trait Runner: Send + Sync {
         conversation: ConversationId,
         spec: &mut JobSpec,
     ) -> Result<Box<dyn Prepared>>;
+
+    /// Which limits it can enforce, and how.
+    fn enforcement(&self) -> Enforcement;
 
     /// Fails if the start would not find its program.
     async fn check_program(&self, spec: &JobSpec) -> Result<()>;
@@ -58,6 +62,12 @@ pub trait Runner: Send + Sync {
 
     /// Begins to stop a run, and does not wait for its end.
     async fn stop(&self, job: &Tracked, stopping: Stopping) -> Result<()>;
+
+    /// Freezes a run and its time limit, or lets them go on. Returns once the record shows that.
+    async fn pause(&self, job: &Tracked, is_paused: bool) -> Result<()>;
+
+    /// Sends a signal. A request that is repeated sends none.
+    async fn signal(&self, job: &Tracked, request: RequestId, signal: Signal) -> Result<()>;
 
     /// Puts into its journal that this attempt has met the job's ready condition. Returns once the record shows that.
     async fn mark_ready(&self, job: &Tracked, attempt: u32) -> Result<()>;
@@ -200,4 +210,6 @@ pub struct TreeUsage {
     /// Ended processes included.
     pub cpu_seconds: f64,
     pub memory_bytes: u64,
+    /// The part of that which the kernel cannot drop.
+    pub held_bytes: u64,
 }

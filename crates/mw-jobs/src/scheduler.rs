@@ -1,8 +1,11 @@
 //! What starts: whether a start goes ahead, and that a repeated request starts nothing twice.
 
 mod admission;
+mod auto_queue;
 mod namesakes;
+mod queueing;
 mod restart;
+mod terms;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,26 +15,33 @@ use std::time::Duration;
 use mw_config::Settings;
 use mw_protocol::request::{Start, Started};
 use mw_protocol::{
-    CallId, ConversationId, Error, HumanDuration, JobId, JobSpec, Lifetime, NoticeKind, PortChoice,
-    RequestId, Result, WorkId,
+    CallId, ConversationId, Error, HumanDuration, JobId, JobSpec, Kind, Lifetime, Limits,
+    NoticeKind, PortChoice, RequestId, Result, State, WorkId,
 };
-use mw_store::{Call, Job, Member, Record, Role, Starter, Store, Work, Writer};
+use mw_store::{
+    Call, Due, HabitKey, Job, Member, Record, Role, Starter, Store, Terms, Work, Writer,
+};
+use mw_sys::clock::Clock;
 use rustix::process::{Resource, getrlimit};
 
-pub use self::admission::agent_time_limit;
+pub use self::admission::{agent_limit_for, agent_time_limit};
+pub use self::auto_queue::queue_for;
 use self::namesakes::Namesake;
+pub(crate) use self::queueing::{NotStarted, lets_others_start};
 use crate::control::{Control, bound_watch};
 use crate::conversations::Conversations;
 use crate::files::SpecFile;
+use crate::flusher::Flusher;
 use crate::forwards::{Guest, Mirrors};
 use crate::judge::{Judges, Standard};
 use crate::observe::check_condition;
 use crate::policy::{lines_to_judge, plain_context};
 use crate::ports::Ports;
+use crate::queues::{Queues, machine};
 use crate::requester::Requester;
 use crate::runner::{Prepared, Runner};
 use crate::supervisor::{Launching, Supervisors};
-use crate::table::{JobTable, Tracked};
+use crate::table::{Beginning, JobTable, Tracked};
 use crate::variables::{self, FromFiles};
 use crate::workspace;
 
@@ -44,6 +54,7 @@ const CALL_LIMIT: HumanDuration = HumanDuration::seconds(60 * 60);
 pub struct Scheduler {
     pub(crate) settings: Settings,
     pub(crate) store: Store,
+    pub(crate) clock: Clock,
     pub(crate) table: Arc<JobTable>,
     pub(crate) conversations: Arc<Conversations>,
     pub(crate) judges: Arc<Judges>,
@@ -52,6 +63,8 @@ pub struct Scheduler {
     pub(crate) control: Arc<Control>,
     pub(crate) ports: Arc<Ports>,
     pub(crate) mirrors: Arc<Mirrors>,
+    pub(crate) queues: Arc<Queues>,
+    pub(crate) flusher: Arc<Flusher>,
     pub(crate) is_closed: AtomicBool,
 }
 
@@ -85,6 +98,10 @@ struct Checked {
     /// Other conversations will be able to join it.
     is_shared: bool,
     limit: Option<HumanDuration>,
+    limits: Limits,
+    habit: Option<HabitKey>,
+    /// None if it is to start at once.
+    terms: Option<(Terms, Option<Due>)>,
     from_files: FromFiles,
     prepared: Box<dyn Prepared>,
     guest: Option<Arc<Guest>>,
@@ -111,10 +128,12 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    fn into_reply(self, spec: &JobSpec) -> Started {
-        let job = self.job.view();
+    fn into_reply(self, spec: &JobSpec, queues: &Queues) -> Started {
+        let job = queues.view(&self.job.record());
+        // The start of a job that waits returns at once.
+        let has_started = job.state != State::Queued && job.started_at.is_some();
         Started {
-            ready: spec.ready_condition(job.port),
+            ready: spec.ready_condition(job.port).filter(|_| has_started),
             ready_timeout: spec.ready_timeout,
             already_running: self.already_running,
             warnings: self.warnings,
@@ -126,12 +145,13 @@ impl Answer {
 /// What became of a checked start.
 enum Admitted {
     Launching(Launching),
+    Queued(Tracked),
     /// This job has the name, and runs the same command.
     AlreadyRunning(Tracked),
 }
 
 impl Scheduler {
-    /// Starts a job, and returns once its command runs. Repeating a request gives the job that it started.
+    /// Starts a job, and returns once its command runs or it is queued. Repeating a request gives the job that it started.
     pub async fn start(&self, requester: &Requester, start: Start) -> Result<Started> {
         let role = start.spec.kind.into();
         self.start_as(requester, start, role).await
@@ -153,15 +173,15 @@ impl Scheduler {
     }
 
     pub(crate) async fn carry_out(&self, requester: &Requester, order: Order) -> Result<Started> {
-        let answer = self.find_or_start(requester, &order).await?;
+        let answer = Box::pin(self.find_or_start(requester, &order)).await?;
         answer.job.started().await;
-        if order.lingers && !answer.already_running {
+        if order.lingers && !answer.already_running && !answer.job.record().is_queued() {
             tokio::select! {
                 () = answer.job.ended() => {}
                 () = tokio::time::sleep(LINGER) => {}
             }
         }
-        Ok(answer.into_reply(&order.spec))
+        Ok(answer.into_reply(&order.spec, &self.queues))
     }
 
     /// Starts a foreground call of our agent, and returns once its command runs.
@@ -173,7 +193,10 @@ impl Scheduler {
     ) -> Result<Tracked> {
         self.settings.config()?;
         admission::check_spec(&spec)?;
-        let checked = self.prepare(requester, spec, Some(CALL_LIMIT)).await?;
+        let checked = Checked {
+            limit: Some(CALL_LIMIT),
+            ..self.prepare(requester, spec).await?
+        };
         let call = Work::Call(Call {
             id,
             command: checked.spec.command.to_line(),
@@ -182,7 +205,7 @@ impl Scheduler {
             sandboxed: checked.spec.sandbox.is_some(),
         });
         let request = RequestId(id.to_string());
-        self.launch(requester, &request, checked, None, &[], |_, _| Ok(call))?
+        self.launch(requester, &request, checked, None, &[], |_| Ok(call))?
             .started()
             .await
     }
@@ -208,6 +231,21 @@ impl Scheduler {
     /// Lets nothing start from now on.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    /// How many jobs may run at once, as things stand.
+    pub(crate) fn most_at_once(&self) -> usize {
+        let most = self.settings.last_good_config().jobs.max_running_daemon;
+        self.check_open().map_or(0, |()| {
+            most.min(admission::jobs_for(getrlimit(Resource::Nofile).current))
+        })
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(Error::conflict("the daemon is stopping"));
+        }
+        Ok(())
     }
 
     /// Fails unless one more job may run, once the job that it `replaces` has been stopped.
@@ -242,6 +280,9 @@ impl Scheduler {
         spec: &JobSpec,
         replaces: Option<WorkId>,
     ) -> Result<()> {
+        if !spec.scheduling.is_plain() {
+            return self.queues.check_room();
+        }
         self.check_limits(spec.entry.is_none().then_some(conversation), replaces)
     }
 
@@ -251,11 +292,25 @@ impl Scheduler {
         }
         let checked = self.check(requester, order.spec.clone()).await?;
         let mut warnings = checked.prepared.warnings();
+        if checked.limits.cpus.is_some() && !self.runner.enforcement().cpus {
+            warnings.push(
+                "its limit on cores cannot be enforced here; `mw doctor` says why".to_owned(),
+            );
+        }
+        // A later step may have to make the program, so only a job that could start now is held to having one.
+        if checked.terms.as_ref().is_some_and(|(_, due)| due.is_none())
+            && checked.spec.scheduling.after.is_empty()
+        {
+            self.runner
+                .check_program(&checked.spec_with_variables()?)
+                .await?;
+        }
         // The same request may have come on another connection meanwhile.
         if let Some(earlier) = self.started_earlier(&order.request).await? {
             return Ok(earlier);
         }
         if let Some(choice) = checked.spec.port
+            && checked.terms.is_none()
             && !matches!(self.namesake(requester, &checked, None)?, Namesake::Same(_))
         {
             self.ports
@@ -264,6 +319,10 @@ impl Scheduler {
         }
         let (job, already_running) = match self.admit(requester, order, checked, &mut warnings)? {
             Admitted::Launching(launching) => (launching.started().await?, false),
+            Admitted::Queued(job) => {
+                self.until_placed(&job).await;
+                (job, false)
+            }
             Admitted::AlreadyRunning(job) => (job, true),
         };
         Ok(Answer {
@@ -282,8 +341,30 @@ impl Scheduler {
         for watch in &mut spec.watches {
             bound_watch(watch, &config.jobs).await?;
         }
-        let limit = admission::time_limit(&spec, requester.is_agent(), &config.jobs)?;
-        let mut checked = self.prepare(requester, spec, limit).await?;
+        let (is_agent, is_a_subagent) = (requester.is_agent(), spec.title.is_some());
+        // Whoever gives a terminal, a port or a ready condition needs the job now, and a stack waits for its tasks.
+        let can_wait = spec.kind == Kind::Job
+            && !spec.tty
+            && spec.port.is_none()
+            && spec.ready.is_none()
+            && spec.entry.is_none();
+        if is_agent && can_wait && !is_a_subagent && spec.scheduling.queue.is_none() {
+            spec.scheduling.queue = queue_for(&spec.command.to_line(), &config.queue);
+        }
+        terms::check_limits(&spec.limits, machine)?;
+        let limits = spec.limits.or(if is_agent && !is_a_subagent {
+            config.jobs.agent_limits()
+        } else {
+            Limits::default()
+        });
+        let limit = admission::time_limit(&spec, is_agent, &config.jobs)?;
+        let terms = terms::of(&spec, limit, is_agent, self.clock.now())?;
+        let mut checked = Checked {
+            limit,
+            limits,
+            terms,
+            ..self.prepare(requester, spec).await?
+        };
         checked.from_files = variables::read_files(
             &self.settings,
             conversation,
@@ -310,35 +391,53 @@ impl Scheduler {
     }
 
     /// Looks up all that a run needs in the user's file systems.
-    async fn prepare(
-        &self,
-        requester: &Requester,
-        mut spec: JobSpec,
-        limit: Option<HumanDuration>,
-    ) -> Result<Checked> {
+    async fn prepare(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
         let conversation = requester.conversation()?.id;
         let prepared = self.runner.prepare(conversation, &mut spec).await?;
-        let workspace = self.workspace_of(conversation, &spec).await;
+        let (own, habit) = workspace::find_with_habit(&self.settings, &spec).await;
+        let workspace = self.workspace_of(conversation, &spec, own).await;
+        Ok(Checked {
+            habit: Some(habit),
+            ..self.readied(conversation, spec, prepared, workspace).await
+        })
+    }
+
+    /// A prepared start, once its sandbox can reach the workspace's services.
+    async fn readied(
+        &self,
+        conversation: ConversationId,
+        spec: JobSpec,
+        prepared: Box<dyn Prepared>,
+        workspace: PathBuf,
+    ) -> Checked {
         let guest = match &spec.sandbox {
             Some(sandbox) => self.mirrors.admit(conversation, sandbox).await,
             None => None,
         };
-        Ok(Checked {
+        Checked {
             spec,
             workspace,
             is_shared: false,
-            limit,
+            limit: None,
+            limits: Limits::default(),
+            habit: None,
+            terms: None,
             from_files: FromFiles::new(),
             prepared,
             guest,
-        })
+        }
     }
 
-    async fn workspace_of(&self, conversation: ConversationId, spec: &JobSpec) -> PathBuf {
+    /// `own` is the workspace of the start's directory.
+    async fn workspace_of(
+        &self,
+        conversation: ConversationId,
+        spec: &JobSpec,
+        own: PathBuf,
+    ) -> PathBuf {
         if let Some(entry) = &spec.entry {
             return entry.workspace.as_path().to_owned();
         }
-        let own = workspace::find(&self.settings, spec.process_env.cwd.as_path()).await;
         // A sandbox can run a command in any directory, and must not get another workspace's names and ports that way.
         let home = match spec.sandbox.as_ref().map(|sandbox| &sandbox.anchor) {
             None => return own,
@@ -375,7 +474,7 @@ impl Scheduler {
         &self,
         requester: &Requester,
         order: &Order,
-        checked: Checked,
+        mut checked: Checked,
         warnings: &mut Vec<String>,
     ) -> Result<Admitted> {
         match self.namesake(requester, &checked, None)? {
@@ -390,6 +489,11 @@ impl Scheduler {
                 return Ok(Admitted::AlreadyRunning(job));
             }
         }
+        if let Some(terms) = checked.terms.take() {
+            let job = self.enqueue(requester, order, checked, terms)?;
+            requester.attend(&job.record(), NoticeKind::Ended);
+            return Ok(Admitted::Queued(job));
+        }
         let Checked {
             spec, workspace, ..
         } = &checked;
@@ -401,10 +505,7 @@ impl Scheduler {
                     .for_start(workspace, spec.name.as_deref(), checked.is_shared, choice)
             })
             .transpose()?;
-        let (port, workspace) = (
-            assigned.as_ref().map(|assigned| assigned.port),
-            workspace.clone(),
-        );
+        let port = assigned.as_ref().map(|assigned| assigned.port);
         if let Some(moved) = assigned.and_then(|assigned| assigned.warning) {
             let for_a_stack = spec
                 .entry
@@ -412,21 +513,20 @@ impl Scheduler {
                 .map(|_| "; `mw up` gives the other entries that port");
             warnings.push(moved + for_a_stack.unwrap_or_default());
         }
-        let lifetime = self.settings.config()?.jobs.default_lifetime;
+        let job = Job {
+            port,
+            ready: spec.ready_condition(port),
+            ..self.job_for(requester, order, &checked)
+        };
         let launching = self.launch(
             requester,
             &order.request,
             checked,
             port,
             &order.members,
-            |db, spec| {
-                let job = new_job(db.take_job_id()?, spec, requester.who.clone(), lifetime);
-                let (role, ready) = (order.role, spec.ready_condition(port));
+            |db| {
                 Ok(Work::Job(Job {
-                    role,
-                    workspace,
-                    port,
-                    ready,
+                    id: db.take_job_id()?,
                     ..job
                 }))
             },
@@ -434,6 +534,18 @@ impl Scheduler {
         // A starter that goes on to wait must not be overtaken by the notice of a quick end.
         requester.attend(&launching.job.record(), NoticeKind::Ended);
         Ok(Admitted::Launching(launching))
+    }
+
+    /// The job that a checked start makes, before it has an id and a port.
+    fn job_for(&self, requester: &Requester, order: &Order, checked: &Checked) -> Job {
+        let lifetime = self.settings.last_good_config().jobs.default_lifetime;
+        Job {
+            role: order.role,
+            workspace: checked.workspace.clone(),
+            limits: checked.limits,
+            habit: checked.habit.filter(|_| order.role == Role::Command),
+            ..new_job(JobId(0), &checked.spec, requester.who.clone(), lifetime)
+        }
     }
 
     /// Reserves a place, records the run there, and only then has it executed.
@@ -444,11 +556,9 @@ impl Scheduler {
         checked: Checked,
         port: Option<u16>,
         members: &[Member],
-        work: impl FnOnce(&Writer, &JobSpec) -> mw_store::Result<Work>,
+        work: impl FnOnce(&Writer) -> mw_store::Result<Work>,
     ) -> Result<Launching> {
-        if self.is_closed.load(Ordering::Relaxed) {
-            return Err(Error::conflict("the daemon is stopping"));
-        }
+        self.check_open()?;
         let Checked {
             spec,
             limit,
@@ -459,9 +569,9 @@ impl Scheduler {
         } = checked;
         let variables = variables::all(&spec, from_files, port)?;
         let (conversation, place) = (requester.conversation()?, prepared.reserve()?);
-        let record = self
-            .table
-            .insert(conversation, request, place, members, |db| work(db, &spec))?;
+        let record =
+            self.table
+                .insert(conversation, request, Beginning::At(place), members, work)?;
         let launching = self
             .supervisors
             .launch(record, prepared, spec, variables, limit);
@@ -484,7 +594,7 @@ impl Scheduler {
         };
         job.started().await;
         let record = job.record().clone();
-        if !self.runner.was_executed(&record) {
+        if record.terms().is_none() && !self.runner.was_executed(&record) {
             // The last daemon died between the record and the launch. This time it will run.
             self.supervisors.remove(&record)?;
             return Ok(None);
@@ -534,5 +644,8 @@ pub(crate) fn new_job(
         port: None,
         ready: None,
         entry: spec.entry.clone().map(Box::new),
+        terms: None,
+        limits: spec.limits,
+        habit: None,
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use mw_config::Settings;
-use mw_protocol::Result;
+use mw_protocol::{Enforcement, Result};
 use mw_store::Store;
 use mw_sys::clock::Clock;
 
@@ -14,6 +14,8 @@ use crate::calls::Calls;
 use crate::control::Control;
 use crate::conversations::Conversations;
 use crate::deletions::Deletions;
+use crate::dispatcher::Dispatcher;
+use crate::flusher::Flusher;
 use crate::forwards::{Forwards, Mirrors};
 use crate::job_ids::JobIds;
 use crate::judge::Judges;
@@ -21,13 +23,15 @@ use crate::lifetimes::Lifetimes;
 use crate::notices::Notices;
 use crate::observe::{ChangeFeed, Output, ReadyWatch, Views, Waits};
 use crate::ports::Ports;
+use crate::queues::Queues;
 use crate::rebuild::rebuild;
 use crate::retention::Retention;
 use crate::runner::Runner;
-use crate::runner::local::LocalRunner;
+use crate::runner::local::{LocalRunner, Scope};
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
 use crate::stacks::Stacks;
+use crate::steering::Steering;
 use crate::supervisor::Supervisors;
 use crate::table::{JobEvent, JobTable};
 use crate::tools::JobTools;
@@ -47,6 +51,9 @@ pub struct Services {
     pub waits: Arc<Waits>,
     pub change_feed: Arc<ChangeFeed>,
     pub control: Arc<Control>,
+    pub steering: Arc<Steering>,
+    /// How limits are enforced.
+    pub enforcement: Enforcement,
     pub scheduler: Arc<Scheduler>,
     pub calls: Arc<Calls>,
     pub retention: Arc<Retention>,
@@ -71,8 +78,9 @@ impl Services {
             foundation.settings.clone(),
             foundation.keeper_program.clone(),
         );
+        let scope = Scope::open().await;
         Self::with_runner(foundation, |sandboxes| {
-            Arc::new(LocalRunner::new(settings, sandboxes, program))
+            Arc::new(LocalRunner::new(settings, sandboxes, program, scope))
         })
         .await
     }
@@ -96,20 +104,22 @@ impl Services {
         let conversations = part!(Conversations { settings, store; in_use });
         let alerts = part!(Alerts { settings, store });
         let notices = part!(Notices { settings, store, clock, alerts; claims });
-        let supervisors = part!(Supervisors { settings, clock, table, notices, runner; retry_now });
+        let queues = part!(Queues { settings, store, clock, table; state });
+        let flusher = part!(Flusher { settings; pending });
+        let supervisors = part!(Supervisors { settings, clock, table, notices, runner, queues; retry_now });
         let forwards = part!(Forwards { settings, store, clock, table, notices, runner; jobs });
         let mirrors = part!(Mirrors { settings, table, sandboxes, runner, forwards; state });
         let ports = part!(Ports { store, table });
-        let views = part!(Views { store, clock, table, runner, forwards });
-        let output = part!(Output { clock, table, runner });
+        let views = part!(Views { store, clock, table, runner, forwards, queues });
+        let output = part!(Output { clock, table, runner, queues });
         let ready_watch = part!(ReadyWatch { settings, store, table, runner, forwards, output; checks });
         let waits = part!(Waits { store, clock, table, runner, forwards, views, output, ready_watch });
         let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
-        let control = part!(Control { settings, store, table, runner, output });
+        let control = part!(Control { settings, store, table, runner, output, supervisors, flusher });
         let deletions = part!(Deletions { store, table, control; changed });
-        let scheduler = part!(Scheduler {
-            settings, store, table, conversations, judges, runner, supervisors, control, ports, mirrors; is_closed
-        });
+        let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher; is_closed });
+        let dispatcher = part!(Dispatcher { clock, table, runner, queues, supervisors, scheduler });
+        let steering = part!(Steering { table, runner, queues, views, dispatcher });
         let stacks = part!(Stacks {
             settings, store, clock, table, conversations, notices, ports, views, waits, control, scheduler; rollouts
         });
@@ -123,8 +133,7 @@ impl Services {
             store, table, sandboxes, control, scheduler, retention; leases
         });
         let tools = part!(JobTools {
-            store, clock, table, conversations, notices, views, output, waits, control, scheduler, stacks
-        });
+            store, clock, table, conversations, notices, views, output, waits, control, steering, scheduler, stacks });
 
         let job_ids = Arc::new(JobIds::open(settings.roots())?);
         let noted = job_ids.clone();
@@ -136,6 +145,8 @@ impl Services {
         rebuild(&settings, &store, &*runner, job_ids.highest()).await?;
         crate::workspace::fill_in(&settings, &store).await.or_warn("find the workspaces of earlier jobs");
         crate::reserve::keep(settings.roots());
+        scheduler.forget_a_half_queued_job().or_warn("take back a job that was being queued");
+        queues.start()?;
         for record in store.read(|db| db.unfinished())? {
             supervisors.resume(record).await?;
         }
@@ -143,12 +154,15 @@ impl Services {
         mirrors.start().await;
         ready_watch.start();
         stacks.resume();
+        tokio::spawn(dispatcher.run());
+        tokio::spawn(flusher.run());
         tokio::spawn(deletions.watch());
         lifetimes.resume_leases()?;
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
             table, job_ids, conversations, alerts, notices, judges, sandboxes, views, output, waits,
-            change_feed, control, scheduler, calls, retention, lifetimes, stacks, tools,
+            change_feed,
+            control, steering, scheduler, calls, retention, lifetimes, stacks, tools, enforcement: runner.enforcement(),
         })
     }
 }

@@ -3,6 +3,8 @@
 
 mod advice;
 mod journal_entry;
+mod queued;
+mod sequel;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -11,21 +13,27 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use mw_config::Settings;
 use mw_keeper::journal::{Ending, JournalEntry};
-use mw_protocol::{Error, HumanDuration, JobSpec, Leftover, OsText, Result, State, WorkId};
-use mw_store::{Record, RunState};
+use mw_protocol::{
+    Consumption, Error, Exit, HumanDuration, JobSpec, Leftover, OsText, Result, State, WorkId,
+    words,
+};
+use mw_store::{HabitKey, Record, RunState};
 use mw_sys::clock::Clock;
 use mw_sys::fail_point;
 use tokio::sync::{Notify, oneshot};
 
+pub use self::queued::QueuedEnd;
 use crate::alerts::JobNews;
 use crate::best_effort::{OrWarn, discard};
 use crate::files::{self, SpecFile};
 use crate::notices::{self, Change, Notices};
+use crate::queues::{Queues, demand};
 use crate::runner::{Feed, Prepared, Runner};
 use crate::table::{JobTable, Publisher, Tracked};
 
 /// About what a job takes in the database, beside its command.
 const ROW_BYTES: u64 = 1 << 10;
+const MAX_NAMED: usize = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 
@@ -36,6 +44,7 @@ pub struct Supervisors {
     pub(crate) table: Arc<JobTable>,
     pub(crate) notices: Arc<Notices>,
     pub(crate) runner: Arc<dyn Runner>,
+    pub(crate) queues: Arc<Queues>,
     /// Cuts short the waits after a failure of the database.
     pub(crate) retry_now: Notify,
 }
@@ -63,12 +72,14 @@ struct Supervisor {
     pending_notices: Vec<Change>,
     /// What they mean to the user.
     pending_alerts: Vec<JobNews>,
+    /// What its end teaches about its command.
+    pending_lesson: Option<(HabitKey, Consumption, State)>,
     /// How long to wait before doing what has failed, or was put off.
     retry: Option<Duration>,
 }
 
 impl Supervisors {
-    /// Starts a run that has just been recorded. If it cannot start, the record is taken back.
+    /// Starts a run that has just been recorded. If it cannot start, the record is taken back, or a job that was queued fails.
     /// The command gets `variables` in place of those in `spec`, and they are stored nowhere.
     pub fn launch(
         self: &Arc<Self>,
@@ -80,12 +91,13 @@ impl Supervisors {
     ) -> Launching {
         tracing::debug!("{} is recorded in {}", record.id(), record.conversation);
         fail_point::reach("run-recorded");
-        // A call needs its start request only if it is moved, and then only for its sandbox.
-        let saved = if record.job().is_some() || spec.sandbox.is_some() {
-            SpecFile::new(self.settings.roots(), record.id()).write(&spec)
-        } else {
-            Ok(())
-        };
+        // A call needs its start request only if it is moved, and then only for its sandbox. A queued job has saved it.
+        let saved =
+            if record.terms().is_none() && (record.job().is_some() || spec.sandbox.is_some()) {
+                SpecFile::new(self.settings.roots(), record.id()).write(&spec)
+            } else {
+                Ok(())
+            };
         spec.env = variables;
         let (mut supervisor, job) = self.supervise(record);
         let (refuse, refusal) = oneshot::channel();
@@ -100,6 +112,7 @@ impl Supervisors {
                     drop(refuse);
                     supervisor.run(feed, is_sound).await;
                 }
+                Err(error) if supervisor.record.terms().is_some() => supervisor.fail(&error).await,
                 Err(error) => {
                     supervisor.withdraw();
                     // The starter may have left.
@@ -134,6 +147,40 @@ impl Supervisors {
         self.table.delete(&[record.id()])
     }
 
+    /// Adds to an end what its journal does not have: advice, what it means for other jobs, and the size of its other files.
+    fn complete_the_end(&self, record: &mut Record, tells_of_dependants: bool) {
+        let (began_as, state) = (record.run.began_as, record.view().state);
+        let mut notes = advice::on(record);
+        notes.extend(sequel::note_on_retries(&record.run.series, state));
+        if let Some(job) = record
+            .id()
+            .job()
+            .filter(|_| tells_of_dependants && state != State::Exited(Exit::Code(0)))
+        {
+            let dependants = self.queues.downstream(job);
+            let mut named: Vec<String> = dependants
+                .iter()
+                .take(MAX_NAMED)
+                .map(ToString::to_string)
+                .collect();
+            named.extend((dependants.len() > MAX_NAMED).then(|| "…".to_owned()));
+            let count = words::count(dependants.len(), "job");
+            notes.extend((!named.is_empty()).then(|| {
+                format!(
+                    "{count} that came after it will not run: {}",
+                    named.join(", ")
+                )
+            }));
+        }
+        let spec = SpecFile::new(self.settings.roots(), began_as);
+        let rows = ROW_BYTES + record.work.command().len() as u64;
+        if let RunState::Ended(end) = &mut record.run.state {
+            end.notes.extend(notes);
+            end.disk_bytes +=
+                rows + files::disk_bytes(spec.path()) + self.runner.disk_bytes(began_as);
+        }
+    }
+
     fn supervise(self: &Arc<Self>, record: Record) -> (Supervisor, Tracked) {
         let (publisher, tracked) = self.table.track(record.clone());
         let supervisor = Supervisor {
@@ -142,6 +189,7 @@ impl Supervisors {
             publisher,
             pending_notices: Vec::new(),
             pending_alerts: Vec::new(),
+            pending_lesson: None,
             retry: None,
         };
         (supervisor, tracked)
@@ -164,12 +212,14 @@ impl Supervisor {
             feed.finished().await;
             self.record_only_the_end(&mut *feed).await;
         }
-        self.shared.table.untrack(self.record.id());
+        if !self.record.is_queued() {
+            self.shared.table.untrack(self.record.id());
+        }
         feed.finished().await;
     }
 
     async fn follow(&mut self, feed: &mut dyn Feed) {
-        while !self.record.has_ended() || self.retry.is_some() {
+        while self.record.is_under_way() || self.retry.is_some() {
             tokio::select! {
                 biased;
                 () = feed.changed() => {}
@@ -181,17 +231,20 @@ impl Supervisor {
     }
 
     async fn catch_up(&mut self, feed: &mut dyn Feed) {
+        if self.record.is_queued() {
+            return self.apply(&[], None);
+        }
         let entries;
         (entries, self.record.run.journal_offset) = match feed.read(self.record.run.journal_offset)
         {
             Ok(read) => read,
             Err(error) => return self.plan_retry(Err(error)),
         };
-        self.apply(&entries, feed);
-        if feed.is_finished() && !self.record.has_ended() {
+        self.apply(&entries, Some(feed));
+        if feed.is_finished() && self.record.is_under_way() {
             tracing::warn!("{}: its keeper is gone", self.record.id());
             let leftovers = feed.kill_remains(&self.record).await;
-            self.apply(&[self.unknown_end(leftovers)], feed);
+            self.apply(&[self.unknown_end(leftovers)], Some(feed));
         }
     }
 
@@ -209,32 +262,49 @@ impl Supervisor {
         self.pending_notices
             .extend(Change::bare_end(&self.record, self.shared.clock.now()));
         self.retry = Some(Duration::ZERO);
+        self.until_saved().await;
+    }
+
+    /// Ends a queued job whose command could not be run at its turn.
+    async fn fail(mut self, error: &Error) {
+        self.record.run.attempt -= 1;
+        let ending = Ending {
+            output_bytes: files::output_bytes(&self.record.log),
+            notes: vec![error.message.clone()],
+            ..Ending::new(self.shared.clock.now(), State::Failed)
+        };
+        self.apply(&[JournalEntry::Ended(ending)], None);
+        self.until_saved().await;
+        self.shared.table.untrack(self.record.id());
+    }
+
+    async fn until_saved(&mut self) {
         while let Some(pause) = self.retry {
             tokio::time::sleep(pause).await;
-            self.apply(&[], feed);
+            self.apply(&[], None);
         }
     }
 
     fn unknown_end(&self, leftovers: Vec<Leftover>) -> JournalEntry {
         JournalEntry::Ended(Ending {
-            at: self.shared.clock.now(),
-            state: State::Unknown,
-            stop_reason: None,
             output_bytes: files::output_bytes(&self.record.log),
             lost_bytes: self.record.run.lost_bytes,
             leftovers,
-            notes: Vec::new(),
+            ..Ending::new(self.shared.clock.now(), State::Unknown)
         })
     }
 
-    fn apply(&mut self, entries: &[JournalEntry], feed: &dyn Feed) {
+    fn apply(&mut self, entries: &[JournalEntry], feed: Option<&dyn Feed>) {
         if entries.is_empty() && self.retry.is_none() {
             return;
         }
         for entry in entries {
             self.apply_one(entry);
         }
-        self.shared.table.publish(&self.publisher, &self.record);
+        // Its next run must not begin before the database has the end of this one.
+        if !self.record.is_queued() {
+            self.shared.table.publish(&self.publisher, &self.record);
+        }
         // The journal has the start, so the database can take it along with a quick job's end.
         if matches!(
             entries,
@@ -244,7 +314,9 @@ impl Supervisor {
             return;
         }
         let saved = self.save();
-        if saved.is_ok() {
+        if saved.is_ok() && self.record.is_queued() {
+            self.shared.table.park(&self.publisher, &self.record);
+        } else if let (Ok(()), Some(feed)) = (&saved, feed) {
             feed.release(self.record.run.journal_offset);
         }
         self.plan_retry(saved);
@@ -257,34 +329,30 @@ impl Supervisor {
         let log_before = self.record.log.clone();
         journal_entry::apply(&mut self.record, entry);
         // Its starter asks again and gets another id, so nobody must hear of this one.
-        if !self.shared.runner.was_executed(&self.record) {
+        if self.record.terms().is_none() && !self.shared.runner.was_executed(&self.record) {
             return;
         }
         if self.record.log != log_before {
             discard(log_before);
         }
-        if matches!(entry, JournalEntry::Ended(_)) {
-            self.complete_the_end();
+        if let JournalEntry::Ended(Ending {
+            consumption, state, ..
+        }) = *entry
+        {
+            let habit = self.record.job().and_then(|job| job.habit);
+            let used = consumption.filter(|&used| demand::is_instructive(used));
+            self.pending_lesson = habit.zip(used).map(|(habit, used)| (habit, used, state));
+            if self.queue_again(entry) {
+                return;
+            }
+            self.shared.complete_the_end(&mut self.record, true);
         }
         let record = &self.record;
-        let last_lines = || mw_text::keep_end(&notices::last_lines(record, 10), 2 << 10);
+        let last_lines = || notices::alert_lines(record);
         self.pending_alerts
             .extend(JobNews::of(entry, record, last_lines));
         self.pending_notices
             .extend(Change::all_for(entry, record, self.shared.clock.now()));
-    }
-
-    /// Adds to an end what its journal does not have: advice, and the size of its other files.
-    fn complete_the_end(&mut self) {
-        let (record, began_as) = (&self.record, self.record.run.began_as);
-        let advice = advice::on(record);
-        let spec = SpecFile::new(self.shared.settings.roots(), began_as);
-        let rows = ROW_BYTES + record.work.command().len() as u64;
-        if let RunState::Ended(end) = &mut self.record.run.state {
-            end.notes.extend(advice);
-            end.disk_bytes +=
-                rows + files::disk_bytes(spec.path()) + self.shared.runner.disk_bytes(began_as);
-        }
     }
 
     /// The offset and the notices go in together, so that no entry is lost or raised twice.
@@ -294,6 +362,9 @@ impl Supervisor {
             fail_point::reach("end-applied");
         }
         self.shared.table.save(record, |db| {
+            if let Some((key, used, end)) = self.pending_lesson {
+                db.set_habit(key, demand::learn(db.habit(key)?, used, end))?;
+            }
             self.pending_alerts
                 .iter()
                 .try_for_each(|news| news.store(db, record))?;
@@ -301,6 +372,7 @@ impl Supervisor {
                 .iter()
                 .try_for_each(|change| change.store(db, record))
         })?;
+        self.pending_lesson = None;
         if record.has_ended() {
             fail_point::reach("end-saved");
         }

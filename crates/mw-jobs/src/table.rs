@@ -2,6 +2,7 @@
 
 mod members;
 mod names;
+mod queued;
 mod tracked;
 
 use std::collections::BTreeMap;
@@ -9,20 +10,22 @@ use std::collections::BTreeMap;
 use mw_protocol::{
     CallId, ConversationId, Error, ErrorKind, JobRef, RequestId, Result, WorkId, words,
 };
-use mw_store::{Conversation, Member, Place, Record, Store, Work, Writer};
+use mw_store::{Conversation, Member, Place, Record, RunState, Store, Wait, Work, Writer};
 use mw_sys::process::{self, ProcessId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use self::names::Candidate;
+use self::queued::Queued;
 pub use self::tracked::{Tracked, current_view};
 use crate::requester::Requester;
 
-/// The records of all jobs and calls. Those that can still change are in memory, and the rest in the database.
+/// The records of all jobs and calls. Those that are under way are in memory, and the rest in the database.
 pub struct JobTable {
     store: Store,
-    /// What has not ended, or whose end the database has yet to take. These override their rows.
+    /// What is under way, or whose end the database has yet to take. These override their rows.
     live: Mutex<BTreeMap<WorkId, Tracked>>,
+    queued: Mutex<Queued>,
     listeners: RwLock<Vec<Listener>>,
 }
 
@@ -36,6 +39,12 @@ pub enum JobEvent<'a> {
     /// An end has reached the database.
     Settled,
     Removed(WorkId),
+}
+
+/// How a new job or call begins.
+pub(crate) enum Beginning {
+    At(Place),
+    Queued(Wait),
 }
 
 /// The right to change one live record.
@@ -54,6 +63,7 @@ impl JobTable {
         Self {
             store,
             live: Mutex::default(),
+            queued: Mutex::default(),
             listeners: RwLock::default(),
         }
     }
@@ -69,17 +79,25 @@ impl JobTable {
         }
     }
 
-    /// Stores a new job or call with its first run. `work` makes it, and may take an id for it.
+    /// Stores a new job or call with its first run, or else with what it waits for. `work` makes it, and may take an id for it.
     pub(crate) fn insert(
         &self,
         conversation: &Conversation,
         request: &RequestId,
-        place: Place,
+        beginning: Beginning,
         members: &[Member],
         work: impl FnOnce(&Writer) -> mw_store::Result<Work>,
     ) -> Result<Record> {
         self.store.write(|db| {
-            let record = db.insert(conversation, request, work(db)?, place)?;
+            let record = match beginning {
+                Beginning::At(place) => db.insert(conversation, request, work(db)?, place)?,
+                Beginning::Queued(wait) => {
+                    let mut record =
+                        db.insert(conversation, request, work(db)?, Place::nowhere())?;
+                    (record.run.attempt, record.run.state) = (0, RunState::Queued(wait));
+                    db.update(&record).map(|()| record)?
+                }
+            };
             if let Some(job) = record.job().filter(|job| job.is_shared()) {
                 members
                     .iter()
@@ -91,8 +109,15 @@ impl JobTable {
 
     /// Begins to keep a stored record in memory.
     pub(crate) fn track(&self, record: Record) -> (Publisher, Tracked) {
-        let (sender, receiver) = watch::channel(record);
-        let tracked = Tracked(receiver);
+        let earlier = self.queued.lock().take(&record);
+        let sender = match earlier {
+            Some(sender) => {
+                sender.send_replace(record);
+                sender
+            }
+            None => watch::Sender::new(record),
+        };
+        let tracked = Tracked(sender.subscribe());
         self.live.lock().insert(tracked.id(), tracked.clone());
         (Publisher(sender), tracked)
     }
@@ -138,7 +163,7 @@ impl JobTable {
         Ok(())
     }
 
-    /// The jobs that have not ended and that match, oldest first.
+    /// The jobs that are under way and that match, oldest first.
     pub fn unfinished_jobs(&self, matches: impl Fn(&Record) -> bool) -> Vec<Tracked> {
         self.unfinished(|record| record.job().is_some() && matches(record))
     }
@@ -187,7 +212,7 @@ impl JobTable {
             return Ok(Some(live.clone()));
         }
         let record = self.store.read(|db| db.record(id))?;
-        Ok(record.map(|record| Tracked(watch::channel(record).1)))
+        Ok(record.map(|record| self.handle_on(record)))
     }
 
     /// The job or call that a requester means by an id or a name.

@@ -8,6 +8,7 @@ mod describe;
 mod registry;
 mod results;
 mod stack;
+mod steering;
 mod waiting;
 
 pub use context::{Context, JobTool, JobTools};

@@ -1,8 +1,10 @@
 //! Waiting without holding up the daemon's one thread.
 
+use jiff::Timestamp;
 use mw_protocol::HumanDuration;
 use mw_protocol::request::Deadline;
 use mw_sys::clock::Clock;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Semaphore;
 
 /// The work's result, unless the deadline comes first.
@@ -18,6 +20,22 @@ pub async fn within<T>(
             tokio::time::timeout(left, work).await.ok()
         }
         Deadline::Never => Some(work.await),
+    }
+}
+
+/// Returns at a time of day, even if the machine is suspended meanwhile. It returns early if the clock is set.
+pub async fn until_instant(clock: &Clock, at: Timestamp) {
+    match clock.alarm(at).and_then(Receiver::from_owned_fd_unchecked) {
+        // This fails only when the runtime shuts down.
+        Ok(alarm) => drop(alarm.readable().await),
+        Err(_) => {
+            tokio::time::sleep(
+                HumanDuration::between(clock.now(), at)
+                    .max(HumanDuration::LEAST)
+                    .duration(),
+            )
+            .await;
+        }
     }
 }
 

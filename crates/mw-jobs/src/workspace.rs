@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mw_config::{Settings, workspace};
-use mw_protocol::Result;
-use mw_store::Store;
+use mw_protocol::{JobSpec, Result};
+use mw_store::{HabitKey, Store};
 
 use crate::waiting::off_thread;
 
@@ -16,6 +16,37 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub async fn find(settings: &Settings, directory: &Path) -> PathBuf {
     let (projects, directory) = (settings.last_good_projects(), directory.to_owned());
     off_thread(move || workspace::of(&directory, &projects)).await
+}
+
+/// The workspace of a start's directory, and the key under which its command's needs are remembered.
+pub async fn find_with_habit(settings: &Settings, spec: &JobSpec) -> (PathBuf, HabitKey) {
+    let (projects, directory, command) = (
+        settings.last_good_projects(),
+        spec.process_env.cwd.clone(),
+        spec.command.to_line(),
+    );
+    off_thread(move || {
+        let own = workspace::of(directory.as_path(), &projects);
+        let (repository, inside) = (
+            workspace::repository(&own),
+            directory
+                .as_path()
+                .strip_prefix(&own)
+                .unwrap_or(directory.as_path()),
+        );
+        let parts = [
+            repository.as_os_str().as_encoded_bytes(),
+            inside.as_os_str().as_encoded_bytes(),
+            command.as_bytes(),
+        ];
+        let mut key = [0; 8];
+        blake3::Hasher::new()
+            .update(&parts.join(&0))
+            .finalize_xof()
+            .fill(&mut key);
+        (own, HabitKey(i64::from_le_bytes(key)))
+    })
+    .await
 }
 
 /// Like [`find`], but gives up on a file system that does not answer.

@@ -18,6 +18,8 @@ pub use self::stand_in::{install_stand_ins, remove_stand_ins, run_stand_in};
 use crate::control::Launch;
 use crate::errands::{Errand, Invocation};
 
+/// The process that podman keeps beside each container.
+pub(crate) const PODMAN_MONITOR: &str = "conmon";
 /// What an engine gets to answer, on top of its containers' grace period.
 const ENGINE_TIME: Duration = Duration::from_secs(20);
 /// Each costs a stop two commands, and perhaps a note.
@@ -78,8 +80,10 @@ impl Containers {
         let (mut found, mut below_a_client, mut monitored) =
             (Self::default(), Vec::new(), Vec::new());
         for stat in processes {
-            let (is_a_monitor, is_covered) =
-                (stat.comm == "conmon", below_a_client.contains(&stat.ppid));
+            let (is_a_monitor, is_covered) = (
+                stat.comm == PODMAN_MONITOR,
+                below_a_client.contains(&stat.ppid),
+            );
             let arguments = process::arguments(stat.pid as u32);
             if is_a_monitor {
                 let id = arguments.iter().skip_while(|word| *word != "-c").nth(1);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use mw_protocol::request::Screen;
 use mw_protocol::{
-    Error, Exit, HumanDuration, JobId, Kind, Lifetime, OsText, ProcessEnv, RequestId,
+    Error, Exit, HumanDuration, JobId, Kind, Lifetime, Limits, OsText, ProcessEnv, RequestId,
     RestartPolicy, Size, StopOrder, StopSignal, StoppedBy, Watch, WorkId,
 };
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,17 @@ pub struct Launch {
     /// A directory for [stand-ins](crate::containers) of the container engines, if the command names one.
     #[serde(default)]
     pub stand_ins: Option<OsText>,
+    #[serde(default)]
+    pub limits: Limits,
+    /// The directory of the cgroup to make for the command. It lies beside the one that the keeper was told to join.
+    #[serde(default)]
+    pub cgroup: Option<OsText>,
+    /// Take samples of its memory, so that its queue can learn what it needs.
+    #[serde(default)]
+    pub is_sampled: bool,
+    /// The log goes on from an earlier run's, after this line.
+    #[serde(default)]
+    pub marker: Option<String>,
     /// The nice value of the command's session.
     #[serde(default)]
     pub session_nice: u8,
@@ -141,6 +152,13 @@ pub enum KeeperRequest {
     /// Puts into the journal that this run of the command has met its ready condition.
     Ready {
         attempt: u32,
+    },
+    /// Freezes the processes, and the time limit.
+    Pause,
+    Unpause,
+    Signal {
+        request: RequestId,
+        number: i32,
     },
     /// Makes a job of a call. Its clock starts anew, and its log gets a second name.
     Move {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use mw_protocol::HumanDuration;
 use mw_sys::signals::ContinueTimer;
@@ -32,6 +33,16 @@ impl Deadline {
             timer,
             _continues_us: limit.map(ContinueTimer::after).transpose()?,
         })
+    }
+
+    /// How long until it passes. None if it never will, or has.
+    pub fn left(&self) -> Option<HumanDuration> {
+        let left =
+            Duration::try_from(rustix::time::timerfd_gettime(&self.timer).ok()?.it_value).ok()?;
+        let seconds = left.max(Duration::from_millis(1)).as_secs_f64();
+        HumanDuration::from_seconds(seconds)
+            .ok()
+            .filter(|_| !left.is_zero())
     }
 
     /// Whether it has passed since the last call.

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use mw_protocol::{Exit, JobId, Leftover, Lifetime, State};
+use mw_protocol::{Consumption, Exit, JobId, Leftover, Lifetime, State};
 use mw_sys::process::ProcessId;
 use mw_text::lines::Matches;
 use rustix::fs::FallocateFlags;
@@ -47,6 +47,11 @@ pub enum JournalEntry {
     Suspended,
     /// It no longer waits for input, or is no longer suspended.
     Resumed,
+    Paused,
+    /// The time limit has moved by as long as the pause was.
+    Unpaused {
+        deadline: Option<Timestamp>,
+    },
     /// The call is this job from now on.
     Moved {
         at: Timestamp,
@@ -80,6 +85,24 @@ pub struct Ending {
     pub leftovers: Vec<Leftover>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consumption: Option<Consumption>,
+}
+
+impl Ending {
+    /// An end of which nothing else is known.
+    pub fn new(at: Timestamp, state: State) -> Self {
+        Self {
+            at,
+            state,
+            stop_reason: None,
+            output_bytes: 0,
+            lost_bytes: 0,
+            leftovers: Vec::new(),
+            notes: Vec::new(),
+            consumption: None,
+        }
+    }
 }
 
 /// How a command waits for input.

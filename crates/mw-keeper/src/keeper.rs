@@ -2,6 +2,7 @@
 
 mod asks;
 mod finish;
+mod pausing;
 mod rerun;
 mod stopping;
 
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use mw_protocol::{Context, Error, RequestId, Result, StoppedBy, frame};
+use mw_sys::cgroup::Cgroup;
 use mw_sys::process::ProcessId;
 use mw_sys::signals::Signals;
 use mw_sys::socket;
@@ -25,6 +27,7 @@ use mw_text::log;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
+use self::pausing::Pause;
 use crate::containers::{self, Containers};
 use crate::control::{self, KeeperReply, Launch, Report, Versioned};
 use crate::deadline::Deadline;
@@ -34,6 +37,7 @@ use crate::life::{Action, Event, Life, SETTLE};
 use crate::looks::Looks;
 use crate::peers::{Interest, Peer, Peers};
 use crate::piped_input::PipedInput;
+use crate::resources::{Excess, Resources, join_the_scope};
 use crate::restarts::Restarts;
 use crate::spawn::{LARGE_PIPE_BYTES, Spawned, spawn};
 use crate::terminal::Terminal;
@@ -58,8 +62,13 @@ pub fn run() -> ExitCode {
         eprintln!("mw-keeper is started by meanwhile's daemon, one for each job. Try `mw run`.");
         return ExitCode::from(2);
     };
+    // The kernel takes some milliseconds for this, so a spare keeper does it early.
+    let is_in_the_scope = std::env::args_os()
+        .nth(2)
+        .is_some_and(|scope| join_the_scope(&Cgroup::at(scope)));
     let started = prepare().and_then(|identity| {
         let mut launch = receive(&mut link)?;
+        launch.cgroup.take_if(|_| !is_in_the_scope);
         containers::install_stand_ins(&mut launch)?;
         let launch = Rc::new(launch);
         Keeper::start(identity, &launch).inspect_err(|_| discard(&launch))
@@ -106,7 +115,8 @@ fn receive(link: &mut UnixStream) -> Result<Launch> {
 
 /// Leaves no trace of a command that never ran.
 fn discard(launch: &Launch) {
-    for path in [&launch.journal, &launch.log] {
+    let own_log = launch.marker.is_none().then_some(&launch.log);
+    for path in own_log.into_iter().chain([&launch.journal]) {
         // At worst a needless file stays.
         let _ = std::fs::remove_file(path.as_path());
     }
@@ -121,6 +131,8 @@ struct Keeper {
     errands: Errands,
     /// Those that were seen when a stop began.
     containers: Containers,
+    /// Those of podman that were ended as leftovers.
+    swept_containers: Containers,
     has_run_stop_command: bool,
     stop_reason: Option<String>,
     was_moved: bool,
@@ -148,6 +160,10 @@ struct Keeper {
     signals: Signals,
     deadline: Deadline,
     peers: Peers,
+    resources: Resources,
+    pause: Option<Pause>,
+    /// When the command began, and later by as long as it was paused.
+    began_at: Instant,
 }
 
 impl Keeper {
@@ -168,8 +184,7 @@ impl Keeper {
         let signals = Signals::block(&signals).cannot("block signals")?;
         let peers = Peers::listen(launch.socket.as_path(), launch.journal.as_path())
             .cannot(format_args!("listen at {}", launch.socket))?;
-        let log = log::Writer::create(launch.log.as_path())
-            .cannot(format_args!("create {}", launch.log))?;
+        let log = open_log(launch).cannot(format_args!("create {}", launch.log))?;
         let mut journal = journal::Writer::create(launch.journal.as_path())
             .cannot(format_args!("write {}", launch.journal))?;
         let deadline = Deadline::after(launch.limit).cannot("set the time limit")?;
@@ -180,8 +195,9 @@ impl Keeper {
             .iter()
             .try_for_each(|watch| watches.add(watch.clone(), Instant::now()))?;
 
-        let at = Timestamp::now();
-        let command = spawn(launch, identity)?;
+        let (at, began_at) = (Timestamp::now(), Instant::now());
+        let resources = Resources::new(launch, began_at);
+        let command = spawn(launch, identity, resources.cgroup())?;
         journal.push(&JournalEntry::Started {
             at,
             pid: command.pid,
@@ -197,6 +213,7 @@ impl Keeper {
             cannot_rerun: false,
             errands: Errands::default(),
             containers: Containers::default(),
+            swept_containers: Containers::default(),
             has_run_stop_command: false,
             stop_reason: None,
             was_moved: false,
@@ -222,10 +239,15 @@ impl Keeper {
             signals,
             deadline,
             peers,
+            resources,
+            pause: None,
+            began_at,
         })
     }
 
     fn keep(mut self) {
+        self.write_journal();
+        self.resources.begin();
         let state = loop {
             self.take_a_turn();
             self.plan_a_rerun();
@@ -258,7 +280,7 @@ impl Keeper {
             PollFd::new(&self.signals, PollFlags::IN),
             PollFd::new(&self.deadline, PollFlags::IN),
         ];
-        // Where there is no guard, a descriptor that is watched for nothing keeps its place.
+        // Where there is no guard or no cgroup, a descriptor that is watched for nothing keeps its place.
         fds.push(
             self.command
                 .guard
@@ -267,23 +289,34 @@ impl Keeper {
                     PollFd::new(guard, PollFlags::IN)
                 }),
         );
+        fds.push(
+            self.resources
+                .memory_events()
+                .map_or(PollFd::new(&self.deadline, PollFlags::empty()), |events| {
+                    PollFd::new(events, PollFlags::PRI)
+                }),
+        );
         fds.extend(self.peers.poll_fds());
         let now = Instant::now();
         let alarms = [
             self.life.alarm(),
             self.tree.alarm(),
             self.errands.alarm(),
+            self.next_sample(),
             self.helper_looks.alarm(),
             self.suspension_due,
             self.session_nice.1.alarm(),
             self.command
                 .piped_input
                 .as_ref()
-                .and_then(PipedInput::alarm),
+                .and_then(PipedInput::alarm)
+                .filter(|_| self.pause.is_none()),
             self.log.alarm(),
             self.splitter.alarm().filter(|_| self.wants_lines()),
             self.watches.alarm(),
-            terminal.and_then(Terminal::alarm),
+            terminal
+                .and_then(Terminal::alarm)
+                .filter(|_| self.pause.is_none()),
             self.journal.is_behind().then(|| now + JOURNAL_RETRY),
         ];
         let timeout = alarms
@@ -297,7 +330,16 @@ impl Keeper {
     }
 
     fn act(&mut self, ready: &[bool]) {
-        let &[output, signals, deadline, guard, listener, ref peers @ ..] = ready else {
+        let &[
+            output,
+            signals,
+            deadline,
+            guard,
+            memory,
+            listener,
+            ref peers @ ..,
+        ] = ready
+        else {
             return;
         };
         if output {
@@ -305,6 +347,10 @@ impl Keeper {
         }
         if guard {
             self.hear_guard();
+        }
+        if memory {
+            self.resources
+                .on_memory_event(&self.tree.working(), Instant::now());
         }
         // Before any stop, so that a command that has already ended keeps its own exit code.
         while signals && let Some(signal) = self.signals.take() {
@@ -337,6 +383,11 @@ impl Keeper {
             });
         }
         self.errands.enforce_time_limit(now);
+        if is_due(self.next_sample())
+            && let Some(Excess { by, reason }) = self.resources.sample(&self.tree.working(), now)
+        {
+            self.stop(by, true, Some(reason));
+        }
         if is_due(self.tree.alarm()) {
             self.tree.advance();
         }
@@ -354,6 +405,7 @@ impl Keeper {
             .command
             .piped_input
             .as_mut()
+            .filter(|_| self.pause.is_none())
             .and_then(|input| input.look(now))
         {
             self.journal.push(&entry);
@@ -371,6 +423,7 @@ impl Keeper {
         if let Some(terminal) = &mut self.command.terminal {
             terminal.send_unsent();
             if is_due(terminal.alarm())
+                && self.pause.is_none()
                 && let Some(entry) = terminal.look(self.splitter.open_line(), now)
             {
                 if self.was_moved
@@ -394,6 +447,12 @@ impl Keeper {
         self.peers.log_reached(self.log.end());
     }
 
+    fn next_sample(&self) -> Option<Instant> {
+        self.resources
+            .alarm()
+            .filter(|_| self.life.is_running() && self.pause.is_none())
+    }
+
     fn lower_the_session(&mut self, now: Instant) {
         let (nice, command) = (self.session_nice.0, self.tree.command());
         self.session_nice.1 = match command.map(|pid| mw_sys::priority::set_for_session(pid, nice))
@@ -406,6 +465,9 @@ impl Keeper {
     }
 
     fn notice_suspension(&mut self, is_suspended: bool) {
+        if self.pause.is_some() {
+            return;
+        }
         if !is_suspended && self.is_reported_suspended {
             self.report_suspension(JournalEntry::Resumed);
         }
@@ -415,7 +477,7 @@ impl Keeper {
         self.suspension_due = (is_suspended && !self.is_reported_suspended).then_some(due);
     }
 
-    /// Either entry replaces what was said about a wait for input.
+    /// The entry replaces what was said about a wait for input.
     fn report_suspension(&mut self, entry: JournalEntry) {
         self.is_reported_suspended = entry == JournalEntry::Suspended;
         self.journal.push(&entry);
@@ -475,9 +537,12 @@ impl Keeper {
     }
 
     fn step(&mut self, event: Event) {
+        if matches!(event, Event::CommandEnded(_)) {
+            self.end_the_pause();
+        }
         match self.life.step(event, Instant::now()) {
             Action::None => return,
-            Action::Sweep => self.tree.sweep(),
+            Action::Sweep => self.sweep(),
             Action::SecondWave => self.tree.second_wave(),
             Action::Terminate => self.tree.terminate(),
             Action::Kill => {
@@ -554,6 +619,22 @@ impl Keeper {
         // As for the log.
         let _ = self.journal.restore();
     }
+}
+
+/// Begins the log, or goes on with an earlier run's.
+fn open_log(launch: &Launch) -> io::Result<log::Writer> {
+    let Some(marker) = &launch.marker else {
+        return log::Writer::create(launch.log.as_path());
+    };
+    let mut log = log::Writer::resume(launch.log.as_path())?;
+    let line_break = if launch.stdio == control::StdioMode::Terminal {
+        "\r\n"
+    } else {
+        "\n"
+    };
+    let lead = if log.is_in_mid_line() { line_break } else { "" };
+    log.append(format!("{lead}[meanwhile: {marker}]{line_break}").as_bytes());
+    Ok(log)
 }
 
 fn session_nice(launch: &Launch) -> (u8, Looks) {

@@ -13,6 +13,7 @@ mod life;
 mod looks;
 mod peers;
 mod piped_input;
+mod resources;
 mod restarts;
 mod spawn;
 mod terminal;
@@ -27,3 +28,6 @@ pub const PROGRAM: &str = "mw-keeper";
 /// Set in every job to its keeper's [`mw_sys::process::ProcessId`], so that the job's processes can still
 /// be recognised after the keeper has been killed.
 pub const MARK_VARIABLE: &str = "MW_KEEPER";
+
+/// The cgroup for keepers and for the helpers that jobs leave. The jobs' own lie beside it.
+pub const SHARED_CGROUP: &str = "shared";

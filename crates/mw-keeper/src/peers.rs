@@ -116,6 +116,12 @@ impl Peers {
         }
     }
 
+    /// Takes the socket's name away, for good.
+    pub fn unlink(&mut self) {
+        // At worst a needless file stays.
+        let _ = std::fs::remove_file(std::mem::take(&mut self.path));
+    }
+
     pub fn accept(&mut self) {
         while self.connected.len() < MAX_PEERS
             && let Ok((stream, _)) = self.listener.accept()
@@ -183,8 +189,7 @@ impl Peers {
 
 impl Drop for Peers {
     fn drop(&mut self) {
-        // At worst a needless file stays.
-        let _ = std::fs::remove_file(&self.path);
+        self.unlink();
     }
 }
 

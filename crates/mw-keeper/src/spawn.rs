@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
 use mw_protocol::{Context, Error, Kind, ProcessEnv, Result, Size, frame, words};
+use mw_sys::cgroup::Cgroup;
 use mw_sys::process::ProcessId;
 use mw_sys::programs;
 use rustix::fs::{Mode, OFlags};
@@ -35,7 +36,7 @@ pub struct Spawned {
     pub their_side: OwnedFd,
 }
 
-pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
+pub fn spawn(launch: &Launch, keeper: ProcessId, cgroup: Option<&Cgroup>) -> Result<Spawned> {
     let (output, their_side) = open_output(launch).cannot("set up the job's output")?;
     let mut spawned = Spawned {
         pid: 0,
@@ -45,13 +46,18 @@ pub fn spawn(launch: &Launch, keeper: ProcessId) -> Result<Spawned> {
         guard: None,
         their_side,
     };
-    spawned.execute(launch, keeper)?;
+    spawned.execute(launch, keeper, cgroup)?;
     Ok(spawned)
 }
 
 impl Spawned {
     /// Runs the command. Each run writes to the same output.
-    pub fn execute(&mut self, launch: &Launch, keeper: ProcessId) -> Result<()> {
+    pub fn execute(
+        &mut self,
+        launch: &Launch,
+        keeper: ProcessId,
+        cgroup: Option<&Cgroup>,
+    ) -> Result<()> {
         let Some((program, arguments)) = launch.argv.split_first() else {
             return Err(Error::invalid("there is no command to run"));
         };
@@ -79,6 +85,9 @@ impl Spawned {
                 mw_sys::exec::pass_on(theirs.as_fd(), GUARD_LINK)
             });
             guard = Some(ours);
+        } else {
+            // A guard does this for the sandbox instead, since it must outlive that to clean up.
+            mw_sys::exec::answer_for_its_memory(&mut command, cgroup.cloned());
         }
         let mut child = command
             .spawn()

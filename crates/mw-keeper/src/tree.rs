@@ -2,6 +2,7 @@
 
 mod helpers;
 mod plumbing;
+mod steering;
 mod wave;
 
 use std::collections::HashSet;

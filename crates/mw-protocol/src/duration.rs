@@ -17,6 +17,8 @@ pub struct HumanDuration {
 
 impl HumanDuration {
     pub const ZERO: Self = Self::seconds(0);
+    /// The least that is more than zero.
+    pub const LEAST: Self = Self { millis: 1 };
     const MAX: Self = Self::seconds(10 * 365 * 24 * 3600);
 
     pub const fn seconds(seconds: u32) -> Self {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, HumanDuration, JobId, WorkId};
+use crate::{CallId, HumanDuration, JobId, Limits, WorkId};
 
 /// A job, as every interface shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,8 +31,9 @@ pub struct JobView {
     pub output_bytes: u64,
     /// Output that could not be written, as on a full disk. It is not part of the stream.
     pub lost_bytes: u64,
-    #[schemars(with = "String")]
-    pub started_at: Timestamp,
+    /// Null while it is queued, and if it never started.
+    #[schemars(with = "Option<String>")]
+    pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
@@ -50,9 +51,35 @@ pub struct JobView {
     /// It runs, and has met its ready condition if it has one.
     #[serde(default)]
     pub ready: bool,
-    /// How often its command has been run. Only a restart policy makes this more than 1.
+    /// How often its command has been run. Retries, a schedule or a restart policy make this more than 1.
     #[serde(default)]
     pub attempt: u32,
+    /// `mw pause` has frozen it. Its state is still `running`.
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(default)]
+    pub queue: Option<String>,
+    /// While it is queued: why, in words.
+    #[serde(default)]
+    pub waiting_for: Option<String>,
+    /// While it waits for a time: that time.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub due_at: Option<Timestamp>,
+    /// For a job that runs again and again: `every 10m`, or `cron 0 2 * * *`.
+    #[serde(default)]
+    pub schedule: Option<String>,
+    /// Until it has ended: how long its command usually takes in this repository.
+    #[serde(default)]
+    pub usual_seconds: Option<f64>,
+    #[serde(default)]
+    pub limits: Option<Limits>,
+    /// Known once it has ended.
+    #[serde(default)]
+    pub peak_memory_bytes: Option<u64>,
+    /// Of the whole tree. While it runs, only its details have this.
+    #[serde(default)]
+    pub cpu_seconds: Option<f64>,
     /// The port that it was given in `$PORT`.
     #[serde(default)]
     pub port: Option<u16>,
@@ -72,7 +99,7 @@ impl JobView {
 
     /// Whether it is over, in whatever way.
     pub fn has_ended(&self) -> bool {
-        self.state != State::Running
+        !matches!(self.state, State::Queued | State::Running)
     }
 
     pub fn is_an_agents(&self) -> bool {
@@ -93,12 +120,24 @@ impl JobView {
         }
     }
 
+    /// How long it has been since its first start, or until its end.
     pub fn run_time(&self) -> HumanDuration {
-        HumanDuration::between(
-            self.started_at,
-            self.ended_at.unwrap_or_else(Timestamp::now),
+        let until = self.ended_at.unwrap_or_else(Timestamp::now);
+        HumanDuration::between(self.started_at.unwrap_or(until), until).rough()
+    }
+
+    /// The time from its first start to its deadline.
+    pub fn time_limit(&self) -> Option<HumanDuration> {
+        Some(HumanDuration::between(self.started_at?, self.deadline?))
+    }
+
+    /// How long its command usually takes.
+    pub fn usual_time(&self) -> Option<HumanDuration> {
+        Some(
+            HumanDuration::from_seconds(self.usual_seconds?)
+                .ok()?
+                .rough(),
         )
-        .rough()
     }
 }
 
@@ -123,13 +162,17 @@ pub enum Lifetime {
     Conversation,
 }
 
-/// Whether a job runs, or else how it ended.
+/// Whether a job waits or runs, or else how it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "StateFields", try_from = "StateFields")]
 pub enum State {
+    /// It waits for its first run, or its next.
+    Queued,
     Running,
     Exited(Exit),
     Stopped(StoppedBy),
+    /// Its turn came, and its command could not be started.
+    Failed,
     /// Its keeper was killed, or the machine restarted.
     Unknown,
 }
@@ -155,17 +198,23 @@ pub enum StoppedBy {
     Daemon,
     Conversation,
     Sandbox,
+    /// A job that it was to come after did not succeed.
+    Dependency,
+    #[strum(to_string = "memory limit")]
+    MemoryLimit,
+    #[strum(to_string = "process limit")]
+    ProcessLimit,
 }
 
 impl State {
-    /// What a command that waited for the job exits with; none while the job runs.
+    /// What a command that waited for the job exits with; none until the job has ended.
     pub fn exit_status(self) -> Option<u8> {
         match self {
-            Self::Running => None,
+            Self::Queued | Self::Running => None,
             Self::Exited(Exit::Code(code)) => Some(code as u8),
             Self::Exited(Exit::Signal(signal)) => Some(128 | signal as u8),
             Self::Stopped(_) => Some(143),
-            Self::Unknown => Some(125),
+            Self::Failed | Self::Unknown => Some(125),
         }
     }
 }
@@ -173,10 +222,12 @@ impl State {
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Queued => f.write_str("queued"),
             Self::Running => f.write_str("running"),
             Self::Exited(Exit::Code(code)) => write!(f, "exited {code}"),
             Self::Exited(Exit::Signal(signal)) => write!(f, "killed by signal {signal}"),
             Self::Stopped(by) => write!(f, "stopped by {by}"),
+            Self::Failed => f.write_str("failed to start"),
             Self::Unknown => f.write_str("unknown"),
         }
     }
@@ -194,9 +245,11 @@ struct StateFields {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum StateName {
+    Queued,
     Running,
     Exited,
     Stopped,
+    Failed,
     Unknown,
 }
 
@@ -209,6 +262,7 @@ impl From<State> for StateFields {
             stopped_by: None,
         };
         match state {
+            State::Queued => named(StateName::Queued),
             State::Running => named(StateName::Running),
             State::Exited(Exit::Code(code)) => Self {
                 exit_code: Some(code),
@@ -222,6 +276,7 @@ impl From<State> for StateFields {
                 stopped_by: Some(by),
                 ..named(StateName::Stopped)
             },
+            State::Failed => named(StateName::Failed),
             State::Unknown => named(StateName::Unknown),
         }
     }
@@ -236,6 +291,7 @@ impl TryFrom<StateFields> for State {
             .map(Exit::Code)
             .or(fields.signal.map(Exit::Signal));
         match fields.state {
+            StateName::Queued => Ok(Self::Queued),
             StateName::Running => Ok(Self::Running),
             StateName::Exited => exit
                 .map(Self::Exited)
@@ -244,6 +300,7 @@ impl TryFrom<StateFields> for State {
                 .stopped_by
                 .map(Self::Stopped)
                 .ok_or("stopped by nobody"),
+            StateName::Failed => Ok(Self::Failed),
             StateName::Unknown => Ok(Self::Unknown),
         }
     }

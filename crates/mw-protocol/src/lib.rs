@@ -10,6 +10,7 @@ mod error;
 pub mod frame;
 mod ids;
 mod job;
+mod limits;
 mod notice;
 mod os_text;
 mod permission;
@@ -17,10 +18,12 @@ mod process_env;
 mod proxies;
 pub mod request;
 mod sandbox;
+mod scheduling;
 mod service;
 mod spec;
 mod stopping;
 pub mod words;
+mod written;
 
 pub use duration::HumanDuration;
 pub use error::{Context, Error, ErrorKind, Result};
@@ -28,12 +31,14 @@ pub use ids::{
     CallId, ConversationId, EntryId, JobId, JobRef, NoticeId, RequestId, RunId, TurnId, WorkId,
 };
 pub use job::{Exit, Fate, JobView, Kind, Leftover, Lifetime, Port, Process, State, StoppedBy};
+pub use limits::{Consumption, Enforcement, Limits, MemorySize};
 pub use notice::{Delivery, Notice, NoticeKind, Receipt, Shown};
 pub use os_text::OsText;
 pub use permission::{Effect, Mode, Rule, Subject};
 pub use process_env::{ProcessEnv, ProcessState};
 pub use proxies::Proxies;
 pub use sandbox::{Grants, Sandbox};
+pub use scheduling::{HEAVY, Retries, Scheduling};
 pub use service::{PortChoice, RestartPolicy, StackEntry, WrittenPort, port_variable};
 pub use spec::{Command, Condition, JobSpec, Shell, Size, Watch};
 pub use stopping::{StopOrder, StopSignal};

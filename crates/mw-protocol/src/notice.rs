@@ -27,6 +27,8 @@ pub enum NoticeKind {
     /// It cannot go on by itself: it waits for input, or is suspended.
     Input,
     Port,
+    /// A scheduled job's run has ended in another way than the last.
+    Result,
 }
 
 /// The notices that a receiver gets at once.

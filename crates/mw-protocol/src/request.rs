@@ -6,6 +6,7 @@
 //! are instants, not lengths.
 
 mod jobs;
+mod queues;
 mod workspaces;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::jobs::*;
+pub use self::queues::*;
 pub use self::workspaces::*;
 pub use crate::agent::{
     Ask, Background, Conversations, Diff, Follow, GiveAnswer, History, Interrupt, Login, MarkSeen,
@@ -28,7 +30,9 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
-use crate::{Delivery, Error, JobId, JobView, OsText, ProcessEnv, Receipt, RequestId, Sandbox};
+use crate::{
+    Delivery, Enforcement, Error, JobId, JobView, OsText, ProcessEnv, Receipt, RequestId, Sandbox,
+};
 
 /// Raised whenever a client and a daemon of different builds would misunderstand each other.
 pub const PROTOCOL: u32 = 1;
@@ -169,6 +173,9 @@ requests! {
     ListPorts => BTreeMap<String, u16>,
     Up => Progress,
     Down => Vec<Stopped>,
+    Steer => Vec<JobView>,
+    ListQueues => Vec<QueueView>,
+    SetQueue => QueueView,
 
     Ask => Asked,
     Follow => News,
@@ -211,6 +218,8 @@ impl Request {
             Self::Look(look) => from_ref(&look.job),
             Self::Wait(wait) => &wait.jobs,
             Self::WaitAfter(after) => &after.wait.jobs,
+            Self::StartExtended(start) => &start.0.spec.scheduling.after,
+            Self::Steer(steer) => &steer.jobs,
             Self::Stop(stop) => &stop.jobs,
             Self::Remove(remove) => &remove.jobs,
             _ => &[],
@@ -276,6 +285,10 @@ pub struct DaemonStatus {
     pub version: String,
     pub started_at: Timestamp,
     pub jobs_running: usize,
+    #[serde(default)]
+    pub jobs_queued: usize,
+    #[serde(default)]
+    pub limits: Enforcement,
     pub sandbox: SandboxStatus,
     pub warnings: Vec<String>,
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    HumanDuration, Kind, Lifetime, OsText, PortChoice, ProcessEnv, RestartPolicy, Sandbox,
-    StackEntry, StopOrder, StopSignal, words,
+    HumanDuration, Kind, Lifetime, Limits, OsText, PortChoice, ProcessEnv, RestartPolicy, Sandbox,
+    Scheduling, StackEntry, StopOrder, StopSignal, words,
 };
 
 /// A request for a job. What is `None` comes from the configuration.
@@ -56,6 +56,10 @@ pub struct JobSpec {
     /// A line that a stop runs before it sends any signal.
     pub stop_command: Option<OsText>,
     pub entry: Option<StackEntry>,
+    #[serde(default, skip_serializing_if = "Scheduling::is_plain")]
+    pub scheduling: Scheduling,
+    #[serde(default, skip_serializing_if = "Limits::is_empty")]
+    pub limits: Limits,
 }
 
 /// A shell that runs a job's line.
@@ -161,6 +165,8 @@ impl JobSpec {
             env_templates: BTreeMap::new(),
             stop_command: None,
             entry: None,
+            scheduling: Scheduling::default(),
+            limits: Limits::default(),
         }
     }
 
@@ -177,6 +183,8 @@ impl JobSpec {
             || self.restart != RestartPolicy::Never
             || !self.env_files.is_empty()
             || self.stop_command.is_some()
+            || !self.scheduling.is_plain()
+            || !self.limits.is_empty()
             || matches!(self.ready, Some(Condition::Command(_)))
     }
 }

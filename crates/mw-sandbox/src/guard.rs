@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use mw_keeper::control::{GUARD_LINK, Report};
 use mw_protocol::{Context, Error, Exit, ProcessEnv, Result, frame};
+use mw_sys::cgroup::Cgroup;
 use mw_sys::signals::Signals;
 use parking_lot::Mutex;
 use rustix::io::FdFlags;
@@ -69,6 +70,7 @@ impl Sandbox {
             bwrap,
             landlock,
             namespaces: socket,
+            cgroup,
         }: SandboxLaunch,
     ) -> Result<Self> {
         const REACH: &str = "reach the sandbox's namespace process";
@@ -110,6 +112,9 @@ impl Sandbox {
             &bwrap,
             findings.plan.arguments(),
             Some(to_join),
+            cgroup
+                .filter(|directory| directory.exists())
+                .map(Cgroup::at),
             &Orders {
                 argv,
                 process_env,
@@ -183,6 +188,7 @@ impl Running {
         program: &Path,
         mounts: Vec<OsString>,
         to_join: Option<(OwnedFd, Namespace)>,
+        cgroup: Option<Cgroup>,
         orders: &Orders,
     ) -> Result<Self> {
         let (mut init, theirs) = UnixStream::pair().cannot("create a socket")?;
@@ -209,6 +215,7 @@ impl Running {
             theirs.as_raw_fd().to_string(),
         ]);
         command.stderr(Stdio::piped());
+        mw_sys::exec::answer_for_its_memory(&mut command, cgroup);
         mw_sys::exec::before_exec(&mut command, move || {
             [ourselves.as_fd(), theirs.as_fd()]
                 .into_iter()

@@ -100,7 +100,7 @@ pub(crate) fn try_it(bwrap: &Path) -> Result<()> {
         fence: Some(Fence::default()),
     };
     let mut outcome = Ok(());
-    Running::start(bwrap, Plan::default().arguments(), None, &orders)?.finish(|report| {
+    Running::start(bwrap, Plan::default().arguments(), None, None, &orders)?.finish(|report| {
         if let Report::CommandEnded(exit) = report
             && exit != Exit::Code(0)
         {

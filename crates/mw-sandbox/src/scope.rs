@@ -21,6 +21,9 @@ pub struct SandboxLaunch {
     pub landlock: bool,
     #[serde(rename = "holder")]
     pub namespaces: PathBuf,
+    /// The job's cgroup, if its keeper could make that. The guard stays outside.
+    #[serde(default)]
+    pub cgroup: Option<PathBuf>,
 }
 
 /// Paths are absolute and without links.

@@ -12,6 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 
+use crate::terms::HabitKey;
+
 /// A value as JSON text.
 pub struct Json<T>(pub T);
 
@@ -42,6 +44,11 @@ impl Row<'_> {
     /// The value of a column that was written as [`Json`].
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> rusqlite::Result<T> {
         self.get::<Json<T>>(name).map(|json| json.0)
+    }
+
+    /// Like [`Self::json`], for a column that may be null.
+    pub fn some_json<T: DeserializeOwned>(&self, name: &str) -> rusqlite::Result<Option<T>> {
+        Ok(self.get::<Option<Json<T>>>(name)?.map(|json| json.0))
     }
 
     /// The value of a column that was written as [`Text`].
@@ -89,6 +96,7 @@ columns! {
     CallId: CallId,
     ConversationId: ConversationId,
     EntryId: EntryId,
+    HabitKey: HabitKey,
     JobId: JobId,
     NoticeId: NoticeId,
     RunId: RunId,

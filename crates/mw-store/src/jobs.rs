@@ -16,6 +16,7 @@ use crate::record::{
     Call, End, EndCause, Job, LocalRun, Place, Readiness, Record, Role, Run, RunState, Starter,
     Work,
 };
+use crate::terms::Series;
 
 /// What retention needs to know about an ended job or call.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +32,8 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT runs.*, conversation, key, command, cwd, workspace, sandboxed,
-                    name, kind, subagent, lifetime, started_by, tty, port, ready, entry
+                    name, kind, subagent, lifetime, started_by, tty, port, ready, entry,
+                    terms, limits, habit
              FROM jobs JOIN runs ON runs.job = jobs.id
              JOIN conversations ON conversations.id = conversation ",
             $rest
@@ -66,6 +68,11 @@ impl Reader {
     /// Whether the job is still on record.
     pub fn has_job(&self, id: JobId) -> Result<bool> {
         self.exists("SELECT 1 FROM jobs WHERE id = ?", [id.0])
+    }
+
+    /// The job that was stored last.
+    pub fn newest_job(&self) -> Result<Option<JobId>> {
+        self.value("SELECT max(id) FROM jobs", [])
     }
 
     /// What has been said of a run's ports.
@@ -113,11 +120,24 @@ impl Reader {
         self.records(select_jobs!(""), [])
     }
 
-    /// The jobs and calls whose end is not on record.
+    /// The jobs and calls that are under way, as far as the record goes.
     pub fn unfinished(&self) -> Result<Vec<Record>> {
         let mut all = self.records(select_calls!("WHERE ended_at IS NULL"), [])?;
-        all.extend(self.records(select_jobs!("WHERE ended_at IS NULL"), [])?);
+        all.extend(self.records(select_jobs!("WHERE ended_at IS NULL AND wait IS NULL"), [])?);
         Ok(all)
+    }
+
+    /// The queued jobs of a workspace.
+    pub fn queued_at(&self, workspace: &Path) -> Result<Vec<Record>> {
+        self.records(
+            select_jobs!("WHERE workspace = ? AND ended_at IS NULL AND wait IS NOT NULL"),
+            [bytes(workspace)],
+        )
+    }
+
+    /// The queued jobs that have this name.
+    pub fn queued_named(&self, name: &str) -> Result<Vec<Record>> {
+        self.records(select_jobs!("WHERE name = ? AND wait IS NOT NULL"), [name])
     }
 
     /// The ids of all jobs and calls whose rows can be read, and the ids that they began under.
@@ -294,6 +314,7 @@ impl Writer<'_> {
                 began_as: id,
                 place,
                 state: RunState::Starting,
+                series: Series::default(),
                 started_at,
                 deadline: None,
                 pid: None,
@@ -306,7 +327,7 @@ impl Writer<'_> {
         })
     }
 
-    /// Stores everything that a journal can change. The run of a call that was moved gets its job here.
+    /// Stores everything that a journal or a queue can change. The run of a call that was moved gets its job here.
     pub fn update(&self, record: &Record) -> Result<()> {
         let (run, end) = (&record.run, record.end());
         if let (WorkId::Call(call), Some(job)) = (run.began_as, record.job())
@@ -321,7 +342,9 @@ impl Writer<'_> {
                  attempt = :attempt, attempt_position = :attempt_position, readiness = :readiness,
                  started_at = :started_at, deadline = :deadline, waiting_for_input = :waiting_for_input, suspended = :suspended,
                  lost_bytes = :lost_bytes, ended_at = :ended_at, state = :state, stop_reason = :stop_reason,
-                 output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes
+                 output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes,
+                    consumption = :consumption, wait = :wait, series = :series, paused = :paused,
+                    keeper = :keeper, keepers_dir = :keepers_dir, own_network = :own_network
              WHERE id = :id",
             named_params! {
                 ":journal_offset": run.journal_offset as i64,
@@ -342,8 +365,23 @@ impl Writer<'_> {
                 ":disk_bytes": end.map(|end| end.disk_bytes as i64),
                 ":leftovers": end.map(|end| Json(&end.leftovers)),
                 ":notes": end.map(|end| Json(&end.notes)),
+                ":consumption": end.and_then(|end| end.consumption).map(Json),
+                ":wait": record.wait().map(Json),
+                ":series": (run.series != Series::default()).then_some(Json(&run.series)),
+                ":paused": run.state == RunState::Paused,
+                ":keeper": local.keeper.map(Text),
+                ":keepers_dir": bytes(&local.keepers_dir),
+                ":own_network": local.own_network,
                 ":id": run.id.0,
             },
+        )
+    }
+
+    /// Stores the port that a queued job has got at its turn, and the ready condition that follows from that.
+    pub fn set_port(&self, job: &Job) -> Result<()> {
+        self.execute(
+            "UPDATE jobs SET port = ?, ready = ? WHERE id = ?",
+            (job.port, job.ready.as_ref().map(Json), job.id.0),
         )
     }
 
@@ -391,9 +429,9 @@ impl Writer<'_> {
         };
         self.execute(
             "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, subagent,
-                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry)
+                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit)
              VALUES (:id, :conversation, :request_id, :name, :command, :cwd, :kind, :subagent,
-                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry)",
+                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit)",
             named_params! {
                 ":id": job.id.0,
                 ":conversation": conversation.0,
@@ -411,6 +449,9 @@ impl Writer<'_> {
                 ":port": job.port,
                 ":ready": job.ready.as_ref().map(Json),
                 ":entry": job.entry.as_ref().map(Json),
+                ":terms": job.terms.as_ref().map(Json),
+                ":limits": (!job.limits.is_empty()).then_some(Json(job.limits)),
+                ":habit": job.habit.map(|key| key.0),
             },
         )
     }
@@ -463,8 +504,11 @@ fn read_work(row: &Row) -> Result<Work> {
             tty: row.get("tty")?,
             workspace,
             port: row.get("port")?,
-            ready: row.get::<Option<Json<_>>>("ready")?.map(|json| json.0),
-            entry: row.get::<Option<Json<_>>>("entry")?.map(|json| json.0),
+            ready: row.some_json("ready")?,
+            entry: row.some_json("entry")?,
+            terms: row.some_json("terms")?,
+            limits: row.some_json("limits")?.unwrap_or_default(),
+            habit: row.get("habit")?,
             sandboxed,
         }),
     })
@@ -481,12 +525,15 @@ fn read_run(row: &Row) -> Result<Run> {
             disk_bytes: row.get("disk_bytes")?,
             leftovers: row.json("leftovers")?,
             notes: row.json("notes")?,
+            consumption: row.some_json("consumption")?,
         }),
+        (None, _) if let Some(wait) = row.some_json("wait")? => RunState::Queued(wait),
         (None, None) => RunState::Starting,
         // Only its journal says what kind of input it waits for.
         (None, Some(_)) if row.get("waiting_for_input")? => {
             RunState::WaitingForInput(Prompt::default())
         }
+        (None, Some(_)) if row.get("paused")? => RunState::Paused,
         (None, Some(_)) if row.get("suspended")? => RunState::Suspended,
         (None, Some(_)) => RunState::Running,
     };
@@ -503,6 +550,7 @@ fn read_run(row: &Row) -> Result<Run> {
             process: row.get("process")?,
         }),
         state,
+        series: row.some_json("series")?.unwrap_or_default(),
         started_at: row.get("started_at")?,
         deadline: row.get("deadline")?,
         pid,

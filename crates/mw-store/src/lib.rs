@@ -10,10 +10,12 @@ mod handle;
 mod jobs;
 mod members;
 mod notices;
+mod queues;
 mod recall;
 mod record;
 mod schema;
 mod shown;
+mod terms;
 mod turns;
 mod undo;
 mod workspaces;
@@ -25,11 +27,13 @@ pub use handle::{Reader, Result, Store, StoreError, Writer};
 pub use jobs::Ended;
 pub use members::Member;
 pub use notices::{Budget, Event, Pending, Report};
+pub use queues::{QueueSettings, QueuedJob};
 pub use record::{
     Call, End, EndCause, Job, LocalRun, Place, Readiness, Record, Role, Run, RunState, Starter,
     Work,
 };
 pub use shown::Showing;
+pub use terms::{Due, Habit, HabitKey, Retry, Schedule, Series, Terms, Wait};
 pub use turns::{Reliance, Turn};
 pub use undo::{Change, Content, UndoState, Undoable};
 pub use workspaces::KeptPort;

@@ -31,7 +31,9 @@ impl Report {
     /// The lines of output that the notice quotes.
     pub fn shown(&self) -> Option<Shown> {
         let lines = match &self.event {
-            Event::Ended { last_lines, .. } | Event::Input { last_lines, .. } => last_lines.clone(),
+            Event::Ended { last_lines, .. }
+            | Event::Result { last_lines, .. }
+            | Event::Input { last_lines, .. } => last_lines.clone(),
             Event::Lines(Matches { first, last, .. }) => first
                 .iter()
                 .chain(last)
@@ -56,6 +58,12 @@ pub enum Event {
         caveats: Vec<String>,
         last_lines: String,
     },
+    /// A run of a scheduled job has ended, and the job goes on.
+    Result {
+        state: mw_protocol::State,
+        caveats: Vec<String>,
+        last_lines: String,
+    },
     Lines(Matches),
     Port(mw_protocol::Port),
     Input {
@@ -73,6 +81,7 @@ impl Event {
     pub fn kind(&self) -> NoticeKind {
         match self {
             Self::Ended { .. } => NoticeKind::Ended,
+            Self::Result { .. } => NoticeKind::Result,
             Self::Lines(_) => NoticeKind::Lines,
             Self::Port(_) => NoticeKind::Port,
             Self::Input { .. } | Self::Suspended { .. } => NoticeKind::Input,
@@ -107,6 +116,19 @@ impl Reader {
     ) -> Result<Option<NoticeId>> {
         let sql = "SELECT max(id) FROM notices WHERE job = ? AND kind = ? AND conversation = ? AND NOT delivered";
         self.value(sql, (job.0, Text(kind), conversation.0))
+    }
+
+    /// How many notices of this job and kind a conversation has yet to acknowledge.
+    pub fn count_notices(
+        &self,
+        conversation: ConversationId,
+        job: JobId,
+        kind: NoticeKind,
+    ) -> Result<u32> {
+        let sql = "SELECT count(*) FROM notices WHERE job = ? AND kind = ? AND conversation = ?";
+        Ok(self
+            .value(sql, (job.0, Text(kind), conversation.0))?
+            .unwrap_or(0))
     }
 
     /// What a pending notice says.

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use mw_keeper::journal::Prompt;
 use mw_protocol::{
-    CallId, Condition, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime, RunId,
-    StackEntry, State, StoppedBy, WorkId,
+    CallId, Condition, Consumption, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime,
+    Limits, RunId, StackEntry, State, StoppedBy, WorkId,
 };
 use mw_sys::process::ProcessId;
 use serde::{Deserialize, Serialize};
+
+use crate::terms::{HabitKey, Series, Terms, Wait};
 
 /// A job or a call, with its latest run.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +50,11 @@ pub struct Job {
     pub port: Option<u16>,
     pub ready: Option<Condition>,
     pub entry: Option<Box<StackEntry>>,
+    /// None for a job that started at once, and runs once.
+    pub terms: Option<Box<Terms>>,
+    pub limits: Limits,
+    /// None for a service or a subagent, which have no usual time.
+    pub habit: Option<HabitKey>,
 }
 
 /// A shell line that a turn of our agent waits for. It is not listed, counts toward no limit and raises no notice.
@@ -79,11 +86,11 @@ pub enum Starter {
     Agent(String),
 }
 
-/// One process tree.
+/// One process tree, or the wait for one. A job that is run again has one of these after another, under one id.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub id: RunId,
-    /// How often its command has been run. Only a restart policy makes this more than 1.
+    /// How often the job's command has been run, this time included.
     pub attempt: u32,
     /// Where in the log this attempt's output begins.
     pub attempt_position: u64,
@@ -92,6 +99,8 @@ pub struct Run {
     pub began_as: WorkId,
     pub place: Place,
     pub state: RunState,
+    pub series: Series,
+    /// The job's first start. Until then, when it was queued.
     pub started_at: Timestamp,
     pub deadline: Option<Timestamp>,
     /// The command's own process, if the command got as far as running.
@@ -116,12 +125,16 @@ pub enum Readiness {
 /// How far a run has got.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RunState {
+    /// It has no place yet.
+    Queued(Wait),
     /// It is on record, and its command is not known to run yet.
     Starting,
     Running,
     WaitingForInput(Prompt),
     /// A signal has halted its command.
     Suspended,
+    /// Someone has frozen it, and its time limit.
+    Paused,
     Ended(End),
 }
 
@@ -139,6 +152,7 @@ pub struct End {
     pub leftovers: Vec<Leftover>,
     /// What else there is to say about how it went.
     pub notes: Vec<String>,
+    pub consumption: Option<Consumption>,
 }
 
 /// Why a run ended.
@@ -146,6 +160,7 @@ pub struct End {
 pub enum EndCause {
     Exited(Exit),
     Stopped(StoppedBy),
+    FailedToStart,
     /// Its keeper was killed, or the machine restarted.
     Lost,
 }
@@ -157,9 +172,9 @@ pub enum Place {
 }
 
 /// A run under a keeper on this machine.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LocalRun {
-    /// None if it was lost with an earlier database.
+    /// None while it is queued, and if it was lost with an earlier database.
     pub keeper: Option<ProcessId>,
     /// Where its keeper listens. The runtime root may have moved since.
     pub keepers_dir: PathBuf,
@@ -167,6 +182,13 @@ pub struct LocalRun {
     pub own_network: bool,
     /// The keeper's child.
     pub process: Option<ProcessId>,
+}
+
+impl Place {
+    /// The place of a run that has none.
+    pub fn nowhere() -> Self {
+        Self::Local(LocalRun::default())
+    }
 }
 
 impl Record {
@@ -187,9 +209,11 @@ impl Record {
     pub fn end(&self) -> Option<&End> {
         match &self.run.state {
             RunState::Ended(end) => Some(end),
-            RunState::Starting
+            RunState::Queued(_)
+            | RunState::Starting
             | RunState::Running
             | RunState::Suspended
+            | RunState::Paused
             | RunState::WaitingForInput(_) => None,
         }
     }
@@ -199,9 +223,38 @@ impl Record {
         self.end().is_some()
     }
 
+    /// What it waits for, while it is queued.
+    pub fn wait(&self) -> Option<&Wait> {
+        if let RunState::Queued(wait) = &self.run.state {
+            Some(wait)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it waits for its first run, or its next.
+    pub fn is_queued(&self) -> bool {
+        self.wait().is_some()
+    }
+
+    /// Whether it has processes, or is about to.
+    pub fn is_under_way(&self) -> bool {
+        !self.is_queued() && !self.has_ended()
+    }
+
+    /// Whether its turn has ever come.
+    pub fn has_had_a_turn(&self) -> bool {
+        self.run.attempt > 0
+    }
+
+    /// When and how often the job runs, unless that is at once and once.
+    pub fn terms(&self) -> Option<&Terms> {
+        self.job()?.terms.as_deref()
+    }
+
     /// Whether its command runs, and has met its ready condition if it has one.
     pub fn is_ready(&self) -> bool {
-        !self.has_ended()
+        self.is_under_way()
             && match self.run.readiness {
                 Readiness::Unmet => self.job().is_none_or(|job| job.ready.is_none()),
                 Readiness::Met => true,
@@ -223,9 +276,12 @@ impl Record {
     pub fn prompt(&self) -> Option<&Prompt> {
         match &self.run.state {
             RunState::WaitingForInput(prompt) => Some(prompt),
-            RunState::Starting | RunState::Running | RunState::Suspended | RunState::Ended(_) => {
-                None
-            }
+            RunState::Queued(_)
+            | RunState::Starting
+            | RunState::Running
+            | RunState::Suspended
+            | RunState::Paused
+            | RunState::Ended(_) => None,
         }
     }
 
@@ -252,9 +308,10 @@ impl Record {
     }
 
     /// What the interfaces show of it, short of what changes too often to be recorded: its ports,
-    /// and the length of its output while it runs.
+    /// the length of its output while it runs, and its place in its queue.
     pub fn view(&self) -> JobView {
         let (work, run, end) = (&self.work, &self.run, self.end());
+        let consumption = end.and_then(|end| end.consumption);
         JobView {
             id: self.id(),
             name: self.job().and_then(|job| job.name.clone()),
@@ -262,13 +319,17 @@ impl Record {
             cwd: work.cwd().to_owned(),
             workspace: work.workspace().display().to_string(),
             kind: self.job().map_or(Kind::Job, |job| job.role.kind()),
-            state: end.map_or(State::Running, |end| end.cause.into()),
+            state: match end {
+                Some(end) => end.cause.into(),
+                None if self.is_queued() => State::Queued,
+                None => State::Running,
+            },
             stop_reason: end.and_then(|end| end.stop_reason.clone()),
             pid: run.pid,
             log: self.log.display().to_string(),
             output_bytes: end.map_or(0, |end| end.output_bytes),
             lost_bytes: run.lost_bytes,
-            started_at: run.started_at,
+            started_at: (self.has_had_a_turn() && !self.is_queued()).then_some(run.started_at),
             ended_at: end.map(|end| end.at),
             deadline: run.deadline,
             conversation: self.conversation_key.clone(),
@@ -283,6 +344,21 @@ impl Record {
             sandboxed: work.is_sandboxed(),
             ready: self.is_ready(),
             attempt: run.attempt,
+            paused: run.state == RunState::Paused,
+            queue: self.terms().and_then(|terms| terms.queue.clone()),
+            waiting_for: None,
+            due_at: self.wait().and_then(|wait| wait.due).map(|due| due.at),
+            schedule: self
+                .terms()
+                .and_then(|terms| terms.schedule.as_ref())
+                .map(ToString::to_string),
+            usual_seconds: None,
+            limits: self
+                .job()
+                .map(|job| job.limits)
+                .filter(|limits| !limits.is_empty()),
+            peak_memory_bytes: consumption.map(|used| used.peak_memory_bytes),
+            cpu_seconds: consumption.map(|used| used.cpu_seconds),
             port: self.job().and_then(|job| job.port),
             ports: Vec::new(),
             leftovers: end.map(|end| end.leftovers.clone()).unwrap_or_default(),
@@ -378,6 +454,9 @@ impl Call {
             port: None,
             ready: None,
             entry: None,
+            terms: None,
+            limits: Limits::default(),
+            habit: None,
         }
     }
 }
@@ -430,7 +509,8 @@ impl EndCause {
         match state {
             State::Exited(exit) => Self::Exited(exit),
             State::Stopped(by) => Self::Stopped(by),
-            State::Running | State::Unknown => Self::Lost,
+            State::Failed => Self::FailedToStart,
+            State::Queued | State::Running | State::Unknown => Self::Lost,
         }
     }
 }
@@ -440,6 +520,7 @@ impl From<EndCause> for State {
         match cause {
             EndCause::Exited(exit) => Self::Exited(exit),
             EndCause::Stopped(by) => Self::Stopped(by),
+            EndCause::FailedToStart => Self::Failed,
             EndCause::Lost => Self::Unknown,
         }
     }

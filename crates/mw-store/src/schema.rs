@@ -17,6 +17,7 @@ pub const MIGRATIONS: &[M] = &[
     M::up(include_str!("migrations/07-shown.sql")),
     M::up(include_str!("migrations/08-runs.sql")),
     M::up(include_str!("migrations/09-workspaces.sql")),
+    M::up(include_str!("migrations/10-queues.sql")),
 ];
 
 /// Opens or creates a database. One that needs migrating is backed up first.

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use rustix::io::FdFlags;
 
+use crate::cgroup::Cgroup;
 use crate::check;
 
 /// Runs `prepare` in the child, between `fork` and `exec`. Call it only while there is one thread.
@@ -16,6 +17,14 @@ pub fn before_exec(
 ) {
     // SAFETY: the keeper and the sandbox's stages spawn before they start any thread, so no lock can be held in the child.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Puts a command into its cgroup, and has the kernel kill it before its parent if memory runs out. See [`before_exec`].
+pub fn answer_for_its_memory(command: &mut Command, cgroup: Option<Cgroup>) {
+    before_exec(command, move || {
+        crate::memory::go_first();
+        cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(0))
+    });
 }
 
 /// Between `fork` and `exec`: lets the new program have a descriptor, under this number.

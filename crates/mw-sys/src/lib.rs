@@ -1,6 +1,7 @@
 //! What meanwhile asks of Linux about processes, signals, terminals and listening sockets.
 //! All of the workspace's `unsafe` code is here.
 
+pub mod cgroup;
 pub mod clock;
 pub mod confinement;
 #[allow(unsafe_code)]
@@ -8,6 +9,7 @@ pub mod exec;
 pub mod fail_point;
 pub mod inheritance;
 pub mod listeners;
+pub mod memory;
 #[allow(unsafe_code)]
 pub mod network;
 pub mod paths;
@@ -20,6 +22,8 @@ pub mod reading;
 pub mod signals;
 pub mod socket;
 pub mod system;
+#[allow(unsafe_code)]
+pub mod usage;
 
 use std::io;
 

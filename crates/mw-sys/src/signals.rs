@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use mw_protocol::{Error, words};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitStatus};
 
@@ -50,6 +51,42 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// The signals that have names.
+const NAMED: [(&str, Signal); 15] = [
+    ("HUP", Signal::HUP),
+    ("INT", Signal::INT),
+    ("QUIT", Signal::QUIT),
+    ("ABRT", Signal::ABORT),
+    ("KILL", Signal::KILL),
+    ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2),
+    ("PIPE", Signal::PIPE),
+    ("ALRM", Signal::ALARM),
+    ("TERM", Signal::TERM),
+    ("CONT", Signal::CONT),
+    ("STOP", Signal::STOP),
+    ("TTIN", Signal::TTIN),
+    ("TTOU", Signal::TTOU),
+    ("WINCH", Signal::WINCH),
+];
+
+/// The signal that someone means by `HUP`, `sighup` or `1`.
+pub fn named(text: &str) -> Result<Signal, Error> {
+    let text = text.trim().to_ascii_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let by_name = NAMED
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, signal)| *signal);
+    by_name
+        .or_else(|| Signal::from_named_raw(name.parse().ok()?))
+        .ok_or_else(|| {
+            let names = NAMED.map(|(name, _)| name).join(", ");
+            Error::invalid(format!("{} is not a signal", words::quoted(&text)))
+                .hint(format!("give a number, or one of {names}"))
+        })
 }
 
 /// Unblocks every signal and stops ignoring any. Both would otherwise survive `exec`.

@@ -53,3 +53,8 @@ pub fn is_on_the_network(path: &Path) -> bool {
         .find_map(|path| rustix::fs::statfs(path).ok());
     found.is_some_and(|found| SHARED.contains(&(found.f_type as u32)))
 }
+
+/// How many cores this process may use.
+pub fn cores() -> f64 {
+    std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64)
+}

@@ -2,18 +2,20 @@
 
 use jiff::Timestamp;
 use mw_protocol::agent::Outcome;
-use mw_protocol::request::{EntryProgress, Stage};
+use mw_protocol::request::{EntryProgress, QueueView, Stage};
 use mw_protocol::words::{count, one_line, quoted, size};
 use mw_protocol::{
-    Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover, Port, State, Watch,
+    Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover, Limits, Port, Scheduling,
+    State, StoppedBy, Watch,
 };
 
 /// The sign that stands for a state in lists and alerts.
 pub fn mark(state: State) -> char {
     match state {
+        State::Queued => '◌',
         State::Running => '●',
         State::Exited(Exit::Code(0)) => '○',
-        State::Exited(_) => '✗',
+        State::Exited(_) | State::Failed => '✗',
         State::Stopped(_) => '■',
         State::Unknown => '?',
     }
@@ -22,23 +24,43 @@ pub fn mark(state: State) -> char {
 /// `j3 (build) exited 1 after 42s`, without a full stop.
 pub fn outcome(job: &JobView) -> String {
     let (label, time) = (job.label(), job.run_time());
+    if let Some(reason) = &job.waiting_for {
+        return format!("{label} is queued: {reason}");
+    }
+    if job.paused {
+        return format!("{label} is paused after {time}");
+    }
     if job.waiting_for_input {
         return format!("{label} is waiting for input after {time}");
     }
     if job.suspended {
         return format!("{label} is suspended after {time}");
     }
-    state_after(&label, job.state, time)
+    match (job.state, job.usual_time()) {
+        (
+            State::Stopped(by @ (StoppedBy::User | StoppedBy::Agent | StoppedBy::Conversation)),
+            _,
+        ) if job.started_at.is_none() => {
+            format!("{label} was stopped by the {by} before it started")
+        }
+        (State::Running, Some(usual)) => {
+            format!("{label} is still running after {time}, and usually takes {usual}")
+        }
+        (state, _) => state_after(&label, state, time),
+    }
 }
 
 /// Like [`outcome`], for a job that is known only by its label.
 pub fn state_after(label: &str, state: State, time: HumanDuration) -> String {
     match state {
+        State::Queued => format!("{label} is queued"),
         State::Running => format!("{label} is still running after {time}"),
         State::Exited(Exit::Code(code)) => {
             format!("{label} exited with code {code} after {time}")
         }
         State::Exited(_) => format!("{label} was {state} after {time}"),
+        State::Failed => format!("{label} failed to start"),
+        State::Stopped(StoppedBy::Dependency) => format!("{label} never ran"),
         State::Stopped(by) => format!("{label} was stopped by the {by} after {time}"),
         State::Unknown => {
             format!(
@@ -95,7 +117,9 @@ pub fn standing(job: &JobView) -> String {
         "needs input".to_owned()
     } else if job.suspended {
         "suspended".to_owned()
-    } else if job.has_ended() {
+    } else if job.paused {
+        "paused".to_owned()
+    } else if job.state != State::Running {
         job.state.to_string()
     } else {
         let word = if job.ready { "running" } else { "starting" };
@@ -144,13 +168,90 @@ pub fn elsewhere(job: &JobView) -> String {
     )
 }
 
-/// `59m left`, `up 3m` or `2h ago`.
+/// `59m left`, `up 3m`, `40s of about 3m`, `2h ago`, or what a queued job waits for.
 pub fn timing(job: &JobView, now: Timestamp) -> String {
-    match (job.ended_at, job.deadline) {
-        (Some(ended), _) => ago(ended, now),
-        (None, Some(deadline)) => format!("{} left", HumanDuration::between(now, deadline).rough()),
-        (None, None) => format!("up {}", job.run_time()),
+    if job.state == State::Queued {
+        return job.waiting_for.clone().unwrap_or_default();
     }
+    match (job.ended_at, job.usual_time(), job.deadline) {
+        (Some(ended), ..) => ago(ended, now),
+        _ if job.paused => format!("up {}", job.run_time()),
+        (None, Some(usual), _) if job.attempt == 1 => {
+            format!("{} of about {usual}", job.run_time())
+        }
+        (None, _, Some(deadline)) => {
+            format!("{} left", HumanDuration::between(now, deadline).rough())
+        }
+        (None, _, None) => format!("up {}", job.run_time()),
+    }
+}
+
+/// `2.0 GiB of memory, 1.5 cores, 500 processes`.
+pub fn limits(limits: &Limits) -> String {
+    let parts = [
+        limits.memory.map(|memory| format!("{memory} of memory")),
+        limits.cpus.map(cores),
+        limits
+            .pids
+            .map(|pids| format!("{pids} processes and threads")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
+/// ` (from 02:00, every 10m)`, or nothing for a job that runs once and without delay.
+pub fn scheduling(asked: &Scheduling) -> String {
+    let parts = [
+        asked.delay.map(|delay| format!("starting in {delay}")),
+        asked
+            .at
+            .as_ref()
+            .map(|at| format!("starting at {}", quoted(at))),
+        (!asked.after.is_empty())
+            .then(|| format!("after {}", count(asked.after.len(), "other job"))),
+        asked.every.map(|interval| format!("every {interval}")),
+        asked
+            .cron
+            .as_ref()
+            .map(|line| format!("at each {}", quoted(line))),
+        asked.retries.map(|retries| format!("retries: {retries}")),
+    ];
+    match Vec::from_iter(parts.into_iter().flatten()).join(", ") {
+        parts if parts.is_empty() => parts,
+        parts => format!(" ({parts})"),
+    }
+}
+
+/// `1 core`, `1.5 cores`.
+pub fn cores(cores: f64) -> String {
+    let rounded = (cores * 100.0).round() / 100.0;
+    format!(
+        "{rounded} {}",
+        if rounded == 1.0 { "core" } else { "cores" }
+    )
+}
+
+/// `db: 1 of 2 slots in use, 3 waiting`, without a full stop.
+pub fn queue(queue: &QueueView) -> String {
+    let Some(name) = &queue.name else {
+        return format!("In no queue: {} waiting", queue.waiting_count);
+    };
+    let running = queue.running.len();
+    let in_use = match (&queue.budget, queue.slots) {
+        (Some(budget), _) => format!(
+            "{running} running, expected to use {} of {} and {:.1} of {}",
+            size(budget.expected_memory_bytes),
+            size(budget.memory_bytes),
+            budget.expected_cores,
+            cores(budget.cores)
+        ),
+        (None, slots) => format!("{running} of {} in use", count(slots.unwrap_or(1), "slot")),
+    };
+    let paused = if queue.paused { " (paused)" } else { "" };
+    format!(
+        "{}{paused}: {in_use}, {} waiting",
+        one_line(name),
+        queue.waiting_count
+    )
 }
 
 /// `2h ago`.

@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use mw_client::Client;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::request::{BriefListing, EndedJob, Glance, ListHere};
+use mw_protocol::request::{BriefListing, EndedJob, Glance, ListHere, QueueView};
 use mw_protocol::{JobView, State, WorkId, words};
 use mw_text::phrases;
 
@@ -28,6 +28,12 @@ pub fn print(client: &mut Client, all: bool) -> Outcome {
         own.add_ended(job, workspace);
     }
     own.print()?;
+    if unfinished.more_queued > 0 {
+        print::line(Style::Dim.paint(&format!(
+            "{} more queued; see `mw queue`",
+            unfinished.more_queued
+        )))?;
+    }
     if !nearby.is_empty() {
         let gap = if is_empty { "" } else { "\n" };
         print::line(
@@ -57,6 +63,29 @@ pub fn print_here(client: &mut Client) -> Outcome {
         listing.running_elsewhere,
         listing.jobs.is_empty(),
     )
+}
+
+/// Prints each queue, with the jobs that run and wait in it.
+pub fn print_queues(queues: &[QueueView]) -> Outcome {
+    for (index, queue) in queues.iter().enumerate() {
+        let gap = if index == 0 { "" } else { "\n" };
+        print::line(format_args!(
+            "{gap}{}",
+            Style::Bold.paint(&phrases::queue(queue))
+        ))?;
+        let mut rows = Rows::new(true, None);
+        for job in queue.running.iter().chain(&queue.waiting) {
+            rows.add(&JobView {
+                workspace: String::new(),
+                ..job.clone()
+            });
+        }
+        rows.print()?;
+        if let more @ 1.. = queue.waiting_count.saturating_sub(queue.waiting.len()) {
+            print::line(Style::Dim.paint(&format!("and {more} more")))?;
+        }
+    }
+    Ok(())
 }
 
 fn add_notes<'a>(
@@ -117,17 +146,27 @@ impl Rows {
     }
 
     fn add(&mut self, job: &JobView) {
+        // The reason is too long for a column that every row has.
+        let is_queued = job.state == State::Queued;
+        let command = match &job.waiting_for {
+            Some(reason) => &format!("{}  ({reason})", words::shorten(&job.command, 40)),
+            None => &job.command,
+        };
         self.add_row(Row {
             id: job.id,
             name: job.name.clone(),
             state: job.state,
             standing: phrases::standing(job),
-            timing: phrases::timing(job, self.now),
+            timing: if is_queued {
+                String::new()
+            } else {
+                phrases::timing(job, self.now)
+            },
             output_bytes: job.output_bytes,
             ports: phrases::ports(job),
             starter: job.started_by.clone(),
             workspace: &job.workspace,
-            command: &job.command,
+            command,
         });
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, ValueHint};
 use clap_complete::ArgValueCompleter;
-use mw_protocol::{HumanDuration, JobRef, OsText, PortChoice, StopSignal};
+use mw_protocol::{HumanDuration, JobRef, MemorySize, OsText, PortChoice, Retries, StopSignal};
 
 use super::complete::{CommandLine, job_ids};
 
@@ -57,6 +57,22 @@ pub enum JobCommand {
         #[arg(long)]
         now: bool,
     },
+    /// Show what runs and what waits in the queues, or change one
+    Queue(Queue),
+    /// Start queued jobs now, whatever they wait for
+    Start(Jobs),
+    /// Freeze jobs, and their time limits
+    Pause(Jobs),
+    /// Let paused jobs go on
+    Unpause(Jobs),
+    /// Send a signal to a job
+    Signal {
+        /// The job's id or name
+        #[arg(add = job_ids())]
+        id: JobRef,
+        /// Such as HUP, USR1 or 15
+        signal: String,
+    },
     /// Run a job's command again, stopping the job first if it runs
     Restart(Restart),
     /// Get a notice when a running job prints a line that matches
@@ -90,15 +106,20 @@ impl JobCommand {
     pub fn jobs(&self) -> &[JobRef] {
         match self {
             Self::Show { id }
+            | Self::Signal { id, .. }
             | Self::Send { id, .. }
             | Self::Attach { id }
             | Self::Logs(Logs { id, .. })
             | Self::Watch(Watch { id, .. }) => std::slice::from_ref(id),
             Self::Stop { ids, .. }
+            | Self::Start(Jobs { ids })
+            | Self::Pause(Jobs { ids })
+            | Self::Unpause(Jobs { ids })
             | Self::Wait(Wait { ids, .. })
             | Self::Restart(Restart { ids, .. })
             | Self::Clean(Clean { ids, .. }) => ids,
             Self::Run(_)
+            | Self::Queue(_)
             | Self::Up(_)
             | Self::Down { .. }
             | Self::Env
@@ -106,6 +127,28 @@ impl JobCommand {
             | Self::Notices(_) => &[],
         }
     }
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    /// Ids or names
+    #[arg(required = true, value_name = "ID", add = job_ids())]
+    pub ids: Vec<JobRef>,
+}
+
+#[derive(Args)]
+pub struct Queue {
+    /// [default: every queue that is in use]
+    pub name: Option<String>,
+    /// How many of its jobs may run at once
+    #[arg(long, value_name = "N", requires = "name")]
+    pub slots: Option<u32>,
+    /// Start no more of its jobs; those that run go on
+    #[arg(long, requires = "name")]
+    pub pause: bool,
+    /// Start its jobs again
+    #[arg(long, requires = "name", conflicts_with = "pause")]
+    pub unpause: bool,
 }
 
 #[derive(Args)]
@@ -264,6 +307,63 @@ pub struct Run {
         requires = "waits"
     )]
     pub timeout: Option<HumanDuration>,
+    /// Take turns in this queue, which all your conversations share; `heavy` learns what fits side by side
+    #[arg(short, long, value_name = "NAME", help_heading = "When it runs")]
+    pub queue: Option<String>,
+    /// Higher goes first in its queue
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        allow_negative_numbers = true,
+        help_heading = "When it runs"
+    )]
+    pub priority: i32,
+    /// Start once this job has succeeded, or this service is ready
+    #[arg(long, value_name = "JOB", add = job_ids(), help_heading = "When it runs")]
+    pub after: Vec<JobRef>,
+    /// Run it again after a failure, this often
+    #[arg(long, value_name = "N|forever", help_heading = "When it runs")]
+    pub retry: Option<Retries>,
+    /// How long to wait before each retry [default: 1s]
+    #[arg(
+        long,
+        value_name = "DURATION",
+        requires = "retry",
+        help_heading = "When it runs"
+    )]
+    pub retry_delay: Option<HumanDuration>,
+    /// Start after this long
+    #[arg(
+        long = "in",
+        value_name = "DURATION",
+        conflicts_with = "at",
+        help_heading = "When it runs"
+    )]
+    pub delay: Option<HumanDuration>,
+    /// Start at this time, such as 02:00 or '2031-05-17 14:30'
+    #[arg(long, value_name = "TIME", help_heading = "When it runs")]
+    pub at: Option<String>,
+    /// Run it again and again at this interval, until it is stopped
+    #[arg(
+        long,
+        value_name = "DURATION",
+        conflicts_with = "cron",
+        help_heading = "When it runs"
+    )]
+    pub every: Option<HumanDuration>,
+    /// The same at the times of a cron line, such as '0 2 * * *'
+    #[arg(long, value_name = "LINE", help_heading = "When it runs")]
+    pub cron: Option<String>,
+    /// Stop it if its processes together need more memory than this, such as 2G
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub memory: Option<MemorySize>,
+    /// Let it keep at most this many cores busy
+    #[arg(long, value_name = "N", help_heading = "Limits", value_parser = finite)]
+    pub cpus: Option<f64>,
+    /// Let it have at most this many processes and threads
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pub pids: Option<u32>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -395,4 +495,10 @@ fn assignment(text: OsString) -> Result<(OsText, OsText), &'static str> {
         )),
         _ => Err("expected NAME=VALUE"),
     }
+}
+
+/// JSON has no other numbers.
+fn finite(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or("expected a number, such as 2 or 0.5")
 }

@@ -19,8 +19,13 @@ pub fn status(app: &mut App) -> Outcome {
     app.present(&status, |status| {
         let up = HumanDuration::between(status.started_at, Timestamp::now()).rough();
         let jobs = words::count(status.jobs_running, "job");
+        let queued = if status.jobs_queued > 0 {
+            format!(", {} queued", status.jobs_queued)
+        } else {
+            String::new()
+        };
         print::line(format_args!(
-            "meanwhile {}: daemon pid {}, up {up}, {jobs} running",
+            "meanwhile {}: daemon pid {}, up {up}, {jobs} running{queued}",
             status.version, status.pid
         ))?;
         status.warnings.iter().for_each(print::warning);

@@ -4,7 +4,9 @@ use mw_client::launcher;
 use mw_client::print::{self, Outcome, Style};
 use mw_config::{Config, Live, Projects};
 use mw_protocol::request::{Deadline, Examine, Remove, SandboxStatus, Start, Status, Wait};
-use mw_protocol::{Command, Error, ErrorKind, JobSpec, RequestId, Result, Sandbox, words};
+use mw_protocol::{
+    Command, Enforcement, Error, ErrorKind, JobSpec, RequestId, Result, Sandbox, words,
+};
 use serde::Serialize;
 
 use super::App;
@@ -86,6 +88,7 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
                     .into_iter()
                     .map(|warning| Check::warning("daemon", Error::failed(warning))),
             );
+            checks.push(Check::of("limits", Ok(enforcement(&status.limits))));
             checks.extend(database(app));
             let trial = status.sandbox.available.then(|| try_a_sandbox(app));
             checks.extend(sandbox(status.sandbox, trial));
@@ -98,6 +101,21 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
         .iter()
         .any(|check| check.health == Health::Broken)
         .into())
+}
+
+fn enforcement(
+    Enforcement {
+        cgroups,
+        cpus,
+        reason,
+    }: &Enforcement,
+) -> String {
+    match (cgroups, cpus) {
+        (true, true) => "each job has a cgroup, and the kernel enforces --memory, --pids and --cpus".to_owned(),
+        (true, false) => "each job has a cgroup, and the kernel enforces --memory and --pids. --cpus is not enforced, \
+            since systemd does not delegate the cpu controller".to_owned(),
+        (false, _) => format!("--memory and --pids are enforced by sampling, and --cpus is not enforced: {}", reason.as_deref().unwrap_or("jobs have no cgroups")),
+    }
 }
 
 fn database(app: &mut App) -> Vec<Check> {

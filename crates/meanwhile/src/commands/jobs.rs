@@ -2,7 +2,7 @@
 
 use mw_client::print::{self, Outcome, Style};
 use mw_protocol::request::{Details, List, ListHere, Show, Stop, StopHere, Stopped};
-use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, Process, words};
+use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, Process, State, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
 
@@ -72,10 +72,7 @@ fn cpu(seconds: f64) -> String {
 
 fn fields(
     Details {
-        job,
-        cpu_seconds,
-        memory_bytes,
-        ..
+        job, memory_bytes, ..
     }: &Details,
 ) -> Table {
     let mut table = Table::default();
@@ -112,29 +109,44 @@ fn fields(
     if job.attempt > 1 {
         table.field("attempt", job.attempt);
     }
-    if !job.has_ended() && !job.ready {
+    if job.state == State::Running && !job.ready {
         table.field("ready", "not yet");
     }
-    table.field(
-        "started",
-        format_args!("{:.0} by {}", job.started_at, job.started_by),
-    );
+    match job.started_at {
+        Some(at) => table.field("started", format_args!("{at:.0} by {}", job.started_by)),
+        None => table.field("queued by", &job.started_by),
+    }
+    if let Some(queue) = &job.queue {
+        table.field("queue", queue);
+    }
+    if let Some(schedule) = &job.schedule {
+        table.field("schedule", schedule);
+    }
+    if let Some(usual) = job.usual_time() {
+        table.field("usual time", usual);
+    }
     if let Some(deadline) = job.deadline {
-        table.field(
-            "time limit",
-            format_args!(
-                "{}, until {deadline:.0}",
-                HumanDuration::between(job.started_at, deadline)
-            ),
-        );
+        let length = job
+            .time_limit()
+            .map(|limit| format!("{limit}, "))
+            .unwrap_or_default();
+        table.field("time limit", format_args!("{length}until {deadline:.0}"));
+    }
+    if let Some(limits) = &job.limits {
+        table.field("limits", phrases::limits(limits));
     }
     if let Some(ended) = job.ended_at {
         table.field("ended", format_args!("{ended:.0}"));
     }
     table.field("conversation", &job.conversation);
-    if let (Some(seconds), Some(bytes)) = (cpu_seconds, memory_bytes) {
-        table.field("cpu time", cpu(*seconds));
+    if let Some(seconds) = job.cpu_seconds {
+        table.field("cpu time", cpu(seconds));
+    }
+    if let Some(bytes) = memory_bytes {
         table.field("memory", words::size(*bytes));
+    }
+    if let Some(bytes) = job.peak_memory_bytes {
+        table.field("peak memory", words::size(bytes));
     }
     table.field("output", words::size(job.output_bytes));
     table.field("log", &job.log);

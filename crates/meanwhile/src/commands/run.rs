@@ -8,8 +8,8 @@ use mw_protocol::request::{
     Deadline, Range, ReadOptions, Start, StartExtended, Started, Verdict, Wait,
 };
 use mw_protocol::{
-    Command, Condition, Context, HumanDuration, JobSpec, JobView, Kind, Lifetime, OsText,
-    RequestId, RestartPolicy, Result, Sandbox, State, StopOrder, Watch, words,
+    Command, Condition, Context, HumanDuration, JobSpec, JobView, Kind, Lifetime, Limits, OsText,
+    RequestId, RestartPolicy, Result, Retries, Sandbox, Scheduling, State, StopOrder, Watch, words,
 };
 use mw_text::phrases;
 
@@ -39,6 +39,9 @@ pub fn run(app: &mut App, options: cli::Run) -> Outcome<u8> {
         return hand_back(app, started);
     }
     explain_interrupt(&started.job);
+    if started.job.state == State::Queued && !app.json {
+        print::note(phrases::outcome(&started.job));
+    }
     match await_ready(app, &mut started)? {
         Verdict::TimedOut => app
             .present(&started.job, |_| Ok(()))
@@ -65,6 +68,9 @@ pub fn after_the_start(app: &App, started: &Started) {
 
 /// Reports the job once it is ready, or is known not to be.
 pub fn hand_back(app: &mut App, mut started: Started) -> Outcome<u8> {
+    if started.job.started_at.is_none() {
+        return announce_unstarted(app, &started);
+    }
     if started.ready.is_some() {
         explain_interrupt(&started.job);
     }
@@ -131,6 +137,26 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         shell: None,
         title: None,
         entry: None,
+        scheduling: Scheduling {
+            queue: options.queue,
+            priority: options.priority,
+            after: options.after,
+            retries: options
+                .retry
+                .filter(|&retries| retries != Retries::Times(0)),
+            retry_delay: options
+                .retry_delay
+                .filter(|_| options.retry != Some(Retries::Times(0))),
+            delay: options.delay,
+            at: options.at,
+            every: options.every,
+            cron: options.cron,
+        },
+        limits: Limits {
+            memory: options.memory,
+            cpus: options.cpus,
+            pids: options.pids,
+        },
         env_templates: Default::default(),
         env_files: env_files.collect::<Result<_>>()?,
         port: options.port,
@@ -171,13 +197,54 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
     })
 }
 
+/// Reports a job that is queued, or has ended before it could start.
+fn announce_unstarted(
+    app: &mut App,
+    Started {
+        job,
+        already_running,
+        ..
+    }: &Started,
+) -> Outcome<u8> {
+    app.present(job, |job| {
+        let already = if *already_running {
+            " (it was there already, and keeps its options)"
+        } else {
+            ""
+        };
+        print_summary(
+            job,
+            job.state,
+            &format!("{}{already}", phrases::outcome(job)),
+        )?;
+        print::caveats(job);
+        Ok(())
+    })?;
+    app.shown([job]);
+    Ok(u8::from(job.has_ended()))
+}
+
 /// A script gets the bare id on stdout, and the rest as a message.
+fn print_summary(job: &JobView, state: State, summary: &str) -> Outcome {
+    if io::stdout().is_terminal() {
+        return print::line(format_args!(
+            "{} {}",
+            print::mark(state),
+            words::printable(summary)
+        ));
+    }
+    print::note(summary);
+    print::line(job.id)
+}
+
+/// Reports a job that has been started.
 pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
     app.present(&started.job, |job| {
         let verb = match (verdict, &started.ready) {
             (Verdict::Met, _) if started.already_running => {
                 "is already running, with the options that it had"
             }
+            (Verdict::Met, None) if job.state == State::Queued => "is queued",
             (Verdict::Met, None) => "started",
             (Verdict::Met, Some(_)) => "is ready",
             (Verdict::TimedOut, _) => "runs, but is not ready",
@@ -200,21 +267,20 @@ pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
             .map(|pid| format!("pid {pid}, "))
             .unwrap_or_default();
         let limit = job
-            .deadline
-            .map(|deadline| HumanDuration::between(job.started_at, deadline));
-        let limit = limit.map_or("no time limit".to_owned(), |limit| {
-            format!("time limit {limit}")
-        });
+            .time_limit()
+            .map_or("no time limit".to_owned(), |limit| {
+                format!("time limit {limit}")
+            });
+        let usual = job
+            .usual_time()
+            .map(|usual| format!(", usually takes {usual}"))
+            .unwrap_or_default();
         let summary = format!(
-            "{} {verb}: {pid}{limit}\n  log: {}",
+            "{} {verb}: {pid}{limit}{usual}\n  log: {}",
             job.label(),
             words::one_line(&job.log)
         );
-        if io::stdout().is_terminal() {
-            return print::line(format_args!("{} {summary}", print::mark(state)));
-        }
-        print::note(summary);
-        print::line(job.id)
+        print_summary(job, state, &summary)
     })
 }
 

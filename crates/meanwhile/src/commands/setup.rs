@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
 use mw_client::print::{self, Outcome, Style};
+use mw_config::Config;
 use mw_hosts::Host;
 use mw_hosts::plan::{self, Change, Goal};
 use mw_protocol::{Context, Error, Result, words};
@@ -44,6 +45,7 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
         };
         Ok((host, goal, plan::changes(host, goal)?))
     };
+    let mut has_changed = false;
     for (host, goal, mut changes) in hosts.into_iter().map(plan).collect::<Result<Vec<_>>>()? {
         if !app.json {
             describe(host, goal, &changes)?;
@@ -60,6 +62,7 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
                 changes = plan::changes(host, agreed)?;
             }
             changes.iter().try_for_each(Change::apply)?;
+            has_changed = true;
             print::note(format_args!(
                 "Done. It takes effect when {} next starts.",
                 host.name()
@@ -77,7 +80,47 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
             )?;
         }
     }
+    offer_auto_queue(app, options, has_changed)
+}
+
+/// Sets `queue.auto` if that was asked for, or if the user agrees to it now.
+fn offer_auto_queue(app: &App, options: &Setup, has_changed: bool) -> Outcome {
+    let file = app.client.roots.config_file();
+    if options.dry_run
+        || options.remove
+        || !(options.auto_queue || has_changed)
+        || Config::load(&file).map_or(!options.auto_queue, |config| config.queue.auto)
+    {
+        return Ok(());
+    }
+    let offer = "Your agents' builds and test runs can take turns, so that together they do not overload this machine.";
+    if !options.auto_queue {
+        if options.yes {
+            print::note(format_args!(
+                "{offer} `mw setup --auto-queue` switches that on."
+            ));
+            return Ok(());
+        }
+        if !matches!(
+            &*answer_to(&format!("{offer}\nSwitch that on? [y]es, [n]o: "))?,
+            "y" | "yes"
+        ) {
+            return Ok(());
+        }
+    }
+    mw_config::switch_on_auto_queue(&file)?;
+    print::note(format_args!("queue.auto is now on, in {}.", file.display()));
     Ok(())
+}
+
+fn answer_to(question: &str) -> Result<String> {
+    // A terminal that takes no output has nobody at it.
+    let _ = write!(io::stderr(), "{question}");
+    let mut typed = String::new();
+    io::stdin()
+        .read_line(&mut typed)
+        .cannot("read the answer")?;
+    Ok(typed.trim().to_lowercase())
 }
 
 fn describe(host: Host, goal: Goal, changes: &[Change]) -> Outcome {
@@ -151,25 +194,18 @@ fn ask(goal: Goal) -> Result<Option<Goal>> {
         );
     }
     let offers_sandbox = goal == Goal::Installed { sandboxed: false };
-    // A terminal that takes no output has nobody at it.
-    let _ = write!(
-        io::stderr(),
-        "Go ahead? [y]es, {}[n]o: ",
-        if offers_sandbox {
-            "yes with the [s]andbox, "
-        } else {
-            ""
-        }
-    );
-    let mut typed = String::new();
-    io::stdin()
-        .read_line(&mut typed)
-        .cannot("read the answer")?;
-    Ok(match typed.trim().to_lowercase().as_str() {
-        "y" | "yes" => Some(goal),
-        "s" | "sandbox" if offers_sandbox => Some(Goal::Installed { sandboxed: true }),
-        _ => None,
-    })
+    let with_sandbox = if offers_sandbox {
+        "yes with the [s]andbox, "
+    } else {
+        ""
+    };
+    Ok(
+        match &*answer_to(&format!("Go ahead? [y]es, {with_sandbox}[n]o: "))? {
+            "y" | "yes" => Some(goal),
+            "s" | "sandbox" if offers_sandbox => Some(Goal::Installed { sandboxed: true }),
+            _ => None,
+        },
+    )
 }
 
 /// What `mw doctor` says about the other agents.

@@ -5,7 +5,7 @@ use mw_protocol::request::{Deadline, Verdict, Wait, WaitAfter, Waited};
 use mw_protocol::{Condition, HumanDuration, JobRef, JobView};
 use mw_text::phrases;
 
-use super::App;
+use super::{App, progress};
 use crate::cli;
 
 pub const TIMED_OUT: u8 = 124;
@@ -17,6 +17,11 @@ pub fn wait(app: &mut App, options: cli::Wait) -> Outcome<u8> {
         until,
         any: options.any,
         deadline: deadline(options.timeout),
+    };
+    let wait = if app.json {
+        wait
+    } else {
+        progress::show_while_waiting(&mut app.client, wait)?
     };
     let waited = if options.new {
         // The client fixes the positions, so that a repeat after a restart of the daemon misses no line.

@@ -9,8 +9,9 @@ use mw_client::CallError;
 use mw_client::Connection;
 use mw_protocol::request::{
     Acknowledge, Call, Caller, Deadline, DeliveryMode, List, Notices, Range, Read, ReadOptions,
+    Wait,
 };
-use mw_protocol::{Exit, HumanDuration, JobId, NoticeId, State};
+use mw_protocol::{Exit, HumanDuration, JobId, NoticeId, State, StoppedBy};
 use mw_sys::process::ProcessId;
 use mw_sys::socket;
 use mw_testkit::{Home, eventually};
@@ -282,6 +283,154 @@ fn every_accepted_job_runs_once_and_is_told_of_once() {
     );
     assert!(kills >= run.jobs / 50);
     drop(wire);
+    assert_nothing_is_left(&home, at_rest);
+}
+
+/// The queues, with their slots.
+const QUEUES: [(&str, usize); 2] = [("one", 1), ("three", 3)];
+
+/// A queued job, and what must become of it.
+struct Planned {
+    id: JobId,
+    queue: usize,
+    /// How often it fails before it succeeds, and how many retries it has.
+    failures: usize,
+    retries: usize,
+    /// The number of the job that it comes after.
+    after: Option<usize>,
+}
+
+impl Run<'_> {
+    /// Each attempt notes its beginning and its end in the file `trace`.
+    fn queue_jobs(&self, mut random: Rng) -> Vec<Planned> {
+        let mut planned: Vec<Planned> = Vec::new();
+        while let number = self.next.fetch_add(1, SeqCst)
+            && number < self.jobs
+        {
+            let (queue, failures, retries) = (
+                random.usize(..QUEUES.len()),
+                random.usize(..8).saturating_sub(5),
+                random.usize(..3),
+            );
+            let after = number
+                .checked_sub(random.usize(1..5))
+                .filter(|_| random.u8(..3) == 0);
+            let nap = if number.is_multiple_of(5) {
+                "sleep 0.03"
+            } else {
+                ":"
+            };
+            let line = format!(
+                "echo + {number} >>trace; echo >>tries.{number}; {nap}; mapfile tries <tries.{number}; echo - {number} >>trace; ((${{#tries[@]}} > {failures}))"
+            );
+            let mut options = format!(
+                "--queue {} --retry {retries} --retry-delay 0",
+                QUEUES[queue].0
+            );
+            options.extend(after.map(|after| format!(" --after {}", planned[after].id)));
+            let options: Vec<&str> = options.split(' ').collect();
+            // It exits 1 if the job that it comes after has failed already.
+            let ran = self
+                .home
+                .run(&[&["run", "--conversation", "k", "-c", &line], &options[..]].concat());
+            let id = ran
+                .stdout
+                .trim()
+                .parse()
+                .unwrap_or_else(|_| panic!("job {number}: {}", ran.stderr));
+            planned.push(Planned {
+                id,
+                queue,
+                failures,
+                retries,
+                after,
+            });
+        }
+        planned
+    }
+}
+
+#[test]
+fn through_crashes_each_attempt_runs_once_and_no_queue_exceeds_its_slots() {
+    let (seed, home) = (setting("MW_CHAOS_SEED", 1), Home::with_config(ROOMY));
+    println!("seed {seed}");
+    let (mut random, at_rest) = (Rng::with_seed(seed as u64), descriptors(home.daemon()));
+    home.ok(&["queue", QUEUES[1].0, "--slots", &QUEUES[1].1.to_string()]);
+    let run = &Run {
+        home: &home,
+        jobs: setting("MW_CHAOS_JOBS", 300) * 2 / 3,
+        next: AtomicUsize::new(0),
+        is_over: AtomicBool::new(false),
+    };
+    let (planned, kills, receiver) = std::thread::scope(|scope| {
+        let finish = Finish(run);
+        let [for_kills, for_notices] = [random.fork(), random.fork()];
+        let (killer, receiver) = (
+            scope.spawn(|| run.kill_daemons(for_kills)),
+            scope.spawn(|| run.receive(for_notices)),
+        );
+        let (planned, kills) = (run.queue_jobs(random), killer.join().unwrap());
+        for job in &planned {
+            Wire(&home, None).call(&Wait {
+                jobs: vec![job.id.into()],
+                until: None,
+                any: false,
+                deadline: Deadline::Never,
+            });
+        }
+        drop(finish);
+        (planned, kills, receiver.join().unwrap())
+    });
+
+    let (mut attempts, mut running) = (vec![0; planned.len()], [0; QUEUES.len()]);
+    let (mut has_succeeded, trace) = (vec![false; planned.len()], home.read("trace"));
+    for (sign, number) in trace.lines().map(|line| line.split_once(' ').unwrap()) {
+        let number: usize = number.parse().unwrap();
+        let job = &planned[number];
+        if sign == "+" {
+            (attempts[number], running[job.queue]) = (attempts[number] + 1, running[job.queue] + 1);
+            assert!(
+                running[job.queue] <= QUEUES[job.queue].1,
+                "{} had no slot",
+                job.id
+            );
+            assert!(
+                job.after.is_none_or(|after| has_succeeded[after]),
+                "{} ran too early",
+                job.id
+            );
+        } else {
+            (has_succeeded[number], running[job.queue]) =
+                (attempts[number] > job.failures, running[job.queue] - 1);
+        }
+    }
+    let listed = Wire(&home, None).call(&List { all: true }).jobs;
+    assert_eq!(listed.len(), planned.len());
+    let (mut told, mut executed) = (Vec::from_iter(receiver.0.into_values()), Vec::new());
+    for ((job, view), &attempts) in planned.iter().zip(listed.iter().rev()).zip(&attempts) {
+        let wanted = match job.after {
+            Some(after) if !has_succeeded[after] => (State::Stopped(StoppedBy::Dependency), 0),
+            _ => (
+                State::Exited(Exit::Code((job.failures > job.retries).into())),
+                job.failures.min(job.retries) + 1,
+            ),
+        };
+        assert_eq!(
+            [(view.state, attempts), (view.state, view.attempt as usize)],
+            [wanted; 2],
+            "{}",
+            job.id
+        );
+        executed.extend((attempts > 0).then_some(job.id));
+    }
+    told.sort();
+    assert_eq!(told, executed);
+    println!(
+        "{} queued, {} attempts, {kills} kills",
+        planned.len(),
+        attempts.iter().sum::<usize>()
+    );
+    assert!(kills >= run.jobs / 50);
     assert_nothing_is_left(&home, at_rest);
 }
 

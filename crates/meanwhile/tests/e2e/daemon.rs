@@ -45,10 +45,20 @@ fn the_daemon_keeps_nothing_of_its_starter() {
 }
 
 #[test]
-fn nothing_wakes_while_jobs_are_idle() {
+fn nothing_wakes_while_jobs_are_idle_or_wait_for_their_time() {
     let home = Home::new();
     let job = home.start(&["--service", "--limit", "1h"], "sleep 300");
     let waiter = home.spawn(&["wait", &job]);
+    home.start(&["--cron", "0 0 29 2 *"], "true");
+    home.start(
+        &[
+            "--queue",
+            "q",
+            "--after",
+            &home.start(&["--in", "1h"], "true"),
+        ],
+        "true",
+    );
     let pids = [home.daemon().pid, home.keeper(&job).pid, waiter.child.id()];
     let switches = || {
         home.sh(&format!(

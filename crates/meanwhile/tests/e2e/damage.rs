@@ -39,7 +39,7 @@ fn an_unreadable_row_costs_only_itself_and_is_named() {
     let running = home.start(&[], "sleep 300");
     home.finish(&[], "true");
     home.sql("UPDATE runs SET state = 'torn' WHERE job = 1");
-    home.sql("UPDATE runs SET keeper = 'torn' WHERE job = 2");
+    home.sql("UPDATE jobs SET ready = 'torn' WHERE id = 2");
     assert_has!(home.ok(&["jobs"]), "j3");
     home.fails(&["show", "j1"], 1, "`mw daemon restart` rebuilds it");
     assert_has!(

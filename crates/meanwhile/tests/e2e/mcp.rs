@@ -38,7 +38,7 @@ fn the_tools_are_small_and_carry_hints() {
     let home = Home::new();
     let listed = Mcp::connect(&home, &[]).request("tools/list", json!({}));
     assert!(
-        listed.to_string().len() < 6000,
+        listed.to_string().len() < 7800,
         "{} bytes",
         listed.to_string().len()
     );

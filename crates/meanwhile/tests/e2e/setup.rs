@@ -86,7 +86,13 @@ fn the_sandbox_is_offered_and_kept_and_the_doctor_sees_how_things_stand() {
     let mut terminal = Terminal::open(&home, "mw setup codex");
     terminal.read_until("[s]andbox");
     terminal.type_in("s\n");
+    terminal.read_until("Switch that on?");
+    terminal.type_in("y\n");
     assert_eq!(terminal.finish().0, 0);
+    assert_has!(
+        home.sh("cat $MW_HOME/config/config.toml").stdout,
+        "auto = true"
+    );
     home.sh("echo 'tool_timeout_sec = 9' >>~/.codex/config.toml; mkdir ~/.gemini");
     assert_has!(
         home.ok(&["doctor"]),

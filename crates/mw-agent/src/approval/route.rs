@@ -6,7 +6,7 @@ use mw_jobs::judge::{Standard, may_be_a_job};
 use mw_jobs::waiting::off_thread;
 use mw_policy::{Needs, PermissionRequest, Policy, Purpose, Verdict};
 use mw_protocol::agent::Question;
-use mw_protocol::{Context, Error, Grants, HumanDuration, Mode, Result, Sandbox, words};
+use mw_protocol::{Context, Error, Grants, Mode, Result, Sandbox, words};
 
 use super::needs::Declared;
 use super::reviewer::Review;
@@ -35,13 +35,13 @@ pub struct Action<'a> {
 }
 
 impl Approver {
-    /// Fails unless a line may run. With a time limit it is for a job. Leaves the shell on the side where the line is to run.
+    /// Fails unless a line may run. With a time limit, in words, it is for a job. Leaves the shell on the side where the line is to run.
     pub async fn route(
         &self,
         shell: &mut HiddenShell,
         line: &str,
         declared: &Declared,
-        limit: Option<HumanDuration>,
+        limit: Option<&str>,
     ) -> Result<Route, ToolError> {
         let purpose = match (self.mode, limit) {
             (Mode::Auto, _) => Purpose::Sandboxed(declared.requests(shell)?),
@@ -115,7 +115,7 @@ impl Approver {
         line: &str,
         needs: &Needs,
         declared: &Declared,
-        limit: Option<HumanDuration>,
+        limit: Option<&str>,
     ) -> Result<Allowed, ToolError> {
         if let Some(need) = needs.not_for_jobs.as_ref().filter(|_| limit.is_some()) {
             let hint = "do that piece as a normal call; for a project's .env, the user can set sandbox.unmask";
@@ -226,7 +226,7 @@ impl Approver {
 }
 
 /// What the user is asked about a line. `consequence` says what starting it as a job means.
-fn question(limit: Option<HumanDuration>, consequence: &str) -> String {
+fn question(limit: Option<&str>, consequence: &str) -> String {
     match limit {
         None => "Run this?".to_owned(),
         Some(limit) => {

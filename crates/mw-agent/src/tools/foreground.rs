@@ -54,10 +54,7 @@ pub async fn run(
 ) -> Result<Output, ToolError> {
     let (jobs, conversation) = (context.jobs, context.session.id());
     if is_bare_sleep(&line)
-        && let Some(job) = jobs
-            .table
-            .unfinished_jobs(|record| record.conversation == conversation)
-            .first()
+        && let Some(job) = jobs.table.outstanding(conversation, |_| true).first()
     {
         let error = Error::denied(format!("do not sleep while {} runs", job.record().label()));
         return Err(error
@@ -248,7 +245,7 @@ fn standing(job: &JobView, reason: Reason) -> String {
         ),
         State::Exited(Exit::Code(code)) => format!("Exit code {code}.\n"),
         State::Exited(Exit::Signal(signal)) => format!("Killed by signal {signal}.\n"),
-        State::Stopped(_) | State::Unknown => format!("The {}.\n", phrases::outcome(job)),
+        State::Queued | State::Stopped(_) | State::Failed | State::Unknown => format!("The {}.\n", phrases::outcome(job)),
     }
 }
 

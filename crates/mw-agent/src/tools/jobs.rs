@@ -1,9 +1,12 @@
 //! The job tools, as our agent has them: behind the permission mode, and with waits that the user can release.
 
-use mw_jobs::tools::arguments::{self, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor};
+use mw_jobs::tools::arguments::{
+    self, JobControl, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor, Queue,
+};
 use mw_jobs::tools::{self, About, Describe, JobTool, ToolOutput};
 use mw_policy::Purpose;
 use mw_protocol::{CallId, Error, JobRef, JobSpec, JobView, Kind, Mode, Result, Sandbox, words};
+use mw_text::phrases;
 
 use super::tool::{Context, Output, Part, Tool};
 use crate::approval::Declared;
@@ -39,6 +42,56 @@ impl Tool for JobStop {
     }
 }
 
+impl Tool for JobControl {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let job_context = job_context(context).await;
+        let job = job_context.find(&self.id)?.view();
+        let signal = self
+            .signal
+            .as_ref()
+            .map(|name| format!(", with {}", words::quoted(name)))
+            .unwrap_or_default();
+        let question = format!("{} this job{signal}?", self.action);
+        permit_control(
+            context,
+            Self::NAME,
+            job.sandboxed,
+            "",
+            &question,
+            &described(&job),
+        )
+        .await?;
+        Ok(job_context.call(self).await?.into())
+    }
+}
+
+impl Tool for Queue {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        if let Some(change) = self.change()? {
+            let slots = change.slots.map(|slots| format!(" --slots {slots}"));
+            let pause = change
+                .paused
+                .map(|paused| if paused { " --pause" } else { " --unpause" });
+            let subject = format!(
+                "mw queue {}{}{}",
+                words::one_line(&change.name),
+                slots.unwrap_or_default(),
+                pause.unwrap_or_default()
+            );
+            permit_control(
+                context,
+                Self::NAME,
+                false,
+                "",
+                "Change this queue, which all your agents share?",
+                &subject,
+            )
+            .await?;
+        }
+        Ok(job_context(context).await.call(self).await?.into())
+    }
+}
+
 impl Tool for JobInput {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
         let mut job_context = job_context(context).await;
@@ -69,7 +122,12 @@ impl Tool for Monitor {
         let limit = mw_jobs::agent_time_limit(Kind::Job, asked, &context.settings.config()?.jobs)?;
         let route = context
             .approver
-            .route(context.shell, line, &Declared::default(), Some(limit))
+            .route(
+                context.shell,
+                line,
+                &Declared::default(),
+                Some(&limit.to_string()),
+            )
             .await?;
         Ok(of_a_start(
             start_context(context, route.sandbox)
@@ -141,13 +199,14 @@ pub async fn route_spec(
     lines: &[String],
     needs: &Declared,
 ) -> Result<Option<Sandbox>, ToolError> {
-    let limit = mw_jobs::agent_time_limit(spec.kind, spec.limit, &context.settings.config()?.jobs)?;
+    let limit = mw_jobs::agent_limit_for(spec, &context.settings.config()?.jobs)?;
+    let limit = format!("{limit}{}", phrases::scheduling(&spec.scheduling));
     let mut sandboxes = Vec::new();
     for line in lines {
         sandboxes.push(
             context
                 .approver
-                .route(context.shell, line, needs, Some(limit))
+                .route(context.shell, line, needs, Some(&limit))
                 .await?
                 .sandbox,
         );

@@ -42,6 +42,19 @@ pub struct Shell {
     env: Option<Value>,
     env_file: Option<Value>,
     stop_command: Option<Value>,
+    queue: Option<Value>,
+    priority: Option<Value>,
+    after: Option<Value>,
+    retry: Option<Value>,
+    retry_delay: Option<Value>,
+    #[serde(rename = "in")]
+    delay: Option<Value>,
+    at: Option<Value>,
+    every: Option<Value>,
+    cron: Option<Value>,
+    memory: Option<Value>,
+    cpus: Option<Value>,
+    pids: Option<Value>,
 }
 
 impl Describe for Shell {
@@ -88,21 +101,44 @@ impl Tool for Shell {
             env,
             env_file,
             stop_command,
+            queue,
+            priority,
+            after,
+            retry,
+            retry_delay,
+            delay,
+            at,
+            every,
+            cron,
+            memory,
+            cpus,
+            pids,
             needs,
             ..
         } = self;
-        let waits = ready.is_some() || port.is_some();
-        let needs_a_job = service || waits || watch.is_some();
+        let is_queued_or_limited = [
+            &queue, &after, &retry, &delay, &at, &every, &cron, &memory, &cpus, &pids,
+        ]
+        .iter()
+        .any(|option| option.is_some());
+        let needs_a_job =
+            service || ready.is_some() || port.is_some() || watch.is_some() || is_queued_or_limited;
+        let is_in_the_foreground = !self.background.unwrap_or(needs_a_job || tty);
+        // A call cannot wait for its turn, so it becomes a job that the turn waits for.
+        let goes_to_a_queue = is_in_the_foreground
+            && !tty
+            && mw_jobs::queue_for(&command, &context.settings.config()?.queue).is_some();
+        let waits = ready.is_some() || port.is_some() || goes_to_a_queue;
         if needs_a_job && self.background == Some(false) {
             return Err(
-                Error::invalid("`service`, `watch`, `ready` and `port` are for jobs")
+                Error::invalid("`service`, `watch`, `ready`, `port`, queues, retries, times and limits are for jobs")
                     .hint("set `background` to true")
                     .into(),
             );
         }
         let is_busy = context.shell.catch_up(context.jobs)?;
         context.shell.check_directory().await?;
-        if !self.background.unwrap_or(needs_a_job || tty) {
+        if is_in_the_foreground && !goes_to_a_queue {
             if env.is_some() || env_file.is_some() {
                 let hint = "set `background` to true, or set the variables in the command";
                 return Err(Error::invalid("`env` and `env_file` are for jobs")
@@ -118,11 +154,17 @@ impl Tool for Shell {
             }
             return foreground::run(context, command, &needs, timeout).await;
         }
-        let wait_seconds = self.timeout_seconds.filter(|_| waits);
+        let wait_seconds = if goes_to_a_queue {
+            Some(timeout.duration().as_secs_f64())
+        } else {
+            self.timeout_seconds.filter(|_| waits)
+        };
         let start = json!({
             "command": command, "name": name, "service": service, "max_minutes": max_minutes, "lifetime": lifetime,
             "watch": watch, "ready": ready, "tty": tty, "stop_signal": stop_signal, "stop_order": stop_order, "wait_seconds": wait_seconds,
             "port": port, "restart": restart, "env": env, "env_file": env_file, "stop_command": stop_command,
+            "queue": queue, "priority": priority, "after": after, "retry": retry, "retry_delay": retry_delay,
+            "in": delay, "at": at, "every": every, "cron": cron, "memory": memory, "cpus": cpus, "pids": pids,
         });
         // Nobody should be asked about a start that is sure to fail.
         let start = arguments::parse::<arguments::JobStart>(&start)?;

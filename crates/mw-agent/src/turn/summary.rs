@@ -65,7 +65,7 @@ impl Turn<'_> {
             words::one_line(&self.shell.cwd().to_string_lossy())
         );
         let (table, conversation) = (&self.shared.jobs.table, self.session.id());
-        for job in table.unfinished_jobs(|record| record.conversation == conversation) {
+        for job in table.outstanding(conversation, |_| true) {
             let job = &job.view();
             text += &format!(
                 "Job {}, and a notice will report its end: {}\n",

@@ -45,7 +45,9 @@ impl JobNews {
                 )))
             }
             JournalEntry::Suspended => Some(Self::NeedsSomeone(phrases::outcome(&record.view()))),
-            JournalEntry::Resumed | JournalEntry::Restarting(_) => Some(Self::Resumed),
+            JournalEntry::Resumed | JournalEntry::Paused | JournalEntry::Restarting(_) => {
+                Some(Self::Resumed)
+            }
             JournalEntry::Ended(ending) => Some(Self::Ended {
                 text: match &ending.stop_reason {
                     Some(reason) if record.job()?.is_shared() => {

@@ -107,12 +107,12 @@ impl Mirrors {
         Some(guest)
     }
 
-    /// Keeps a guest until its job or call has ended.
+    /// Keeps a guest until its run is over.
     pub(crate) fn keep(self: &Arc<Self>, guest: Arc<Guest>, work: Tracked) {
         guest.work.get_or_init(|| work.clone());
-        let mirrors = Arc::clone(self);
+        let (mirrors, run_over) = (Arc::clone(self), work.run_over());
         tokio::spawn(async move {
-            work.ended().await;
+            run_over.await;
             drop(guest);
             mirrors.close_needless();
         });

@@ -10,6 +10,8 @@ use mw_text::phrases;
 use crate::wording::LAST_LINES_BYTES;
 
 const PROMPT_LINES: usize = 10;
+/// A schedule that keeps changing its result, with nobody to hear of it, leaves no more notices than this.
+const MAX_PENDING_RESULTS: u32 = 5;
 
 /// What a journal entry does to the pending notices.
 pub enum Change {
@@ -30,6 +32,7 @@ impl Change {
             JournalEntry::WaitsForInput(_)
                 | JournalEntry::Suspended
                 | JournalEntry::Resumed
+                | JournalEntry::Paused
                 | JournalEntry::Restarting(_)
                 | JournalEntry::Ended(_)
         ) {
@@ -43,6 +46,8 @@ impl Change {
             | JournalEntry::Ready
             | JournalEntry::Restarting(_)
             | JournalEntry::Restarted { .. }
+            | JournalEntry::Paused
+            | JournalEntry::Unpaused { .. }
             | JournalEntry::Resumed => None,
             JournalEntry::Lines(matches) => Some(Event::Lines(matches.clone())),
             JournalEntry::WaitsForInput(prompt) if prompt.attended => None,
@@ -68,6 +73,23 @@ impl Change {
         Self::raise(record, end_of(record, last_lines), now)
     }
 
+    /// The notice of a schedule's result. `run` is the job as if it had ended with this run, and `next` the time of the next.
+    pub fn result(run: &Record, next: &str, now: Timestamp) -> Option<Self> {
+        let view = run.view();
+        let mut caveats = phrases::caveats(&view);
+        caveats.push(format!("it runs again at {next}, and a notice comes only when a run ends in another way than this one"));
+        let last_lines = last_lines(run, lines_to_show(view.state));
+        Self::raise(
+            run,
+            Event::Result {
+                state: view.state,
+                caveats,
+                last_lines,
+            },
+            now,
+        )
+    }
+
     /// A new notice of an event. A call raises none.
     pub fn raise(record: &Record, event: Event, now: Timestamp) -> Option<Self> {
         let (job, end) = (record.job()?, record.end());
@@ -79,7 +101,15 @@ impl Change {
             log: record.log.display().to_string(),
             by_agent: record.work.is_an_agents(),
             at,
-            run_time: HumanDuration::between(record.run.started_at, at).rough(),
+            run_time: HumanDuration::between(
+                if record.has_had_a_turn() {
+                    record.run.started_at
+                } else {
+                    at
+                },
+                at,
+            )
+            .rough(),
             event,
             position: end.map_or_else(
                 || crate::files::output_bytes(&record.log),
@@ -136,6 +166,14 @@ impl Change {
             report.event = Event::Lines(matches);
             return db.replace_report(notice, &report);
         }
+        if report.event.kind() == NoticeKind::Result
+            && db.count_notices(conversation, report.job, NoticeKind::Result)?
+                >= MAX_PENDING_RESULTS
+            && let Some(notice) =
+                db.undelivered_notice(conversation, report.job, NoticeKind::Result)?
+        {
+            return db.replace_report(notice, &report);
+        }
         db.add_notice(conversation, &report)
     }
 }
@@ -152,10 +190,15 @@ fn end_of(record: &Record, last_lines: String) -> Event {
 /// How many last lines a model is shown of a job in this state.
 pub fn lines_to_show(state: State) -> usize {
     match state {
-        State::Running => 5,
+        State::Queued | State::Running => 5,
         State::Exited(Exit::Code(0)) => 20,
-        State::Exited(_) | State::Stopped(_) | State::Unknown => 50,
+        State::Exited(_) | State::Stopped(_) | State::Failed | State::Unknown => 50,
     }
+}
+
+/// The few last lines that a person is shown of an ended job.
+pub fn alert_lines(record: &Record) -> String {
+    mw_text::keep_end(&last_lines(record, 10), 2 << 10)
 }
 
 /// The last lines of a log as text, or nothing if it cannot be read.

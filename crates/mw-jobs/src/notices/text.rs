@@ -21,6 +21,11 @@ pub fn render(id: NoticeId, report: &Report, has_log: bool) -> Notice {
             state,
             caveats,
             last_lines,
+        }
+        | Event::Result {
+            state,
+            caveats,
+            last_lines,
         } => {
             let notes: String = caveats
                 .iter()

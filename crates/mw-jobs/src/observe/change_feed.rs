@@ -17,6 +17,7 @@ use crate::table::{JobEvent, JobTable};
 
 const REMEMBERED_CHANGES: usize = 4096;
 const MAX_LISTED: usize = 5000;
+const MAX_MOVED: usize = 32;
 const MAX_COMMAND_CHARS: usize = 2000;
 /// What happens within this long shares a reply.
 const FRAME: Duration = Duration::from_millis(50);
@@ -100,6 +101,14 @@ impl ChangeFeed {
                 None => removed.push(id),
             }
         }
+        // Any change may have moved the jobs that wait.
+        let mut moved = if changed.is_some() {
+            self.table.queued_jobs(None, MAX_MOVED)
+        } else {
+            Vec::new()
+        };
+        moved.retain(|job| found.iter().all(|known| known.id() != job.id()));
+        found.append(&mut moved);
         let mut jobs = match changed {
             Some(_) => self.views.of(&found).await,
             None => self.views.list(requester, true).await?.jobs,

@@ -8,12 +8,14 @@ use mw_protocol::agent::Asks;
 use mw_protocol::board::{AwaitLines, Lines, Pen, Place};
 use mw_protocol::request::{self, Deadline, Range, Read, ReadOptions, Screen};
 use mw_protocol::{Context, Error, JobRef, NoticeKind, OsText, Result};
+use mw_store::RunState;
 use mw_sys::clock::Clock;
 use mw_text::Ends;
 use mw_text::log::{self, Excerpt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::files;
+use crate::queues::Queues;
 use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked};
@@ -39,6 +41,7 @@ pub struct Output {
     pub(crate) clock: Clock,
     pub(crate) table: Arc<JobTable>,
     pub(crate) runner: Arc<dyn Runner>,
+    pub(crate) queues: Arc<Queues>,
 }
 
 /// What a call's terminal shows last.
@@ -138,11 +141,12 @@ impl Output {
         options: &ReadOptions,
         deadline: Deadline,
     ) -> Result<request::Output> {
-        job.started().await;
         let (mut view, mut excerpt);
         loop {
+            job.started().await;
+
             // The state is taken before the text, so that "ended" implies that the text is whole.
-            view = job.record().view();
+            view = self.queues.view(&job.record());
             excerpt = self.excerpt(job, range, options, view.has_ended()).await?;
             let is_empty = match range {
                 Range::Since(from) => {
@@ -242,9 +246,11 @@ impl Output {
             });
         }
         let (is_last, path) = (job.has_ended(), job.record().log.clone());
+        let has_no_log_yet =
+            job.record().is_queued() || job.record().run.state == RunState::Starting;
         let from = after.map_or(0, |after| after.line);
         let read = move || match log::Reader::open(&path) {
-            Err(error) if is_missing(&error) && is_last => Ok(Lines {
+            Err(error) if is_missing(&error) && (is_last || has_no_log_yet) => Ok(Lines {
                 is_last,
                 ..Lines::default()
             }),
@@ -314,6 +320,9 @@ impl Output {
         options: &ReadOptions,
         is_whole: bool,
     ) -> Result<Excerpt> {
+        if !job.record().has_had_a_turn() {
+            return Ok(Excerpt::default());
+        }
         let from = match range {
             Range::Since(position) => position,
             Range::Tail(_) => 0,
@@ -344,7 +353,9 @@ impl Output {
             });
         }
         let log = match opened {
-            Err(error) if is_missing(&error) && length == Some(0) => return Ok(Excerpt::default()),
+            Err(error) if is_missing(&error) && (length == Some(0) || job.record().is_queued()) => {
+                return Ok(Excerpt::default());
+            }
             opened => opened.cannot(format_args!("read {}", job.record().log.display()))?,
         };
         let was_emptied = !is_whole

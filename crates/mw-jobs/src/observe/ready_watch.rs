@@ -66,7 +66,7 @@ impl ReadyWatch {
                 self.1.lock().clone_from(&self.0.finding.lock());
             }
         }
-        job.started().await;
+        job.running().await;
         let check = self.checks.0.lock().get(&job.id()).cloned();
         let _waiting = check.map(|check| (check.pace.hurry(), Waiter(check, finding)));
         job.until(Record::is_ready).await;
@@ -74,40 +74,37 @@ impl ReadyWatch {
 
     fn follow(self: &Arc<Self>, job: &Tracked) {
         let record = job.record();
-        let Some(condition) = record.job().and_then(|job| job.ready.as_ref()) else {
+        if record.job().is_none_or(|job| job.ready.is_none()) {
             return;
-        };
+        }
         let mut checks = self.checks.0.lock();
         if record.has_ended() {
             checks.remove(&record.id());
         } else if !checks.contains_key(&record.id()) {
             let check = Arc::clone(checks.entry(record.id()).or_default());
-            tokio::spawn(Arc::clone(self).check_each_attempt(
-                job.clone(),
-                condition.clone(),
-                check,
-            ));
+            tokio::spawn(Arc::clone(self).check_each_attempt(job.clone(), check));
         }
     }
 
-    async fn check_each_attempt(
-        self: Arc<Self>,
-        job: Tracked,
-        condition: Condition,
-        check: Arc<Check>,
-    ) {
+    async fn check_each_attempt(self: Arc<Self>, job: Tracked, check: Arc<Check>) {
         let is_unmet = |record: &Record| {
-            record.run.readiness == Readiness::Unmet && record.run.state != RunState::Starting
+            record.run.readiness == Readiness::Unmet
+                && !record.is_queued()
+                && record.run.state != RunState::Starting
         };
         loop {
             job.until(is_unmet).await;
             let record = job.record().clone();
-            if record.has_ended() {
+            let Some(condition) = record
+                .job()
+                .and_then(|job| job.ready.as_ref())
+                .filter(|_| !record.has_ended())
+            else {
                 return;
-            }
+            };
             check.pace.reset();
             let meet = async {
-                while let Err(error) = self.meet(&job, &record, &condition, &check).await {
+                while let Err(error) = self.meet(&job, &record, condition, &check).await {
                     *check.finding.lock() =
                         Some(format!("its ready condition could not be checked: {error}"));
                     check.pace.pause(Look::Command).await;

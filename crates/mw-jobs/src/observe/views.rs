@@ -5,20 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mw_protocol::board::{Measure, Usage};
-use mw_protocol::request::{BriefListing, Details, Listing};
-use mw_protocol::{ConversationId, HumanDuration, JobRef, JobView, Result, WorkId};
+use mw_protocol::request::{BriefListing, Details, Listing, QueueView};
+use mw_protocol::{ConversationId, HumanDuration, JobRef, JobView, Result, State, WorkId};
 use mw_store::{Record, Store};
 use mw_sys::clock::Clock;
 use tokio::time::Instant;
 
 use crate::forwards::Forwards;
+use crate::queues::{Outline, Queues};
 use crate::requester::Requester;
 use crate::runner::Runner;
-use crate::table::{JobTable, Tracked, current_view};
+use crate::table::{JobTable, Tracked};
 
 /// How long a failure is shown to the other conversations of its workspace, and how many are.
 const RECENT: HumanDuration = HumanDuration::seconds(24 * 3600);
 const MAX_FAILURES: u32 = 5;
+/// A brief listing has no more of the queued jobs.
+const MAX_QUEUED: usize = 50;
 /// How long a job's use of the processors is measured.
 const MEASUREMENT: Duration = Duration::from_secs(1);
 const QUICK_MEASUREMENT: Duration = Duration::from_millis(150);
@@ -30,6 +33,7 @@ pub struct Views {
     pub(crate) table: Arc<JobTable>,
     pub(crate) runner: Arc<dyn Runner>,
     pub(crate) forwards: Arc<Forwards>,
+    pub(crate) queues: Arc<Queues>,
 }
 
 impl Views {
@@ -74,7 +78,15 @@ impl Views {
     pub async fn glance(&self, requester: &Requester, all: bool) -> Result<BriefListing> {
         let is_own = self.table.own_of(requester)?;
         let is_listed = |record: &Record| record.job().is_some() && (all || is_own(record));
-        let records = records_of(&self.table.in_memory(is_listed));
+        let mut records = records_of(&self.table.in_memory(is_listed));
+        let scope = requester
+            .conversation()
+            .ok()
+            .filter(|_| !all)
+            .map(|own| own.id);
+        let queued = self.table.queued_jobs(scope, MAX_QUEUED);
+        let more_queued = self.table.count_queued(scope) - queued.len();
+        records.extend(records_of(&queued).into_iter().filter(is_listed));
         let here = requester.workspace().ok().filter(|_| !all);
         let (ended, ended_in) = match (all, requester.conversation()) {
             (true, _) => self.store.read(|db| db.ended_jobs(None, None))?,
@@ -83,7 +95,10 @@ impl Views {
                 .read(|db| db.ended_jobs(Some(conversation.id), here))?,
             (false, Err(_)) => Default::default(),
         };
-        let mut unfinished = self.listing(records).await;
+        let mut unfinished = Listing {
+            more_queued,
+            ..self.listing(records).await
+        };
         let nearby = if all {
             Vec::new()
         } else {
@@ -104,12 +119,48 @@ impl Views {
     pub async fn show(&self, requester: &Requester, job: &JobRef) -> Result<Details> {
         let record = self.table.find(requester, job)?.record().clone();
         let usage = self.runner.usage(&record).await;
+        let mut job = self.with_ports(vec![record]).await.swap_remove(0);
+        job.cpu_seconds = usage
+            .as_ref()
+            .map(|usage| usage.cpu_seconds)
+            .or(job.cpu_seconds);
         Ok(Details {
-            job: self.with_ports(vec![record]).await.swap_remove(0),
-            cpu_seconds: usage.as_ref().map(|usage| usage.cpu_seconds),
+            job,
             memory_bytes: usage.as_ref().map(|usage| usage.memory_bytes),
             processes: usage.map(|usage| usage.processes).unwrap_or_default(),
         })
+    }
+
+    /// What runs and what waits, in one queue or in all that are in use.
+    pub async fn queues(&self, only: Option<&str>) -> Result<Vec<QueueView>> {
+        // The configuration may have changed, which nothing announces.
+        self.queues.note_change();
+        self.queues.until_handled().await;
+        let views = |ids: Vec<mw_protocol::JobId>| {
+            let jobs = ids
+                .into_iter()
+                .filter_map(|id| self.table.get(id.into()).ok()?);
+            jobs.map(|job| {
+                let record = job.record().clone();
+                self.queues.view(&record)
+            })
+            .collect()
+        };
+        let filled = |Outline {
+                          view,
+                          running,
+                          waiting,
+                      }| QueueView {
+            running: views(running),
+            waiting: views(waiting),
+            ..view
+        };
+        Ok(self
+            .queues
+            .outlines(only)?
+            .into_iter()
+            .map(filled)
+            .collect())
     }
 
     /// What a job uses over the next moment.
@@ -159,13 +210,20 @@ impl Views {
     }
 
     async fn with_ports(&self, mut records: Vec<Record>) -> Vec<JobView> {
-        let mut views: Vec<JobView> = records.iter().map(current_view).collect();
-        records.retain(|record| !record.has_ended());
+        let mut views: Vec<JobView> = records
+            .iter()
+            .map(|record| self.queues.view(record))
+            .collect();
+        records.retain(Record::is_under_way);
         if !records.is_empty() {
             let found = self.runner.inspect(&records).await;
-            for (view, found) in views.iter_mut().filter(|view| !view.has_ended()).zip(found) {
+            for (view, found) in views
+                .iter_mut()
+                .filter(|view| view.state == State::Running)
+                .zip(found)
+            {
                 view.ports = found.ports;
-                view.suspended |= found.is_suspended;
+                view.suspended |= found.is_suspended && !view.paused;
                 self.forwards.describe(view.id, &mut view.ports);
             }
         }
@@ -173,8 +231,17 @@ impl Views {
     }
 
     async fn listing(&self, mut records: Vec<Record>) -> Listing {
-        records.sort_by_key(|record| (record.has_ended(), Reverse(record.id())));
-        let listed = records.iter().filter(|record| !record.has_ended()).count();
+        records.sort_by_key(|record| {
+            (
+                record.has_ended(),
+                record.is_queued().then(|| record.id()),
+                Reverse(record.id()),
+            )
+        });
+        let listed = records
+            .iter()
+            .filter(|record| record.is_under_way())
+            .count();
         let running_elsewhere = self
             .table
             .unfinished_jobs(|_| true)
@@ -183,6 +250,7 @@ impl Views {
         Listing {
             jobs: self.with_ports(records).await,
             running_elsewhere,
+            more_queued: 0,
         }
     }
 }

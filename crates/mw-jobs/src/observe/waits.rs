@@ -153,8 +153,11 @@ impl Waits {
         skip: &Skip,
         finding: &Finding,
     ) -> Result<Option<String>> {
+        match condition {
+            Condition::Line(_) => job.started().await,
+            Condition::Port(_) | Condition::Http(_) | Condition::Command(_) => job.running().await,
+        }
         let condition = &for_job(condition, job);
-        job.started().await;
         let record = job.record().clone();
         let is_watched = !record.is_ready()
             && record
@@ -183,10 +186,15 @@ impl Waits {
             Condition::Port(_) | Condition::Http(_) if !is_watched => {
                 let pace = Pace::default();
                 let _waiter = pace.hurry();
-                tokio::select! {
-                    biased;
-                    () = job.ended() => return Ok(None),
-                    served = until_served(&*self.runner, &record, condition, &pace, finding) => served?,
+                loop {
+                    job.running().await;
+                    let (record, run_over) = (job.record().clone(), job.run_over());
+                    tokio::select! {
+                        biased;
+                        () = job.ended() => return Ok(None),
+                        () = run_over => {}
+                        served = until_served(&*self.runner, &record, condition, &pace, finding) => break served?,
+                    }
                 }
                 self.forwards
                     .review(job, port_of(condition).as_slice())

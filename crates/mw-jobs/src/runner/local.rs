@@ -7,6 +7,7 @@ mod launch;
 mod link;
 mod orphans;
 mod probe;
+mod scope;
 mod strays;
 mod usage;
 
@@ -23,8 +24,8 @@ use mw_keeper::control::{KeeperReply, KeeperRequest};
 use mw_keeper::journal::{self, JournalEntry, Prompt};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    Command, ConversationId, Error, JobSpec, RequestId, Result, RunId, Size, State, Watch, WorkId,
-    words,
+    Command, ConversationId, Enforcement, Error, JobSpec, RequestId, Result, RunId, Size, State,
+    Watch, WorkId, words,
 };
 use mw_sandbox::namespaces::SocketKind;
 use mw_store::{LocalRun, Place, Record, RunState};
@@ -32,18 +33,19 @@ use mw_sys::listeners::Listeners;
 use mw_sys::process::ProcessId;
 use mw_sys::socket;
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 
 use self::feed::KeeperFeed;
 use self::files::{RunFiles, local};
 use self::keepers::Keepers;
 use self::launch::LocalStart;
-use self::link::Links;
+use self::link::{Link, Links};
+pub use self::scope::Scope;
 use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
 use crate::sandboxes::Sandboxes;
 use crate::table::Tracked;
 use crate::waiting::off_thread;
-use crate::wire::Framed;
 
 /// Each takes one of the 512 connections that a keeper serves, and a stop must find one free.
 const MAX_FOLLOWERS: usize = 448;
@@ -54,17 +56,29 @@ pub struct LocalRunner {
     sandboxes: Arc<Sandboxes>,
     keepers: Arc<Keepers>,
     links: Links,
+    enforcement: Enforcement,
     /// Each wait for a run's output has a clone.
     followers: Mutex<HashMap<RunId, Weak<()>>>,
 }
 
 impl LocalRunner {
     /// A runner that starts `keeper_program` for each run.
-    pub fn new(settings: Settings, sandboxes: Arc<Sandboxes>, keeper_program: PathBuf) -> Self {
+    pub fn new(
+        settings: Settings,
+        sandboxes: Arc<Sandboxes>,
+        keeper_program: PathBuf,
+        scope: Result<Scope>,
+    ) -> Self {
+        let enforcement = Scope::enforcement(&scope);
         probe::end_earlier(settings.roots());
-        let keepers = Keepers::new(keeper_program, settings.roots().data.path.clone());
+        let keepers = Keepers::new(
+            keeper_program,
+            settings.roots().data.path.clone(),
+            scope.ok(),
+        );
         Self {
             links: Links(settings.clone()),
+            enforcement,
             settings,
             sandboxes,
             keepers,
@@ -132,6 +146,10 @@ impl Runner for LocalRunner {
         spec: &mut JobSpec,
     ) -> Result<Box<dyn Prepared>> {
         Ok(Box::new(self.prepare_start(conversation, spec).await?))
+    }
+
+    fn enforcement(&self) -> Enforcement {
+        self.enforcement.clone()
     }
 
     async fn check_program(&self, spec: &JobSpec) -> Result<()> {
@@ -218,6 +236,31 @@ impl Runner for LocalRunner {
         self.links.send(job, request).await.map(drop)
     }
 
+    async fn pause(&self, job: &Tracked, is_paused: bool) -> Result<()> {
+        self.links
+            .tell(
+                job,
+                if is_paused {
+                    KeeperRequest::Pause
+                } else {
+                    KeeperRequest::Unpause
+                },
+            )
+            .await
+    }
+
+    async fn signal(&self, job: &Tracked, request: RequestId, signal: Signal) -> Result<()> {
+        self.links
+            .tell(
+                job,
+                KeeperRequest::Signal {
+                    request,
+                    number: signal.as_raw(),
+                },
+            )
+            .await
+    }
+
     async fn mark_ready(&self, job: &Tracked, attempt: u32) -> Result<()> {
         self.links.tell(job, KeeperRequest::Ready { attempt }).await
     }
@@ -290,6 +333,10 @@ impl Runner for LocalRunner {
     }
 
     async fn until_output(&self, job: &Tracked, position: u64) -> Result<()> {
+        if job.record().is_queued() {
+            job.running().await;
+            return Ok(());
+        }
         let _follower = self.follow(job)?;
         self.links
             .ask(job, KeeperRequest::OutputAfter(position))
@@ -311,7 +358,7 @@ impl Runner for LocalRunner {
             .links
             .send(job, KeeperRequest::Line(pattern.to_owned()))
             .await?;
-        link::next_reply(job, link.as_mut()).await?;
+        link.next_reply().await?;
         Ok(Box::new(KeeperSearch {
             job: job.clone(),
             link,
@@ -396,18 +443,19 @@ fn root_process(record: &Record) -> Option<ProcessId> {
 
 struct KeeperSearch {
     job: Tracked,
-    link: Option<Framed>,
+    link: Link,
     _follower: Arc<()>,
 }
 
 #[async_trait]
 impl LineSearch for KeeperSearch {
     async fn found(mut self: Box<Self>) -> Result<Option<String>> {
-        Ok(
-            match link::next_reply(&self.job, self.link.as_mut()).await? {
-                Some(KeeperReply::Line(line)) => Some(line),
-                _ => None,
-            },
-        )
+        if self.link.is_to_a_queued_job() {
+            self.job.running().await;
+        }
+        Ok(match self.link.next_reply().await? {
+            Some(KeeperReply::Line(line)) => Some(line),
+            _ => None,
+        })
     }
 }

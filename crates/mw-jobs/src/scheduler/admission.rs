@@ -101,9 +101,23 @@ pub fn time_limit(
         (Some(HumanDuration::ZERO), _) => {
             Err(Error::invalid("a time limit must be more than zero"))
         }
-        (asked, true) => agent_time_limit(spec.kind, asked, config).map(Some),
+        (_, true) => agent_limit_for(spec, config).map(Some),
         (asked, false) => Ok(asked),
     }
+}
+
+/// The time limit that an agent's start gets. A schedule lasts as long as a service.
+pub fn agent_limit_for(spec: &JobSpec, config: &JobsConfig) -> Result<HumanDuration> {
+    let is_a_schedule = spec.scheduling.every.is_some() || spec.scheduling.cron.is_some();
+    agent_time_limit(
+        if is_a_schedule {
+            Kind::Service
+        } else {
+            spec.kind
+        },
+        spec.limit,
+        config,
+    )
 }
 
 /// The time limit that an agent's job gets. It always has one.
@@ -148,16 +162,24 @@ pub fn check_namesake(spec: &JobSpec, namesake: &Record) -> Result<()> {
     .hint("stop it, or choose another name"))
 }
 
+/// How many jobs can run with this many descriptors.
+pub fn jobs_for(descriptors: Option<u64>) -> usize {
+    let free = descriptors
+        .unwrap_or(u64::MAX)
+        .checked_sub(SPARE_DESCRIPTORS);
+    free.map_or(0, |free| {
+        usize::try_from(free / 2 + 1).unwrap_or(usize::MAX)
+    })
+}
+
 /// Refuses a job for which there are no descriptors. Each takes two. If jobs could take them all, no client could get in to stop one.
 pub fn check_descriptors(running: usize, limit: Option<u64>) -> Result<()> {
     match limit {
-        Some(limit) if 2 * running as u64 + SPARE_DESCRIPTORS > limit => {
-            Err(Error::conflict(format!(
-                "the daemon may have {limit} open files, which is enough for only {}",
-                words::count(running, "running job")
-            ))
-            .hint("stop one, or raise the hard limit (`ulimit -Hn`) and run `mw daemon restart`"))
-        }
+        Some(limit) if running >= jobs_for(Some(limit)) => Err(Error::conflict(format!(
+            "the daemon may have {limit} open files, which is enough for only {}",
+            words::count(running, "running job")
+        ))
+        .hint("stop one, or raise the hard limit (`ulimit -Hn`) and run `mw daemon restart`")),
         _ => Ok(()),
     }
 }

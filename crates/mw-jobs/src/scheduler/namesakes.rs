@@ -31,11 +31,18 @@ impl Scheduler {
             return Ok(Namesake::None);
         };
         let replaces = replaces.map(Tracked::id);
-        let named = self.table.unfinished_jobs(|other| {
+        let is_a_namesake = |other: &Record| {
             other.name() == Some(name)
                 && other.work.workspace() == workspace
                 && Some(other.id()) != replaces
-        });
+        };
+        let mut queued = self.store.read(|db| db.queued_named(name))?;
+        queued.retain(is_a_namesake);
+        let named = [
+            self.table.unfinished_jobs(is_a_namesake),
+            self.table.follow_all(queued),
+        ]
+        .concat();
         let is_own = self.table.own_of(requester)?;
         if let Some(own) = named.iter().find(|job| is_own(&job.record())) {
             admission::check_namesake(spec, &own.record())?;

@@ -22,7 +22,7 @@ impl Scheduler {
         let Restart { request_id, job } = restart;
         if let Some(earlier) = self.started_earlier(&request_id).await? {
             let spec = self.spec_of(&earlier.job.record())?;
-            return Ok(earlier.into_reply(&spec));
+            return Ok(earlier.into_reply(&spec, &self.queues));
         }
         let old = self.table.find(requester, &job)?;
         let record = old.record().clone();
@@ -38,6 +38,15 @@ impl Scheduler {
                 record.label()
             )));
         }
+        if record.is_queued() && !record.has_had_a_turn() {
+            let hint = format!("`mw start {}` starts it now", record.id());
+            return Err(
+                Error::conflict(format!("{} has not started yet", record.label())).hint(hint),
+            );
+        }
+        // These were about the first start. Its queue, retries and schedule stay.
+        let first = &mut spec.scheduling;
+        (first.after, first.delay, first.at) = (Vec::new(), None, None);
         if let Some(fresh) = fresh {
             inherit(&mut spec, fresh);
         }

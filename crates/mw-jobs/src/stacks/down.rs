@@ -35,12 +35,23 @@ impl Stacks {
         let mut jobs = self
             .table
             .unfinished_jobs(|record| requester.is_near(record));
+        let workspace = requester.workspace()?;
+        let mut queued = self
+            .table
+            .follow_all(self.store.read(|db| db.queued_at(workspace))?);
+        queued.retain(|job| self.table.may_change(requester, &job.record()).is_ok());
+        // First, so that none of them takes the place of a job that is stopped.
+        self.control
+            .stop_for(requester, &queued, Intent::Stop { now })
+            .await?;
         let count = jobs.len();
         jobs.retain(|job| self.table.may_change(requester, &job.record()).is_ok());
         for rollout in self.to_cancel(requester, count > 0 && jobs.len() == count)? {
             rollout.cancel("the workspace's jobs were stopped", |_, _| true);
         }
-        self.stop_in_order(requester, jobs, now).await
+        let mut stopped = self.stop_in_order(requester, jobs, now).await?;
+        stopped.extend(self.control.report_stopped(&queued).await);
+        Ok(stopped)
     }
 
     /// The services that a reboot, or the death of their keeper, has ended. Each comes after those that it needs.
@@ -181,6 +192,6 @@ fn is_lost(record: &Record) -> bool {
         && record.end().is_some_and(|end| match end.cause {
             EndCause::Lost => true,
             EndCause::Stopped(StoppedBy::Daemon) => is_from_before && end.stop_reason.is_none(),
-            EndCause::Stopped(_) | EndCause::Exited(_) => false,
+            EndCause::Stopped(_) | EndCause::Exited(_) | EndCause::FailedToStart => false,
         })
 }

@@ -8,7 +8,14 @@ use mw_store::{End, EndCause, Place, Readiness, Record, RunState, Work};
 pub fn apply(record: &mut Record, entry: &JournalEntry) {
     let run = &mut record.run;
     match *entry {
-        JournalEntry::Version(_) | JournalEntry::Lines(_) => {}
+        JournalEntry::Version(_) => {}
+        JournalEntry::Lines(ref matches) => {
+            for watch in &matches.spent {
+                if !run.series.spent.contains(watch) {
+                    run.series.spent.push(watch.clone());
+                }
+            }
+        }
         JournalEntry::Started {
             at,
             pid,
@@ -16,7 +23,10 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
             deadline,
             ..
         } => {
-            (run.started_at, run.pid, run.deadline) = (at, Some(pid), deadline);
+            (run.pid, run.deadline) = (Some(pid), deadline);
+            if run.attempt == 1 {
+                run.started_at = at;
+            }
             run.state = RunState::Running;
             let Place::Local(local) = &mut run.place;
             local.process = process;
@@ -38,6 +48,10 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
                 record.work = Work::Job(call.to_job(job, lifetime));
                 record.log.set_file_name(format!("{job}.out"));
             }
+        }
+        JournalEntry::Paused => run.state = RunState::Paused,
+        JournalEntry::Unpaused { deadline } => {
+            (run.state, run.deadline) = (RunState::Running, deadline);
         }
         JournalEntry::Ready => run.readiness = Readiness::Met,
         JournalEntry::Restarting(_) => {
@@ -64,6 +78,7 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
                 disk_bytes: crate::files::disk_bytes(&record.log),
                 leftovers: ending.leftovers.clone(),
                 notes: ending.notes.clone(),
+                consumption: ending.consumption,
             });
         }
     }
@@ -80,7 +95,8 @@ pub fn describe(entry: &JournalEntry) -> Option<String> {
         }
         JournalEntry::WaitsForInput(_) => "waits for input".to_owned(),
         JournalEntry::Suspended => "is suspended".to_owned(),
-        JournalEntry::Resumed => "goes on".to_owned(),
+        JournalEntry::Paused => "is paused".to_owned(),
+        JournalEntry::Resumed | JournalEntry::Unpaused { .. } => "goes on".to_owned(),
         JournalEntry::Moved { job, .. } => format!("became {job}"),
         JournalEntry::Ready => "is ready".to_owned(),
         JournalEntry::Restarting(exit) => format!("ended, and will be restarted: {exit:?}"),

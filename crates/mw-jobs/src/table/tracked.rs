@@ -1,7 +1,7 @@
 //! A handle on one job or call, as it changes.
 
 use mw_protocol::{JobView, WorkId};
-use mw_store::{Record, RunState};
+use mw_store::{Place, Record, RunState};
 use tokio::sync::watch;
 
 use crate::files;
@@ -40,10 +40,29 @@ impl Tracked {
             .await;
     }
 
-    /// Returns once its command runs, or it has ended.
+    /// Returns once it is no longer being started: its command runs, or it is queued or has ended.
     pub async fn started(&self) {
         self.until(|record| record.run.state != RunState::Starting)
             .await;
+    }
+
+    /// Returns once its command runs, or it has ended. A queued job may take long.
+    pub async fn running(&self) {
+        self.until(|record| !record.is_queued() && record.run.state != RunState::Starting)
+            .await;
+    }
+
+    /// Returns once the run that is under way now is over, even if it is awaited later. The job may go on with another.
+    pub fn run_over(&self) -> impl Future<Output = ()> + use<> {
+        let keeper_of = |record: &Record| {
+            let Place::Local(local) = &record.run.place;
+            local.keeper
+        };
+        let (job, keeper) = (self.clone(), keeper_of(&self.record()));
+        async move {
+            job.until(|record| record.is_queued() || keeper_of(record) != keeper)
+                .await;
+        }
     }
 
     /// Returns once it waits for input, or has ended.
@@ -67,7 +86,7 @@ impl Tracked {
 /// A record's view, with the length that its output has now.
 pub fn current_view(record: &Record) -> JobView {
     let mut view = record.view();
-    if !record.has_ended() {
+    if !record.has_ended() && record.has_had_a_turn() {
         view.output_bytes = files::output_bytes(&record.log);
     }
     view

@@ -10,13 +10,14 @@ use async_trait::async_trait;
 use mw_keeper::journal::{Ending, JournalEntry};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    Command, ConversationId, Error, Grants, HumanDuration, JobSpec, Leftover, RequestId, Result,
-    Size, State, Watch, WorkId,
+    Command, ConversationId, Enforcement, Error, Grants, HumanDuration, JobSpec, Leftover,
+    RequestId, Result, Size, State, Watch, WorkId,
 };
 use mw_store::{LocalRun, Place, Record};
 use mw_sys::clock::Clock;
 use mw_sys::listeners::Listeners;
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
@@ -60,15 +61,9 @@ impl FakeRunner {
 
     pub fn end(&self, began_as: WorkId, state: State) {
         self.change(began_as, |journal| {
-            journal.entries.push(JournalEntry::Ended(Ending {
-                at: self.clock.now(),
-                state,
-                stop_reason: None,
-                output_bytes: 0,
-                lost_bytes: 0,
-                leftovers: Vec::new(),
-                notes: Vec::new(),
-            }));
+            journal
+                .entries
+                .push(JournalEntry::Ended(Ending::new(self.clock.now(), state)));
             journal.is_finished = true;
         });
     }
@@ -80,6 +75,18 @@ impl Runner for FakeRunner {
         // As a real one does, so that other starts get their turn.
         tokio::task::yield_now().await;
         Ok(Box::new(self.clone()))
+    }
+
+    fn enforcement(&self) -> Enforcement {
+        Enforcement::default()
+    }
+
+    async fn pause(&self, _: &Tracked, _: bool) -> Result<()> {
+        unreachable!("no test here needs this")
+    }
+
+    async fn signal(&self, _: &Tracked, _: RequestId, _: Signal) -> Result<()> {
+        unreachable!("no test here needs this")
     }
 
     async fn check_program(&self, _: &JobSpec) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use mw_protocol::{
-    Condition, Error, HumanDuration, JobRef, Lifetime, RestartPolicy, Result, StopOrder,
-    StopSignal, WrittenPort, words,
+    Condition, Error, HumanDuration, JobRef, Lifetime, MemorySize, RestartPolicy, Result, Retries,
+    StopOrder, StopSignal, WrittenPort, words,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -38,7 +38,21 @@ const FOREIGN_NAMES: &[(&str, &[&str])] = &[
 /// Arguments for which an empty text is a value.
 const MAY_BE_EMPTY: [&str; 4] = ["text", "content", "old_string", "new_string"];
 /// Arguments for which 0 is no value.
-const NEVER_ZERO: [&str; 5] = ["port", "max_minutes", "max_wakes", "tail", "limit"];
+const NEVER_ZERO: [&str; 13] = [
+    "port",
+    "max_minutes",
+    "max_wakes",
+    "tail",
+    "limit",
+    "retry",
+    "retry_delay",
+    "in",
+    "every",
+    "memory",
+    "cpus",
+    "pids",
+    "slots",
+];
 
 // The comments on these fields are what models read. A `cwd` is taken out, and applied to the call, before they are parsed.
 
@@ -81,6 +95,33 @@ pub struct JobStart {
     pub env_file: Option<String>,
     /// Run when it is stopped
     pub stop_command: Option<String>,
+    /// Take turns with all agents' jobs there. Use "heavy" for builds and tests
+    pub queue: Option<String>,
+    pub priority: Option<i32>,
+    /// Jobs that must succeed, or be ready, first
+    #[schemars(with = "Vec<String>")]
+    #[serde(default)]
+    pub after: Vec<JobRef>,
+    /// After a failure: a number, or "forever"
+    #[schemars(with = "Option<String>")]
+    pub retry: Option<Retries>,
+    #[schemars(with = "Option<String>")]
+    pub retry_delay: Option<HumanDuration>,
+    /// Start later, such as 10m
+    #[serde(rename = "in")]
+    #[schemars(with = "Option<String>")]
+    pub delay: Option<HumanDuration>,
+    /// Such as 02:00
+    pub at: Option<String>,
+    /// Repeat; a notice when the exit code changes
+    #[schemars(with = "Option<String>")]
+    pub every: Option<HumanDuration>,
+    pub cron: Option<String>,
+    /// Limit, such as 2G
+    #[schemars(with = "Option<String>")]
+    pub memory: Option<MemorySize>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
     /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
 }
@@ -247,6 +288,41 @@ pub struct JobStop {
     /// Kill without a grace period
     #[serde(default)]
     pub now: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobControl {
+    #[schemars(with = "String")]
+    pub id: JobRef,
+    pub action: ControlAction,
+    /// Such as HUP
+    pub signal: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum ControlAction {
+    Pause,
+    Unpause,
+    Signal,
+    Start,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Queue {
+    pub name: Option<String>,
+    pub slots: Option<u32>,
+    pub action: Option<QueueAction>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueAction {
+    Show,
+    Pause,
+    Unpause,
 }
 
 #[derive(Deserialize, JsonSchema)]

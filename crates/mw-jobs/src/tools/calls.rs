@@ -7,7 +7,8 @@ use mw_protocol::request::{
     AddWatch, Deadline, Grep, Input, Range, ReadOptions, Start, Started, Stop, Wait,
 };
 use mw_protocol::{
-    Command, Error, HumanDuration, JobRef, JobSpec, Kind, Receipt, Result, Watch, words,
+    Command, Error, HumanDuration, JobRef, JobSpec, Kind, Limits, Receipt, Result, Retries,
+    Scheduling, State, Watch, words,
 };
 
 use super::arguments::{
@@ -71,6 +72,22 @@ impl JobStart {
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
             env_files: env_file.into_iter().collect(),
+            scheduling: Scheduling {
+                queue: self.queue.clone(),
+                priority: self.priority.unwrap_or(0),
+                after: self.after.clone(),
+                retries: self.retry.filter(|&retries| retries != Retries::Times(0)),
+                retry_delay: self.retry_delay,
+                delay: self.delay,
+                at: self.at.clone(),
+                every: self.every,
+                cron: self.cron.clone(),
+            },
+            limits: Limits {
+                memory: self.memory,
+                cpus: self.cpus,
+                pids: self.pids,
+            },
             watches: watch.into_iter().collect(),
             ready: self
                 .ready
@@ -99,7 +116,15 @@ impl JobTool for JobStart {
         )?;
         let started = context.launch(spec).await?;
         let intro = results::started(&started);
-        if wait == HumanDuration::ZERO {
+        let is_queued = started.job.state == State::Queued;
+        if started.job.has_ended() && started.job.started_at.is_none() {
+            let receipt = Receipt::for_states([&started.job]);
+            return Ok(ToolOutput {
+                receipt,
+                ..ToolOutput::about_job(intro, &started.job)
+            });
+        }
+        if wait == HumanDuration::ZERO || (is_queued && self.wait_seconds.is_none()) {
             return Ok(ToolOutput::about_job(intro, &started.job));
         }
         let job = JobRef::Id(started.job.id);

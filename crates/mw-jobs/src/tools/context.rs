@@ -19,6 +19,7 @@ use crate::observe::{Output, Views, Waits};
 use crate::requester::Requester;
 use crate::scheduler::Scheduler;
 use crate::stacks::Stacks;
+use crate::steering::Steering;
 use crate::table::{JobTable, Tracked};
 
 /// A tool that every agent gets. The type is its arguments.
@@ -43,6 +44,7 @@ pub struct JobTools {
     pub(crate) output: Arc<Output>,
     pub(crate) waits: Arc<Waits>,
     pub(crate) control: Arc<Control>,
+    pub(crate) steering: Arc<Steering>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) stacks: Arc<Stacks>,
 }

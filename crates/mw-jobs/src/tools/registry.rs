@@ -9,7 +9,8 @@ use mw_text::phrases;
 use serde_json::Value;
 
 use super::arguments::{
-    self, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor, Stack,
+    self, JobControl, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor, Queue,
+    Stack,
 };
 use super::context::{Context, JobTool, JobTools};
 use super::describe::{Definition, Describe};
@@ -26,6 +27,8 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<JobWait>(),
         register::<JobInput>(),
         register::<JobStop>(),
+        register::<JobControl>(),
+        register::<Queue>(),
         register::<Stack>(),
     ]
 });

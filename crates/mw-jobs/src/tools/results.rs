@@ -2,9 +2,7 @@
 
 use jiff::Timestamp;
 use mw_protocol::request::{Output, Started, ToolResult, Verdict, Waited};
-use mw_protocol::{
-    Condition, Error, HumanDuration, JobView, Receipt, Shown, State, StoppedBy, WorkId, words,
-};
+use mw_protocol::{Condition, Error, JobView, Receipt, Shown, State, StoppedBy, WorkId, words};
 use mw_text::{Ends, phrases};
 use serde_json::{Value, json};
 
@@ -91,7 +89,20 @@ pub fn started(
         ..
     }: &Started,
 ) -> String {
-    let mut text = if *already_running {
+    if job.has_ended() && job.started_at.is_none() {
+        return state(job);
+    }
+    let mut text = if let Some(reason) = &job.waiting_for {
+        let already = if *already_running {
+            " already, so nothing was added and no option was changed"
+        } else {
+            ""
+        };
+        format!(
+            "{} is queued{already}: {reason}. It starts by itself, so do not start it again.",
+            job.label()
+        )
+    } else if *already_running {
         format!(
             "{} already runs this command, so nothing was started and no option was changed.",
             job.label()
@@ -105,11 +116,14 @@ pub fn started(
     if let Some(port) = job.port {
         text += &format!(" Port {port}.");
     }
-    if let Some(deadline) = job.deadline {
-        text += &format!(
-            " Time limit {}.",
-            HumanDuration::between(job.started_at, deadline)
-        );
+    if let Some(limit) = job.time_limit() {
+        text += &format!(" Time limit {limit}.");
+    }
+    if let Some(limits) = &job.limits {
+        text += &format!(" Limited to {}.", phrases::limits(limits));
+    }
+    if let Some(usual) = job.usual_time() {
+        text += &format!(" It usually takes {usual}.");
     }
     text += &format!(" Log: {}\n", words::one_line(&job.log));
     for warning in warnings {

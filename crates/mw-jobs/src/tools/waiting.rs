@@ -88,7 +88,14 @@ impl Context<'_> {
     async fn wait_for_a_notice(&self, deadline: Deadline) -> Result<ToolOutput> {
         let conversation = self.requester.conversation()?.id;
         let is_own = self.tools.table.owned_by(conversation)?;
-        let running = || self.tools.table.unfinished_jobs(&is_own);
+        let table = &self.tools.table;
+        let running = || {
+            [
+                table.unfinished_jobs(&is_own),
+                table.queued_jobs(Some(conversation), MAX_WAITED),
+            ]
+            .concat()
+        };
         let text = if !self.tools.notices.deliverable(conversation)?.is_empty() {
             "A notice came.\n"
         } else if running().is_empty() {
@@ -164,7 +171,8 @@ impl Context<'_> {
         let room_each = (MAX_OUTPUT_BYTES / 2 / tracked.len()).min(LAST_LINES_BYTES);
         for (job, tracked) in waited.jobs.iter().zip(&tracked) {
             let mut own = results::state(job);
-            if for_the_end || job.has_ended() || waited.verdict != Verdict::Met {
+            if job.attempt > 0 && (for_the_end || job.has_ended() || waited.verdict != Verdict::Met)
+            {
                 let lines = notices::lines_to_show(job.state);
                 own += &results::last_lines(
                     &self

@@ -5,6 +5,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use mw_protocol::{Context, Error, RequestId, Result};
 use mw_text::lines::Pattern;
+use rustix::process::Signal;
 
 use super::Keeper;
 use crate::control::{KeeperReply, KeeperRequest};
@@ -111,6 +112,23 @@ impl Keeper {
                     self.journal.push(&JournalEntry::Ready);
                 }
                 KeeperReply::Journaled(self.journal.end())
+            }
+            KeeperRequest::Pause => {
+                self.pause()?;
+                KeeperReply::Journaled(self.journal.end())
+            }
+            KeeperRequest::Unpause => {
+                self.unpause()?;
+                KeeperReply::Journaled(self.journal.end())
+            }
+            KeeperRequest::Signal { request, number } => {
+                let signal = Signal::from_named_raw(number)
+                    .ok_or_else(|| Error::invalid("there is no such signal"))?;
+                self.once(request, |keeper| {
+                    keeper.tree.signal(signal);
+                    Ok(())
+                })?;
+                KeeperReply::Done
             }
             KeeperRequest::Resize(size) => {
                 self.terminal()?.resize(size).map(|()| KeeperReply::Done)?

@@ -20,8 +20,12 @@ const LINGER: Duration = Duration::from_millis(3);
 
 impl Keeper {
     /// Records the end. Returns the output if a helper may still write to it.
-    pub(super) fn finish(mut self, state: State) -> Option<OwnedFd> {
+    pub(super) fn finish(mut self, mut state: State) -> Option<OwnedFd> {
         self.drain_output();
+        if let (State::Exited(_), Some(excess)) = (state, self.resources.killed_for()) {
+            (state, self.stop_reason) = (State::Stopped(excess.by), Some(excess.reason));
+        }
+        self.notes.extend(self.resources.notes(state));
         self.notes.append(&mut self.errands.failures);
         containers::remove_stand_ins(&self.launch);
         self.release_servers();
@@ -56,11 +60,14 @@ impl Keeper {
             lost_bytes: self.log.lost_bytes(),
             leftovers,
             notes: std::mem::take(&mut self.notes),
+            consumption: Some(self.resources.consumption(self.began_at.elapsed())),
         }));
         // The exit code exists nowhere else, so stay until the disk takes it.
         while self.journal.flush().is_err() {
             std::thread::sleep(JOURNAL_RETRY);
         }
+        // The keeper of the job's next run will listen at the same path.
+        self.peers.unlink();
         self.peers.journal_grew();
         std::thread::sleep(LINGER);
         self.tree.has_spared().then_some(self.command.output)

@@ -16,8 +16,8 @@ impl Keeper {
         let (Some(exit), now) = (self.life.own_exit(), Instant::now()) else {
             return;
         };
-        // The command could not be run again, so this is the end that was taken back before.
-        if self.cannot_rerun {
+        // If the command could not be run again, this is the end that was taken back before.
+        if self.cannot_rerun || self.resources.killed_for().is_some() {
             return;
         }
         match self.restarts.after(exit, now) {
@@ -49,7 +49,10 @@ impl Keeper {
         if !self.errands.is_idle() {
             return self.life.pause(Instant::now() + SETTLE);
         }
-        if let Err(error) = self.command.execute(&self.launch, self.identity) {
+        if let Err(error) =
+            self.command
+                .execute(&self.launch, self.identity, self.resources.cgroup())
+        {
             self.notes.push(format!("it was not restarted: {error}"));
             self.cannot_rerun = true;
             return self.step(Event::TreeEmpty);

@@ -6,7 +6,7 @@ use mw_protocol::StoppedBy;
 
 use super::Keeper;
 use crate::MARK_VARIABLE;
-use crate::containers::{Containers, Pass};
+use crate::containers::{Containers, PODMAN_MONITOR, Pass};
 use crate::errands::{Errand, Invocation};
 use crate::life::Event;
 
@@ -16,6 +16,7 @@ const STOP_COMMAND_TIME: Duration = Duration::from_secs(30);
 impl Keeper {
     /// Begins a stop, or hurries one. `now` skips the grace period.
     pub(super) fn stop(&mut self, by: StoppedBy, now: bool, reason: Option<String>) {
+        self.end_the_pause();
         if self.life.is_running() || self.life.is_paused() {
             self.stop_reason = reason;
         }
@@ -36,9 +37,20 @@ impl Keeper {
         });
     }
 
+    /// Ends what the command has left running. That includes podman's containers, which podman must be told afterwards.
+    pub(super) fn sweep(&mut self) {
+        if self.launch.brief.is_none() {
+            let mut monitors = self.tree.working();
+            monitors.retain(|stat| stat.comm == PODMAN_MONITOR);
+            self.swept_containers = Containers::among(&monitors, self.identity);
+        }
+        self.tree.sweep();
+    }
+
     /// Once the job's processes are gone, none of them can start another container.
     pub(super) fn run_last_errands(&mut self) {
         let was_stopped = self.life.was_asked_to_stop();
+        self.errands.add(self.swept_containers.errands(Pass::Final));
         self.plan_errands(if was_stopped { Pass::Final } else { Pass::Look });
         self.notes.extend(self.containers.doubts(was_stopped));
         if self.errands.is_idle() {

@@ -91,7 +91,12 @@ impl Wave {
     /// A shell does not act on these signals until its child has ended.
     fn only_waits(&self, parent: &Stat) -> bool {
         [Signal::INT, Signal::QUIT, Signal::WINCH].contains(&self.signal)
-            && ["bash", "zsh", "sh", "dash"].contains(&parent.comm.as_str())
+            && is_a_shell(parent)
             && self.signalled.contains_key(&parent.into())
     }
+}
+
+/// Whether a process is one of the shells that run lines.
+pub fn is_a_shell(stat: &Stat) -> bool {
+    ["bash", "zsh", "sh", "dash"].contains(&stat.comm.as_str())
 }

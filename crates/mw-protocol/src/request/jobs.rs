@@ -63,9 +63,12 @@ pub struct List {
 /// A list of jobs.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
-    /// Running first, then newest first.
+    /// Those that run, newest first. Then those that wait, oldest first. Then those that have ended, newest first.
     pub jobs: Vec<JobView>,
     pub running_elsewhere: usize,
+    /// The queued jobs that a brief listing leaves out.
+    #[serde(default)]
+    pub more_queued: usize,
 }
 
 /// Like [`List`], with only what a table shows of ended jobs, of which there may be thousands.
@@ -107,8 +110,7 @@ pub struct Details {
     pub job: JobView,
     /// Each parent comes before its children.
     pub processes: Vec<Process>,
-    /// Of the whole tree, ended processes included. Known only while the job runs.
-    pub cpu_seconds: Option<f64>,
+    /// Known only while the job runs.
     pub memory_bytes: Option<u64>,
 }
 
@@ -304,6 +306,26 @@ pub struct Stop {
     pub jobs: Vec<JobRef>,
     /// Skip the grace period.
     pub now: bool,
+}
+
+/// Acts on jobs without ending them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Steer {
+    pub request_id: RequestId,
+    pub jobs: Vec<JobRef>,
+    pub action: Action,
+}
+
+/// What a [`Steer`] does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Starts a queued job now, whatever it waits for.
+    Start,
+    Pause,
+    Unpause,
+    /// Sends the signal that has this name or number.
+    Signal(String),
 }
 
 /// A job that was stopped, with its last lines.

@@ -6,9 +6,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, RenameFlags};
+use rustix::fs::{CWD, Mode, OFlags, RenameFlags};
 
-use super::{LIMITS, Limits, create_private, cut_line, put_back};
+use super::{LIMITS, Limits, Reader, create_private, cut_line, put_back};
 
 /// How long a full log may lag behind the job; and for how long, if a whole tail goes by in that time.
 const CUT_DELAY: Duration = Duration::from_millis(100);
@@ -41,9 +41,33 @@ impl Writer {
         Self::with_limits(path, LIMITS)
     }
 
+    /// Goes on with the log of an earlier run. If that is gone, or is not ours any more, a new one takes its place.
+    pub fn resume(path: &Path) -> io::Result<Self> {
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let reopen = || {
+            let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+            let found = file.metadata()?;
+            // Jobs can write beside their logs, and a hard link could lead to any file.
+            if !found.is_file() || found.nlink() != 1 || found.len() > LIMITS.most {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            let mut first = [0];
+            io::Result::Ok(Self {
+                file_bytes: found.len(),
+                end: Reader::open(path)?.end(),
+                first_byte: file.read_exact_at(&mut first, 0).ok().map(|()| first[0]),
+                ..Self::around(file, path, LIMITS)
+            })
+        };
+        reopen().or_else(|_| Self::create(path))
+    }
+
     pub(super) fn with_limits(path: &Path, limits: Limits) -> io::Result<Self> {
-        let file = create_private(path)?;
-        Ok(Self {
+        Ok(Self::around(create_private(path)?, path, limits))
+    }
+
+    fn around(file: File, path: &Path, limits: Limits) -> Self {
+        Self {
             path: path.to_owned(),
             limits,
             file,
@@ -52,7 +76,18 @@ impl Writer {
             overflow: None,
             lost_bytes: 0,
             first_byte: None,
-        })
+        }
+    }
+
+    /// Whether the last line has no line break yet.
+    pub fn is_in_mid_line(&self) -> bool {
+        let mut last = [0];
+        self.file_bytes > 0
+            && self
+                .file
+                .read_exact_at(&mut last, self.file_bytes - 1)
+                .is_ok()
+            && last != *b"\n"
     }
 
     /// The position up to which readers can see.

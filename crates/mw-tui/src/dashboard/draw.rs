@@ -179,7 +179,12 @@ impl Inspector<'_> {
                 .dim()
             }),
             ("by", 120, |job| fit(&job.started_by, 12).dim()),
-            ("time", 0, |job| job.run_time().to_string().dim()),
+            ("time", 0, |job| {
+                job.started_at
+                    .map(|_| job.run_time().to_string())
+                    .unwrap_or_default()
+                    .dim()
+            }),
             ("state", 0, |job| {
                 Span::styled(
                     if let State::Stopped(_) = job.state {
@@ -276,7 +281,8 @@ fn tone(state: State) -> Style {
     match state {
         State::Running => Style::new().green(),
         State::Exited(Exit::Code(0)) => Style::new(),
-        State::Exited(_) => Style::new().red(),
+        State::Queued => Style::new().cyan(),
+        State::Exited(_) | State::Failed => Style::new().red(),
         State::Stopped(_) | State::Unknown => Style::new().yellow(),
     }
 }

@@ -7,13 +7,15 @@
  * @property {string} command
  * @property {string} cwd
  * @property {string} kind
- * @property {"running" | "exited" | "stopped" | "unknown"} state
+ * @property {"queued" | "running" | "exited" | "stopped" | "failed" | "unknown"} state
  * @property {number | null} exit_code
  * @property {number | null} signal
  * @property {string | null} stopped_by
  * @property {string | null} stop_reason
  * @property {number | null} pid
- * @property {string} started_at
+ * @property {string | null} started_at
+ * @property {string | null} waiting_for
+ * @property {boolean} paused
  * @property {string | null} ended_at
  * @property {string} conversation
  * @property {string} started_by

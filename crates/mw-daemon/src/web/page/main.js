@@ -34,7 +34,7 @@ function describe() {
   const job = table.find(selected);
   if (!job) return;
   byId("title").textContent = `${job.id}  ${plain(job.command)}`;
-  byId("stop").toggleAttribute("disabled", job.state !== "running" || busy.has(job.id));
+  byId("stop").toggleAttribute("disabled", job.ended_at !== null || busy.has(job.id));
   byId("restart").toggleAttribute("disabled", busy.has(job.id));
   const facts = [
     ["State", standing(job) + (job.stop_reason ? `, because ${job.stop_reason}` : "")],
@@ -54,9 +54,9 @@ function describe() {
 function onChanges(changes) {
   table.apply(changes);
   const jobs = table.ordered();
-  const running = jobs.filter((job) => !job.ended_at).length;
+  const [running, queued] = ["running", "queued"].map((state) => jobs.filter((job) => job.state === state).length);
   if (changes.is_whole) leftOut = changes.left_out;
-  byId("count").textContent = `${running} running, ${jobs.length - running} ended${leftOut ? `, ${leftOut} older not listed` : ""}`;
+  byId("count").textContent = `${running} running, ${queued ? `${queued} queued, ` : ""}${jobs.length - running - queued} ended${leftOut ? `, ${leftOut} older not listed` : ""}`;
   document.title = running ? `(${running}) meanwhile` : "meanwhile";
   byId("main").hidden = jobs.length === 0;
   byId("empty").hidden = jobs.length > 0;

@@ -3,7 +3,7 @@
 /** @import {Job} from "./api.js" */
 import { byId, element, plain, ports, runTime, standing, started } from "./words.js";
 
-const MARKS = { running: "●", exited: "○", failed: "✗", stopped: "■", unknown: "?" };
+const MARKS = { queued: "◌", running: "●", exited: "○", failed: "✗", stopped: "■", unknown: "?" };
 
 /** @type {Map<string, {job: Job, row: HTMLElement}>} */
 const known = new Map();

@@ -30,6 +30,7 @@ export function plain(text) {
 
 /** @param {Job} job */
 export function runTime(job) {
+  if (!job.started_at) return "";
   const elapsed = (job.ended_at ? Date.parse(job.ended_at) : Date.now()) - Date.parse(job.started_at);
   const seconds = Math.max(0, Math.floor(elapsed / 1000));
   if (seconds < 60) return job.ended_at && seconds < 10 ? `${(elapsed / 1000).toFixed(1)}s` : `${seconds}s`;
@@ -42,6 +43,7 @@ const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 
 /** @param {Job} job */
 export function started(job) {
+  if (!job.started_at) return `by ${job.started_by}`;
   const at = new Date(job.started_at);
   const isToday = at.toDateString() === new Date().toDateString();
   return `${(isToday ? TIME : DAY).format(at)} by ${job.started_by}`;
@@ -51,6 +53,8 @@ export function started(job) {
 export function standing(job) {
   if (job.waiting_for_input) return "needs input";
   if (job.suspended) return "suspended";
+  if (job.paused) return "paused";
+  if (job.state === "failed") return "failed to start";
   if (job.state === "stopped") return `stopped by ${job.stopped_by?.replace("_", " ")}`;
   if (job.state === "exited") return job.signal ? `signal ${job.signal}` : `exited ${job.exit_code}`;
   return job.state;

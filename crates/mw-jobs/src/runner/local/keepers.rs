@@ -8,13 +8,15 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mw_protocol::{Context, Result};
+use mw_protocol::{Context, Result, WorkId};
+use mw_sys::cgroup::Cgroup;
 use mw_sys::process::ProcessId;
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
+use super::scope::Scope;
 use crate::wire::{Framed, reap};
 
 /// A quick job gets the processors to itself.
@@ -26,18 +28,20 @@ const MAX_LARGE_PIPES: usize = 16;
 pub struct Keepers {
     program: PathBuf,
     data_root: PathBuf,
+    scope: Option<Scope>,
     spare: Mutex<Option<(ProcessId, Framed)>>,
     replacing: Mutex<Option<JoinHandle<()>>>,
     large_pipes: Arc<Semaphore>,
 }
 
 impl Keepers {
-    pub fn new(program: PathBuf, data_root: PathBuf) -> Arc<Self> {
+    pub fn new(program: PathBuf, data_root: PathBuf, scope: Option<Scope>) -> Arc<Self> {
         tokio::spawn(continue_suspended_keepers());
         Arc::new(Self {
             large_pipes: Arc::new(Semaphore::new(MAX_LARGE_PIPES)),
             program,
             data_root,
+            scope,
             spare: Mutex::default(),
             replacing: Mutex::default(),
         })
@@ -62,6 +66,16 @@ impl Keepers {
             .cannot(format_args!("start {}", self.program.display()))
     }
 
+    /// The cgroup that a keeper is to make for its job, if jobs have any.
+    pub fn cgroup_for(&self, job: WorkId, keeper: ProcessId) -> Option<Cgroup> {
+        Some(
+            self.scope
+                .as_ref()?
+                .cgroup
+                .child(&format!("{job}-{}", keeper.pid)),
+        )
+    }
+
     /// Leave to give one more job a large pipe.
     pub fn large_pipe(&self) -> Option<OwnedSemaphorePermit> {
         Arc::clone(&self.large_pipes).try_acquire_owned().ok()
@@ -80,6 +94,7 @@ impl Keepers {
         let keeper = Command::new(&self.program)
             // Not read by the keeper. It tells a client below it whose keeper this is.
             .arg(&self.data_root)
+            .args(self.scope.as_ref().map(|scope| scope.cgroup.path()))
             .env_clear()
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

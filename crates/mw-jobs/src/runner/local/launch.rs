@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use mw_config::Settings;
 use mw_keeper::containers::names_an_engine;
 use mw_keeper::control::{KeeperReply, Launch, StdioMode, Versioned};
 use mw_policy::resolve;
 use mw_protocol::{
-    Command, Condition, Context, Error, Grants, HumanDuration, JobSpec, Kind, OsText, ProcessEnv,
-    Result, words,
+    Command, Condition, Context, Error, Grants, HEAVY, HumanDuration, JobSpec, Kind, OsText,
+    ProcessEnv, Result, words,
 };
 use mw_sandbox::SandboxLaunch;
 use mw_store::{LocalRun, Place, Record};
@@ -20,6 +21,7 @@ use mw_sys::{fail_point, inheritance, programs};
 use super::feed::KeeperFeed;
 use super::files::{self, RunFiles, local};
 use super::keepers::Keepers;
+use crate::calendar;
 use crate::files::{SpecFile, create_parent};
 use crate::runner::{Feed, Prepared};
 use crate::sandboxes::ReadySandbox;
@@ -235,6 +237,15 @@ impl LocalStart {
             stop_command: stop_command
                 .map(|line| vec![self.paths.shell.clone().into(), "-c".into(), line]),
             restart: spec.restart,
+            limits: record.job().map(|job| job.limits).unwrap_or_default(),
+            cgroup: local(record)
+                .keeper
+                .and_then(|keeper| self.keepers.cgroup_for(record.id(), keeper))
+                .map(|cgroup| cgroup.path().into()),
+            is_sampled: record
+                .terms()
+                .is_some_and(|terms| terms.queue.as_deref() == Some(HEAVY)),
+            marker: marker(record),
             stand_ins: gets_stand_ins.then(|| files.stand_ins.clone().into()),
             spec: Some(
                 SpecFile::new(self.settings.roots(), record.run.began_as)
@@ -279,6 +290,10 @@ impl LocalStart {
             bwrap: sandbox.bwrap.clone(),
             landlock: self.settings.config()?.sandbox.landlock,
             namespaces: sandbox.namespaces_socket.clone(),
+            cgroup: launch
+                .cgroup
+                .as_ref()
+                .map(|cgroup| cgroup.as_path().to_owned()),
         };
         Ok(Launch {
             argv: vec![programs::OWN.into(), mw_sandbox::GUARD.into()],
@@ -356,6 +371,13 @@ pub fn has_own_network(spec: &JobSpec) -> bool {
     spec.sandbox
         .as_ref()
         .is_some_and(|sandbox| !sandbox.grants.network)
+}
+
+/// The line in the log that sets a run apart from the one before it.
+fn marker(record: &Record) -> Option<String> {
+    let (last, attempt) = (record.run.series.last_end?, record.run.attempt);
+    let time = calendar::in_words(Timestamp::now(), &calendar::zone_of(record.terms()?));
+    Some(format!("{last}; attempt {attempt} begins at {time}"))
 }
 
 fn names_job_control(command: &Command) -> bool {

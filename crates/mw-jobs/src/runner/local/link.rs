@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use mw_config::Settings;
 use mw_keeper::control::{KeeperReply, KeeperRequest, Versioned, second_socket};
 use mw_protocol::{Error, Result, WorkId};
@@ -79,8 +81,14 @@ impl Address {
 pub struct Links(pub Settings);
 
 impl Links {
-    /// Sends a request and returns the connection that answers it, or none if the run is over.
-    pub async fn send(&self, job: &Tracked, request: KeeperRequest) -> Result<Option<Framed>> {
+    /// Sends a request to the run that is under way, if there is one.
+    pub async fn send(&self, job: &Tracked, request: KeeperRequest) -> Result<Link> {
+        if job.record().is_queued() {
+            return Ok(Link {
+                connection: None,
+                run_over: None,
+            });
+        }
         let address = {
             let record = job.record();
             Address::of(
@@ -88,21 +96,32 @@ impl Links {
                 &RunFiles::new(self.0.roots(), record.run.began_as).journal,
             )
         };
-        tokio::select! {
+        let run_over = job.run_over().boxed().shared();
+        let connection = tokio::select! {
             biased;
-            () = job.ended() => Ok(None),
-            link = address.send(request) => link,
-        }
+            () = run_over.clone() => None,
+            connection = address.send(request) => connection?,
+        };
+        Ok(Link {
+            connection,
+            run_over: Some(run_over),
+        })
     }
 
-    /// Sends a request and returns its reply, or none if the run ends first.
+    /// Sends a request and returns its reply, or none if there is no run or it ends first.
     pub async fn ask(&self, job: &Tracked, request: KeeperRequest) -> Result<Option<KeeperReply>> {
-        next_reply(job, self.send(job, request).await?.as_mut()).await
+        self.send(job, request).await?.next_reply().await
     }
 
     /// Sends a request that needs a running command. Returns once the record shows what the keeper has done about it.
     pub async fn tell(&self, job: &Tracked, request: KeeperRequest) -> Result<()> {
-        let too_late = || Error::conflict(format!("too late: {}", phrases::outcome(&job.view())));
+        let too_late = || match job.record().is_queued() {
+            true => Error::conflict(format!(
+                "{} is queued, and does not run now",
+                job.record().label()
+            )),
+            false => Error::conflict(format!("too late: {}", phrases::outcome(&job.view()))),
+        };
         if let KeeperReply::Journaled(offset) =
             self.ask(job, request).await?.ok_or_else(too_late)?
         {
@@ -118,16 +137,32 @@ impl Links {
     }
 }
 
-/// The next reply on a connection, or none once the run has ended without giving one.
-pub async fn next_reply(job: &Tracked, link: Option<&mut Framed>) -> Result<Option<KeeperReply>> {
-    if let Some(link) = link {
-        match link.receive().await {
-            Ok(KeeperReply::Refused(error)) => return Err(error),
-            Ok(reply) => return Ok(Some(reply)),
-            // The keeper has exited.
-            Err(_) => {}
-        }
+/// A request that has been sent to a run.
+pub struct Link {
+    /// None if the run was over.
+    connection: Option<Framed>,
+    /// None if the job was queued.
+    run_over: Option<Shared<BoxFuture<'static, ()>>>,
+}
+
+impl Link {
+    pub fn is_to_a_queued_job(&self) -> bool {
+        self.run_over.is_none()
     }
-    job.ended().await;
-    Ok(None)
+
+    /// The next reply, or none once the run is over without having given one.
+    pub async fn next_reply(&mut self) -> Result<Option<KeeperReply>> {
+        if let Some(connection) = &mut self.connection {
+            match connection.receive().await {
+                Ok(KeeperReply::Refused(error)) => return Err(error),
+                Ok(reply) => return Ok(Some(reply)),
+                // The keeper has exited.
+                Err(_) => {}
+            }
+        }
+        if let Some(run_over) = self.run_over.clone() {
+            run_over.await;
+        }
+        Ok(None)
+    }
 }

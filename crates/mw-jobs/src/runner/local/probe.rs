@@ -78,6 +78,12 @@ async fn run_in(
     let files = RunFiles::named(&directory, NAME);
     let mut launch = start.launch(&record, &files, spec, limit)?;
     launch.log = output.clone().into();
+    (
+        launch.limits,
+        launch.cgroup,
+        launch.is_sampled,
+        launch.marker,
+    ) = Default::default();
     (launch.socket, launch.spec, launch.stand_ins) =
         (directory.join("probe.sock").into(), None, None);
     let mut feed = start.hand_over(launch, files).await?;

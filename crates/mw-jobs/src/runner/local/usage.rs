@@ -27,5 +27,6 @@ pub fn below(keeper: ProcessId) -> Option<TreeUsage> {
         processes: alive.take(MAX_LISTED).map(describe).collect(),
         cpu_seconds: seconds(reaped(&keeper) + ticks),
         memory_bytes: members.iter().map(resident_bytes).sum(),
+        held_bytes: members.iter().map(mw_sys::usage::held_bytes).sum(),
     })
 }

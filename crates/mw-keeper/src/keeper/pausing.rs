@@ -1,0 +1,61 @@
+//! Pausing the job, and its time limit with it.
+
+use std::time::Instant;
+
+use mw_protocol::{Context, Error, HumanDuration, Result};
+
+use super::Keeper;
+use crate::deadline::Deadline;
+use crate::journal::JournalEntry;
+
+/// A pause that is under way.
+pub struct Pause {
+    since: Instant,
+    /// What was left of the time limit.
+    time_left: Option<HumanDuration>,
+}
+
+impl Keeper {
+    /// Freezes every process. It does nothing if they are frozen already.
+    pub(super) fn pause(&mut self) -> Result<()> {
+        if !self.life.is_running() {
+            return Err(Error::conflict(
+                "its command is ending, or about to be restarted",
+            ));
+        }
+        if self.pause.is_none() {
+            let time_left = self.deadline.left();
+            self.deadline = Deadline::after(None).cannot("hold the time limit")?;
+            self.pause = Some(Pause {
+                since: Instant::now(),
+                time_left,
+            });
+            self.tree.freeze();
+            (self.suspension_due, self.is_reported_suspended) = (None, false);
+            self.journal.push(&JournalEntry::Paused);
+        }
+        Ok(())
+    }
+
+    /// Lets every process go on, whatever has halted it.
+    pub(super) fn unpause(&mut self) -> Result<()> {
+        if let Some(&Pause { since, time_left }) = self.pause.as_ref() {
+            self.deadline = Deadline::after(time_left).cannot("set the time limit")?;
+            self.began_at += since.elapsed();
+            self.pause = None;
+            let deadline = time_left.map(HumanDuration::from_now);
+            self.report_suspension(JournalEntry::Unpaused { deadline });
+        }
+        self.tree.thaw();
+        Ok(())
+    }
+
+    /// Ends a pause, since the job is ending and frozen processes cannot clean up.
+    pub(super) fn end_the_pause(&mut self) {
+        if self.pause.is_some()
+            && let Err(error) = self.unpause()
+        {
+            self.notes.push(error.message);
+        }
+    }
+}
