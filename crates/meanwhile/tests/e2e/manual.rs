@@ -118,6 +118,7 @@ fn the_settings_reference_and_the_schema_are_current() {
                 _ if !choices(about).is_empty() => choices(about).join(", "),
                 (Some(title), _) => format!("A {title}"),
                 (_, Some("integer")) => format!("{} to {}", about["minimum"], about["maximum"]),
+                _ if about["type"][0] == "number" => "A number".to_owned(),
                 (_, Some("boolean")) => "`true`, `false`".to_owned(),
                 (_, Some("array")) => "A list".to_owned(),
                 _ => "Text".to_owned(),
