@@ -76,7 +76,7 @@ pub fn next_by_schedule(terms: &Terms, first_start: Timestamp, now: Timestamp) -
         Schedule::Every(interval) => {
             let (interval, gone) = (
                 interval.duration().as_millis() as i64,
-                now.as_millisecond() - first_start.as_millisecond(),
+                now.as_millisecond() - terms.first_due.unwrap_or(first_start).as_millisecond(),
             );
             let at = now
                 .checked_add(SignedDuration::from_millis(

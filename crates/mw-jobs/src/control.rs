@@ -86,15 +86,7 @@ impl Control {
         if !job.record().is_queued() {
             self.runner.watch(&job, request_id, watch.clone()).await?;
         }
-        // So that a later run, or a restart, has it too.
-        let file = SpecFile::new(self.settings.roots(), job.record().run.began_as);
-        if let Ok(mut spec) = file.read()
-            && spec.watches.len() < Watch::MAX_PER_JOB
-            && !spec.watches.contains(&watch)
-        {
-            spec.watches.push(watch.clone());
-            file.write(&spec)?;
-        }
+        self.keep_watch(&job.record(), watch.clone())?;
         Ok(Watching {
             job: job.view(),
             watch,
@@ -119,6 +111,27 @@ impl Control {
     /// Stops jobs or calls, whoever's they are.
     pub(crate) async fn stop_all(&self, jobs: &[Tracked], stopping: Stopping) -> Result<()> {
         self.stop_each(jobs, |_| stopping.clone()).await
+    }
+
+    /// Adds a watch to a job's start request, so that a later run or a restart has it too.
+    fn keep_watch(&self, record: &Record, mut watch: Watch) -> Result<()> {
+        let file = SpecFile::new(self.settings.roots(), record.run.began_as);
+        let Ok(mut spec) = file.read() else {
+            return Ok(());
+        };
+        if let Watch::Pattern { pattern, max_wakes } = &mut watch
+            && let Some(fired) = record.run.series.fired.get(pattern)
+        {
+            *max_wakes += fired;
+            spec.watches.retain(
+                |old| !matches!(old, Watch::Pattern { pattern: same, .. } if same == pattern),
+            );
+        }
+        if spec.watches.len() < Watch::MAX_PER_JOB && !spec.watches.contains(&watch) {
+            spec.watches.push(watch);
+            file.replace(&spec)?;
+        }
+        Ok(())
     }
 
     /// If a job has several members, notes which one stops it, and returns the reason that the others get.

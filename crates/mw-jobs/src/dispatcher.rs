@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mw_protocol::{Error, JobId, Result, State, StoppedBy};
+use mw_protocol::{ConversationId, Error, JobId, Result, State, StoppedBy};
 use mw_store::{Record, RunState, Wait};
 use mw_sys::clock::Clock;
 use mw_text::phrases;
@@ -64,11 +64,17 @@ impl Dispatcher {
         }
     }
 
-    /// Starts a queued job now, whatever it waits for.
-    pub(crate) fn start_out_of_turn(self: &Arc<Self>, id: JobId) {
+    /// Starts a queued job now, whatever it waits for, if one more job may run.
+    pub(crate) fn start_out_of_turn(
+        self: &Arc<Self>,
+        id: JobId,
+        conversation: ConversationId,
+    ) -> Result<()> {
+        self.scheduler.check_limits(Some(conversation), None)?;
         if self.queues.take_out_of_turn(id) {
             tokio::spawn(Arc::clone(self).start(id));
         }
+        Ok(())
     }
 
     /// `last_pass` is none after a crash or a failure, either of which may have left something undone.
@@ -79,10 +85,15 @@ impl Dispatcher {
         if last_pass.is_none_or(|last| now < last) {
             self.follow_the_clock_back(now).await?;
         }
-        for record in self.queues.take_resolved() {
+        let resolved = self.queues.take_resolved();
+        for record in &resolved {
             if let Some(id) = record.id().job() {
-                self.settle_dependants(id, Some(&record)).await?;
+                self.settle_dependants(id, Some(record)).await?;
             }
+        }
+        // A job may have been added to a chain while that was being ended.
+        if !resolved.iter().all(lets_others_start) {
+            self.settle_the_stranded().await?;
         }
         self.end_all(&self.queues.advance(now), |record| {
             QueuedEnd::new(record, State::Stopped(StoppedBy::TimeLimit))
@@ -104,6 +115,10 @@ impl Dispatcher {
         for job in self.table.unfinished_jobs(|_| true) {
             self.queues.follow(&job.record());
         }
+        self.settle_the_stranded().await
+    }
+
+    async fn settle_the_stranded(&self) -> Result<()> {
         for id in self.queues.needed_and_absent() {
             let record = self.table.get(id.into())?.map(|job| job.record().clone());
             if record.as_ref().is_none_or(Record::has_ended) {

@@ -27,6 +27,17 @@ impl SpecFile {
         write(&self.0, &serde_json::to_vec(spec).cannot("encode the job")?)
     }
 
+    /// Leaves the old one whole if it fails, since a queued job cannot run without.
+    pub fn replace(&self, spec: &JobSpec) -> Result<()> {
+        let next = Self(self.0.with_extension("next"));
+        let rename = |()| {
+            std::fs::rename(&next.0, &self.0).cannot(format_args!("replace {}", self.0.display()))
+        };
+        next.write(spec)
+            .and_then(rename)
+            .inspect_err(|_| next.remove())
+    }
+
     pub fn read(&self) -> Result<JobSpec> {
         let read = || Ok::<_, io::Error>(serde_json::from_slice(&std::fs::read(&self.0)?)?);
         read().cannot(format_args!("read {}", self.0.display()))

@@ -204,6 +204,15 @@ impl Queues {
         .hint("stop some, or wait for some to start"))
     }
 
+    /// Fails while a job must wait for a broken file to be mended. A sandbox is not built from an older one, which may mask less.
+    pub(crate) fn check_settings(&self, record: &Record) -> Result<()> {
+        if record.work.is_sandboxed() {
+            self.settings.config()?;
+            self.settings.projects()?;
+        }
+        Ok(())
+    }
+
     /// Returns once the dispatcher has acted on every change so far, and tells whether it has chosen this job.
     pub(crate) async fn has_chosen(&self, id: JobId) -> bool {
         self.until_handled().await;
@@ -342,7 +351,10 @@ impl Queues {
             RunState::Queued(_) => board.queue(ticket()),
             RunState::Ended(_) => drop(board.remove(job.id)),
             _ if board.is_running(job.id) => {}
-            _ => board.run(ticket()),
+            _ => board.run(Ticket {
+                is_entry: record.entry().is_some(),
+                ..ticket()
+            }),
         }
         // The dispatcher ends a whole chain at once.
         let is_in_a_broken_chain = record
@@ -435,6 +447,7 @@ fn ticket(job: QueuedJob) -> Ticket {
         conversation: job.conversation,
         queue: queue.map(Into::into),
         priority,
+        is_entry: false,
         due: job.wait.due,
         deadline: job.deadline,
         needs: job.wait.needs.into(),

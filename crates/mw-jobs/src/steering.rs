@@ -57,8 +57,9 @@ impl Steering {
         match action {
             Action::Start => {
                 let (id, attempt) = (job.id().job(), job.record().run.attempt);
+                let conversation = job.record().conversation;
                 if let Some(id) = id.filter(|_| job.record().is_queued()) {
-                    self.dispatcher.start_out_of_turn(id);
+                    self.dispatcher.start_out_of_turn(id, conversation)?;
                     job.until(|record| record.run.attempt != attempt).await;
                     job.started().await;
                 }
@@ -88,6 +89,11 @@ fn check(job: &Tracked, action: &Action) -> Result<()> {
         {
             Ok(())
         }
+        Action::Start if view.paused => Err(Error::conflict(format!(
+            "{} is paused, and not queued",
+            view.label()
+        ))
+        .hint("unpause it")),
         Action::Start => Err(Error::conflict(format!(
             "{} is not queued: it is {}",
             view.label(),
@@ -99,8 +105,9 @@ fn check(job: &Tracked, action: &Action) -> Result<()> {
                 "{} is queued, so it has no processes",
                 view.label()
             ));
-            Err(view.queue.map_or(error.clone(), |queue| {
-                error.hint(format!("`mw queue {queue} --pause` holds its queue"))
+            Err(error.hint(match view.queue {
+                Some(queue) => format!("`mw queue {queue} --pause` holds its queue"),
+                None => "only a job in a queue can be held back, by pausing that queue".to_owned(),
             }))
         }
         _ if record.has_ended() => Err(Error::conflict(format!(

@@ -465,7 +465,11 @@ impl Keeper {
     }
 
     fn notice_suspension(&mut self, is_suspended: bool) {
-        if self.pause.is_some() {
+        if let Some(pause) = &mut self.pause {
+            // If someone else has continued it, its limits must hold again.
+            if std::mem::replace(&mut pause.has_halted, is_suspended) && !is_suspended {
+                self.end_the_pause();
+            }
             return;
         }
         if !is_suspended && self.is_reported_suspended {

@@ -137,7 +137,10 @@ impl Resources {
             .map_or(FIRST_PAUSE, |(_, pause)| LAST_PAUSE.min(pause * 2));
         self.next_sample = Some((now + pause, pause));
         let sizes: Vec<u64> = members.iter().map(usage::held_bytes).collect();
-        if let Some((&size, stat)) = sizes.iter().zip(members).max_by_key(|(size, _)| **size) {
+        if let Some((&size, stat)) = sizes.iter().zip(members).max_by_key(|(size, _)| **size)
+// Those that the kernel is killing for the limit have shrunk already.
+&& self.events().over_limit == 0
+        {
             self.largest = Some((size, process::describe(stat)));
         }
         let mut bytes: u64 = sizes.iter().sum();

@@ -75,6 +75,14 @@ impl Reader {
         self.value("SELECT max(id) FROM jobs", [])
     }
 
+    /// The newest job that has the same conversation, command and directory as this one.
+    pub fn newest_like(&self, id: WorkId) -> Result<Option<JobId>> {
+        self.value(
+        "SELECT max(other.id) FROM jobs AS one JOIN jobs AS other USING (conversation, command, cwd) WHERE one.id = ?",
+        [id.job().map(|job| job.0)],
+    )
+    }
+
     /// What has been said of a run's ports.
     pub fn ports(&self, run: RunId) -> Result<Vec<Port>> {
         let ports = self.value::<Json<_>>("SELECT ports FROM runs WHERE id = ?", [run.0])?;

@@ -1,5 +1,7 @@
 //! What is kept of a job that waits, or runs more than once. These are stored as JSON, so fields may only be added.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use mw_protocol::{HumanDuration, JobId, Retries, State, Watch};
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,8 @@ pub struct Terms {
     pub priority: i32,
     pub retry: Option<Retry>,
     pub schedule: Option<Schedule>,
+    /// When it was first due, if that was not at once. Intervals count from then, however late it started.
+    pub first_due: Option<Timestamp>,
     /// Its starter's `TZ`.
     pub zone: Option<String>,
     /// It counts from the first start, and covers all runs.
@@ -69,8 +73,19 @@ pub struct Series {
     pub retries: u32,
     /// The last result of a schedule, of which its conversation has been told.
     pub last_result: Option<State>,
-    /// The watches that may fire no more.
-    pub spent: Vec<Watch>,
+    /// How often the watch for each pattern has fired.
+    pub fired: BTreeMap<String, u32>,
+}
+
+impl Series {
+    /// What is left of a watch for the next run.
+    pub fn rest_of(&self, mut watch: Watch) -> Option<Watch> {
+        if let Watch::Pattern { pattern, max_wakes } = &mut watch {
+            let fired = self.fired.get(pattern).copied().unwrap_or(0);
+            *max_wakes = max_wakes.checked_sub(fired).filter(|&left| left > 0)?;
+        }
+        Some(watch)
+    }
 }
 
 /// Stands for one command in one directory of one repository, whichever worktree that is in.

@@ -146,12 +146,7 @@ impl Rows {
     }
 
     fn add(&mut self, job: &JobView) {
-        // The reason is too long for a column that every row has.
         let is_queued = job.state == State::Queued;
-        let command = match &job.waiting_for {
-            Some(reason) => &format!("{}  ({reason})", words::shorten(&job.command, 40)),
-            None => &job.command,
-        };
         self.add_row(Row {
             id: job.id,
             name: job.name.clone(),
@@ -166,8 +161,11 @@ impl Rows {
             ports: phrases::ports(job),
             starter: job.started_by.clone(),
             workspace: &job.workspace,
-            command,
+            command: &job.command,
         });
+        if let Some(reason) = &job.waiting_for {
+            self.table.remark(reason);
+        }
     }
 
     fn add_ended(

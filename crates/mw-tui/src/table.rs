@@ -10,6 +10,8 @@ const MIN_LAST_WIDTH: usize = 12;
 #[derive(Default)]
 pub struct Table {
     rows: Vec<Vec<Cell>>,
+    /// Each with the index of the row that it stands under.
+    remarks: Vec<(usize, String)>,
 }
 
 struct Cell {
@@ -40,6 +42,14 @@ impl Table {
         self.rows.push(cells.into_iter().map(cell).collect());
     }
 
+    /// Puts a line under the last row. It has the whole width, and widens no column.
+    pub fn remark(&mut self, text: &str) {
+        self.remarks.push((
+            self.rows.len().saturating_sub(1),
+            format!("    {}", words::one_line(text)),
+        ));
+    }
+
     pub fn field(&mut self, name: &str, value: impl ToString) {
         self.row([
             (Style::Dim, name.to_owned()),
@@ -61,7 +71,8 @@ impl Table {
             .map(|column| widest(column).unwrap_or(0))
             .collect();
         let mut out = String::new();
-        for row in &self.rows {
+        let mut remarks = self.remarks.iter().peekable();
+        for (index, row) in self.rows.iter().enumerate() {
             let Some((last, leading)) = row.split_last() else {
                 continue;
             };
@@ -79,6 +90,10 @@ impl Table {
             }
             out.truncate(out.trim_end_matches(' ').len());
             out.push('\n');
+            while let Some((_, remark)) = remarks.next_if(|(under, _)| *under == index) {
+                Style::Dim.append(&mut out, &fit(remark, width.unwrap_or(usize::MAX)));
+                out.push('\n');
+            }
         }
         out
     }

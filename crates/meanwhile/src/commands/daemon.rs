@@ -111,7 +111,12 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
         }
     };
     let daemon = ProcessId::of_peer(&stream);
-    let stopped = Connection::new(stream)
+    let mut connection = Connection::new(stream);
+    // One that cannot say may still be able to stop.
+    let queued = connection
+        .call(&app.client.caller, &Status {})
+        .map_or(0, |status| status.jobs_queued);
+    let stopped = connection
         .call(&app.client.caller, &Shutdown { jobs })
         .map_err(|error| match error {
             CallError::Refused(error) | CallError::Outdated(error) => error,
@@ -122,5 +127,11 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
     }
     app.present(&stopped, |stopped| jobs::show_stopped(stopped))?;
     print::note("The daemon has stopped.");
+    if queued > 0 {
+        print::note(format_args!(
+            "{} will wait until a command starts the next one.",
+            words::count(queued, "queued job")
+        ));
+    }
     Ok(())
 }

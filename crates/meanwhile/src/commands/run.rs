@@ -323,7 +323,12 @@ fn see_through(app: &mut App, job: &JobView, deadline: Deadline) -> Outcome<u8> 
 /// People expect Ctrl+C to end the command, so say that it has not.
 fn explain_interrupt(job: &JobView) {
     let id = job.id;
+    let how = if job.state == State::Queued {
+        "has not been stopped"
+    } else {
+        "is still running"
+    };
     mw_sys::signals::exit_on_interrupt(format!(
-        "\n{id} is still running. `mw logs -f {id}` follows it, and `mw stop {id}` stops it.\n"
+        "\n{id} {how}. `mw logs -f {id}` follows it, and `mw stop {id}` stops it.\n"
     ));
 }

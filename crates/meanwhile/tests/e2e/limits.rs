@@ -118,3 +118,37 @@ fn a_signal_reaches_the_program_and_not_its_shell_or_its_workers() {
     assert_fields!(home.json(&["wait", &job])[0], {"signal": 9, "leftovers": []});
     home.fails(&["signal", &job, "HUP"], 1, "too late");
 }
+
+#[test]
+fn a_paused_line_that_is_stopped_runs_no_further_command() {
+    let home = Home::new();
+    for _ in 0..5 {
+        let job = home.start(
+            &[],
+            "sleep 300 & echo $! >pid; echo begun; wait; echo >went-on",
+        );
+        home.await_output(&job, "begun");
+        home.ok(&["pause", &job]);
+        home.sh("kill -9 $(cat pid)");
+        home.ok(&["stop", &job]);
+        assert!(!home.work.join("went-on").exists());
+    }
+}
+
+#[test]
+fn however_a_paused_job_is_continued_its_pause_is_over() {
+    let home = Home::new();
+    let job = home.start(&[], "exec sleep 300");
+    let pid = home.json(&["show", &job])["pid"].as_u64().unwrap() as u32;
+    for line in [format!("mw signal {job} CONT"), format!("kill -CONT {pid}")] {
+        home.ok(&["pause", &job]);
+        eventually("it to halt", || process::stat(pid).unwrap().state == 'T');
+        // A round trip, in which the keeper hears of the halt.
+        home.ok(&["pause", &job]);
+        home.sh(&line);
+        eventually("the pause to end", || {
+            home.json(&["show", &job])["paused"] == false
+        });
+    }
+    home.ok(&["stop", &job]);
+}

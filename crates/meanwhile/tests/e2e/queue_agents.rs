@@ -43,13 +43,23 @@ fn the_tools_queue_chain_retry_and_steer() {
 
     let mut other = Mcp::connect(&home, &["--conversation", "k", "--sandbox"]);
     assert_has!(
-        other.error("job_control", json!({"id": "j2", "action": "start"})),
+        other.error("job_control", json!({"id": "j4", "action": "start"})),
         "another conversation"
     );
     assert_has!(
         other.error("queue", json!({"name": "db", "slots": 9})),
         "cannot change a queue"
     );
+
+    other.text(
+        "job_start",
+        json!({"command": "true", "queue": "db", "name": "mine"}),
+    );
+    assert_has!(
+        other.error("job_control", json!({"id": "mine", "action": "start"})),
+        "cannot skip or hold up"
+    );
+    other.text("job_stop", json!({"id": "mine"}));
 
     mcp.text("queue", json!({"name": "db", "slots": 2}));
     home.ok(&["wait", "j3"]);

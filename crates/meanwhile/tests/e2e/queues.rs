@@ -366,3 +366,85 @@ fn bad_options_are_refused_at_the_start_and_queue_nothing() {
     home.fails(&["queue", "db", "--slots", "0"], 1, "1 to 4096 slots");
     assert_eq!(home.json(&["jobs", "--all"]).as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn followers_and_line_waits_see_a_run_that_is_over_at_once() {
+    let home = Home::new();
+    home.ok(&["queue", "q", "--pause", "--slots", "8"]);
+    let script = "for n in 1 2 3 4 5 6 7 8; do mw run -q q --every 1h echo READY; done
+        for n in 1 2 3 4 5 6 7 8; do mw wait j$n --line READY & mw logs j$n --follow >seen$n & done
+        sleep 0.3; mw queue q --unpause
+        for n in 1 2 3 4 5 6 7 8; do until grep -q READY seen$n; do sleep 0.05; done; done
+        mw stop j1 j2 j3 j4 j5 j6 j7 j8; wait";
+    assert_eq!(home.sh(script).code, 0);
+}
+
+#[test]
+fn a_restarted_chain_keeps_its_order() {
+    let home = Home::new();
+    let build = home.start(&[], "read <gate; test -e mended");
+    let deploy = home.start(&["--after", &build], "touch deployed");
+    home.open_gate();
+    home.run(&["wait", &deploy]);
+    home.fails(
+        &["restart", &deploy],
+        1,
+        "comes after j1, and j1 exited with code 1",
+    );
+    assert_fields!(home.json(&["restart", &build, &deploy])[1], {"id": "j4", "state": "queued"});
+    home.write("mended", "");
+    home.open_gate();
+    home.ok(&["wait", "j4"]);
+}
+
+#[test]
+fn a_watch_counts_its_wakes_over_all_runs_and_can_be_given_more() {
+    let home = Home::new();
+    let job = home.start_k(
+        &["--every", "0.1s", "--watch", "tick", "--max-wakes", "2"],
+        "echo tick; read <gate",
+    );
+    let finish_run = |attempt| {
+        await_state(&home, &job, "running", attempt);
+        home.open_gate();
+        await_state(&home, &job, "running", attempt + 1);
+    };
+    finish_run(1);
+    finish_run(2);
+    assert_has!(
+        home.ok(&["notices", "--conversation", "k"]),
+        "No more notices"
+    );
+    finish_run(3);
+    assert_eq!(home.notices(&[]).len(), 0);
+    home.ok(&["watch", &job, "tick"]);
+    finish_run(4);
+    assert_has!(home.notice("lines"), "| tick");
+    home.ok(&["stop", &job]);
+}
+
+#[test]
+fn a_sandboxed_job_waits_while_the_settings_are_broken() {
+    let home = Home::new();
+    home.ok(&["queue", "q", "--pause"]);
+    let job = home.start(&["--queue", "q", "--sandbox"], "true");
+    home.sh("mkdir -p $MW_HOME/config; echo '[jobs' >$MW_HOME/config/config.toml");
+    home.ok(&["queue", "q", "--unpause"]);
+    assert_has!(
+        show(&home, &job)["waiting_for"],
+        "until the settings are mended"
+    );
+    home.sh("rm $MW_HOME/config/config.toml");
+    home.ok(&["wait", &job]);
+}
+
+#[test]
+fn skipping_the_line_keeps_to_the_limit_on_running_jobs_and_a_stack_is_outside_it() {
+    let home = Home::with_config("[jobs]\nmax_running = 1");
+    home.write("Procfile", "worker: sleep 300");
+    home.ok(&["up"]);
+    let [first, second] = [(); 2].map(|()| home.start(&["--queue", "q"], "sleep 300"));
+    assert_fields!(show(&home, &first), {"state": "running"});
+    home.fails(&["start", &second], 1, "max_running");
+    home.ok(&["stop", &second, &first, "worker"]);
+}

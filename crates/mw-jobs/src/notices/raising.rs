@@ -73,11 +73,14 @@ impl Change {
         Self::raise(record, end_of(record, last_lines), now)
     }
 
-    /// The notice of a schedule's result. `run` is the job as if it had ended with this run, and `next` the time of the next.
-    pub fn result(run: &Record, next: &str, now: Timestamp) -> Option<Self> {
+    /// The notice of a schedule's result. `run` is the job as if it had ended with this run, and `next` the time of the next, if there is to be one.
+    pub fn result(run: &Record, next: Option<String>, now: Timestamp) -> Option<Self> {
         let view = run.view();
         let mut caveats = phrases::caveats(&view);
-        caveats.push(format!("it runs again at {next}, and a notice comes only when a run ends in another way than this one"));
+        caveats.push(match next {
+Some(next) => format!("this was one run of its schedule; it runs again at {next}, and a notice comes only when a run ends in another way than this one"),
+None => "this was its schedule's last run, since its time limit comes before the next".to_owned(),
+});
         let last_lines = last_lines(run, lines_to_show(view.state));
         Self::raise(
             run,

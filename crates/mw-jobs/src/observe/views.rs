@@ -39,6 +39,8 @@ pub struct Views {
 impl Views {
     /// The requester's own jobs, or everyone's.
     pub async fn list(&self, requester: &Requester, all: bool) -> Result<Listing> {
+        // As for the queues.
+        self.queues.note_change();
         let records = match (all, requester.conversation()) {
             (true, _) => self.table.jobs(None)?,
             (false, Ok(conversation)) => self.table.jobs(Some(conversation.id))?,

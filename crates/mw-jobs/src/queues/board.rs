@@ -34,6 +34,8 @@ pub struct Ticket {
     /// The jobs that it still waits for.
     pub needs: Box<[JobId]>,
     pub is_owed_a_turn: bool,
+    /// It is a stack's, and so counts toward no conversation's limit.
+    pub is_entry: bool,
     pub habit: Option<HabitKey>,
     /// What its starter has said that it needs.
     pub memory_bytes: Option<u64>,
@@ -166,7 +168,7 @@ impl Board {
             return None;
         }
         let mut counts: HashMap<ConversationId, usize> = HashMap::new();
-        for ticket in self.running.values() {
+        for ticket in self.all_running().filter(|ticket| !ticket.is_entry) {
             *counts.entry(ticket.conversation).or_default() += 1;
         }
         let may_start = |conversation| {

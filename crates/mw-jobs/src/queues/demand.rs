@@ -76,7 +76,13 @@ pub fn learn(habit: Habit, used: Consumption, end: State) -> Habit {
             true => highest(memory, used.peak_memory_bytes as f64).map(|bytes| bytes as u64),
             false => habit.memory_bytes,
         },
-        cores: highest(habit.cores, used.cpu_seconds / used.seconds.max(0.001)),
+        // Many programs are at their busiest while they begin.
+        cores: match end {
+            State::Exited(Exit::Code(_)) if has_succeeded || used.seconds >= LEAST_SECONDS => {
+                highest(habit.cores, used.cpu_seconds / used.seconds.max(0.001))
+            }
+            _ => habit.cores,
+        },
     }
 }
 

@@ -34,7 +34,21 @@ impl Queues {
     fn explain(&self, id: JobId, record: &Record, terms: &Terms) -> String {
         let (now, obstacle) = (self.clock.now(), self.state.board.lock().obstacle(id));
         match obstacle {
-            None => "about to start".to_owned(),
+            None => match self.check_settings(record) {
+                Ok(()) => "about to start".to_owned(),
+                Err(error) => format!(
+                    "until the settings are mended: {}",
+                    words::one_line(&error.message)
+                ),
+            },
+            Some(Obstacle::Time(at))
+                if let Some(deadline) = record.run.deadline.filter(|&deadline| deadline <= at) =>
+            {
+                format!(
+                    "its time limit ends it in {}, before its next run",
+                    HumanDuration::between(now, deadline).rough()
+                )
+            }
             Some(Obstacle::Jobs(needs)) => {
                 let mut named: Vec<String> = needs
                     .iter()
@@ -80,7 +94,7 @@ impl Queues {
         }
         let own = board
             .all_running()
-            .filter(|ticket| ticket.conversation == record.conversation)
+            .filter(|ticket| ticket.conversation == record.conversation && !ticket.is_entry)
             .count();
         if own >= config.jobs.max_running {
             return format!(

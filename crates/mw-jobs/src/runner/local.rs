@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
+use futures_util::future::{BoxFuture, FutureExt};
 use mw_config::Settings;
 use mw_keeper::control::{KeeperReply, KeeperRequest};
 use mw_keeper::journal::{self, JournalEntry, Prompt};
@@ -334,7 +335,9 @@ impl Runner for LocalRunner {
 
     async fn until_output(&self, job: &Tracked, position: u64) -> Result<()> {
         if job.record().is_queued() {
-            job.running().await;
+            if job.view().output_bytes <= position {
+                job.next_run().await;
+            }
             return Ok(());
         }
         let _follower = self.follow(job)?;
@@ -353,14 +356,14 @@ impl Runner for LocalRunner {
     }
 
     async fn look_for_line(&self, job: &Tracked, pattern: &str) -> Result<Box<dyn LineSearch>> {
-        let follower = self.follow(job)?;
+        let (follower, next_run) = (self.follow(job)?, job.next_run().boxed());
         let mut link = self
             .links
             .send(job, KeeperRequest::Line(pattern.to_owned()))
             .await?;
         link.next_reply().await?;
         Ok(Box::new(KeeperSearch {
-            job: job.clone(),
+            next_run,
             link,
             _follower: follower,
         }))
@@ -442,7 +445,7 @@ fn root_process(record: &Record) -> Option<ProcessId> {
 }
 
 struct KeeperSearch {
-    job: Tracked,
+    next_run: BoxFuture<'static, ()>,
     link: Link,
     _follower: Arc<()>,
 }
@@ -451,7 +454,7 @@ struct KeeperSearch {
 impl LineSearch for KeeperSearch {
     async fn found(mut self: Box<Self>) -> Result<Option<String>> {
         if self.link.is_to_a_queued_job() {
-            self.job.running().await;
+            (&mut self.next_run).await;
         }
         Ok(match self.link.next_reply().await? {
             Some(KeeperReply::Line(line)) => Some(line),

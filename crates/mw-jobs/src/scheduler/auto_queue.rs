@@ -16,11 +16,13 @@ const BUILDS_AND_TESTS: &str = "cargo build, cargo test, cargo check, cargo clip
     cabal build, cabal test, stack build, stack test, docker build, podman build";
 
 /// Words that only run the command after them.
-const WRAPPERS: &str = "time, env, nice, exec, timeout, do, then, else, !, uv run, poetry run, pipenv run, pdm run, hatch run, \
+const WRAPPERS: &str = "time, env, nice, sh, bash, exec, timeout, do, then, else, !, uv run, poetry run, pipenv run, pdm run, hatch run, \
     python -m, python3 -m, npx, bunx, pnpm exec, bundle exec";
 
-/// A build with one of these words never ends, and would hold its place for ever.
-const ENDLESS: [&str; 9] = [
+/// With one of these words a command builds nothing, or never ends and would hold its place for ever.
+const EXCEPTIONS: [&str; 11] = [
+    "--help",
+    "--version",
     "--watch",
     "--watchAll",
     "--continuous",
@@ -32,12 +34,13 @@ const ENDLESS: [&str; 9] = [
     "run",
 ];
 
-/// The queue for an agent's line, if `queue.auto` is on and one of its commands is known.
+/// The queue for an agent's line, if `queue.auto` is on and one of its commands is known. A rule of the user's comes first.
 pub fn queue_for(line: &str, config: &QueueConfig) -> Option<String> {
     if !config.auto {
         return None;
     }
-    commands_of(line).iter().find_map(|command| {
+    let mut is_heavy = false;
+    for command in commands_of(line) {
         let words: Vec<&str> = command.split_whitespace().collect();
         let mut rest = &words[..];
         loop {
@@ -48,12 +51,12 @@ pub fn queue_for(line: &str, config: &QueueConfig) -> Option<String> {
             {
                 return Some(rule.queue.clone());
             }
-            match unwrapped(rest) {
-                Some(inner) => rest = inner,
-                None => return is_a_build_or_test(rest).then(|| HEAVY.to_owned()),
-            }
+            let Some(inner) = unwrapped(rest) else { break };
+            rest = inner;
         }
-    })
+        is_heavy |= is_a_build_or_test(rest);
+    }
+    is_heavy.then(|| HEAVY.to_owned())
 }
 
 /// Splits a line where a shell would begin another command, and takes its quotes out.
@@ -94,7 +97,7 @@ fn is_a_build_or_test(words: &[&str]) -> bool {
         .filter(|word| !word.starts_with('+') && (is_make || **word != "run"))
         .flat_map(|word| word.split(':'))
         .collect();
-    !words.iter().any(|word| ENDLESS.contains(word))
+    !words.iter().any(|word| EXCEPTIONS.contains(word))
         && BUILDS_AND_TESTS
             .split(',')
             .any(|known| after(&words, known).is_some())
@@ -144,6 +147,9 @@ mod tests {
             ("npx vitest run", Some("heavy")),
             ("make -j8", Some("heavy")),
             ("./check all", Some("heavy")),
+            ("make && pytest tests/db", Some("db")),
+            ("bash check", Some("heavy")),
+            ("make --version", None),
             ("make dev", None),
             ("make run", None),
             ("tsc --watch", None),

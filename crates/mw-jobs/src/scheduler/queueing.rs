@@ -107,6 +107,9 @@ impl Scheduler {
         if !before.has_had_a_turn() && self.runner.was_executed(&before) {
             return self.take_over(before).await.map_err(NotStarted::Later);
         }
+        self.queues
+            .check_settings(&before)
+            .map_err(NotStarted::Later)?;
         let prepared = self.prepare_again(&before, queued).await;
         if !is_unchanged() {
             return Ok(());
@@ -149,8 +152,11 @@ impl Scheduler {
             .deadline
             .map(|deadline| HumanDuration::between(now, deadline).max(HumanDuration::LEAST));
         let limit = time_left.or(before.terms().and_then(|terms| terms.time_limit));
-        spec.watches
-            .retain(|watch| !run.series.spent.contains(watch));
+        spec.watches = spec
+            .watches
+            .into_iter()
+            .filter_map(|watch| run.series.rest_of(watch))
+            .collect();
         let job = Job {
             port,
             ready: spec.ready_condition(port),

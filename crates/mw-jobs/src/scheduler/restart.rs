@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use mw_protocol::request::{Restart, Started};
-use mw_protocol::{Context, Error, JobSpec, ProcessEnv, Result};
+use mw_protocol::{Context, Error, JobRef, JobSpec, ProcessEnv, Result, WorkId};
 use mw_store::{Record, Role, Starter};
+use mw_text::phrases;
 
 use super::namesakes::Namesake;
-use super::{Order, Scheduler};
+use super::{Order, Scheduler, lets_others_start};
 use crate::control::Intent;
 use crate::requester::Requester;
 
@@ -44,9 +45,10 @@ impl Scheduler {
                 Error::conflict(format!("{} has not started yet", record.label())).hint(hint),
             );
         }
-        // These were about the first start. Its queue, retries and schedule stay.
+        // Its time was about the first start. Its queue, retries and schedule stay.
         let first = &mut spec.scheduling;
-        (first.after, first.delay, first.at) = (Vec::new(), None, None);
+        let after = self.comes_after_again(requester, &record, &first.after)?;
+        (first.after, first.delay, first.at) = (after, None, None);
         if let Some(fresh) = fresh {
             inherit(&mut spec, fresh);
         }
@@ -88,6 +90,40 @@ impl Scheduler {
                 })
         });
         both_halves.await.cannot("restart the job")?
+    }
+
+    /// What a restarted job comes after: for each job that the old one came after, the newest with that command.
+    fn comes_after_again(
+        &self,
+        requester: &Requester,
+        old: &Record,
+        after: &[JobRef],
+    ) -> Result<Vec<JobRef>> {
+        let mut newest = Vec::new();
+        for job in after {
+            let earlier = match self.table.find(requester, job) {
+                Ok(earlier) => earlier.id(),
+                // It must have succeeded, and has been removed since.
+                Err(_) if old.has_had_a_turn() => continue,
+                Err(error) => return Err(error),
+            };
+            let id = self
+                .store
+                .read(|db| db.newest_like(earlier))?
+                .map_or(earlier, WorkId::from);
+            let record = self.table.find(requester, &id.into())?.record().clone();
+            if record.has_ended() && !lets_others_start(&record) {
+                let cause = phrases::outcome(&record.view());
+                return Err(Error::conflict(format!(
+                    "{} comes after {}, and {cause}",
+                    old.label(),
+                    record.label()
+                ))
+                .hint("restart that first, or start the command anew"));
+            }
+            newest.push(id.into());
+        }
+        Ok(newest)
     }
 
     /// Who starts the new job of a restart. An agent does that itself, so that the job has a time

@@ -12,7 +12,8 @@ use crate::calendar;
 use crate::queues::demand::Demand;
 
 const RETRY_DELAY: HumanDuration = HumanDuration::seconds(1);
-/// A job that runs for ever must leave a pause.
+/// With more retries than this, or a schedule, a job must leave a pause.
+const MAX_QUICK_RETRIES: u32 = 100;
 const LEAST_INTERVAL_SECONDS: f64 = 0.1;
 /// What was allowed today must not run when everyone has forgotten it.
 const AGENTS_HORIZON: HumanDuration = HumanDuration::seconds(7 * 24 * 3600);
@@ -33,7 +34,8 @@ pub fn of(
     }
     check_combination(spec)?;
     asked.queue.as_deref().map_or(Ok(()), check_queue_name)?;
-    let terms = Terms {
+    let mut terms = Terms {
+        first_due: None,
         queue: asked.queue.clone(),
         priority: asked.priority,
         retry: asked.retries.map(|times| Retry {
@@ -50,6 +52,7 @@ pub fn of(
         cores: spec.limits.cpus,
     };
     let due = first_due(asked, &terms, now)?;
+    terms.first_due = due.map(|due| due.at);
     if let Some(due) = due.filter(|due| by_agent && due.at > AGENTS_HORIZON.after(now)) {
         let wait = HumanDuration::between(now, due.at).rough();
         return Err(Error::invalid(format!(
@@ -96,9 +99,12 @@ pub fn check_limits(limits: &Limits, machine: impl FnOnce() -> Demand) -> Result
 fn check_combination(spec: &JobSpec) -> Result<()> {
     let asked = &spec.scheduling;
     let runs_again = asked.retries.is_some() || asked.every.is_some() || asked.cron.is_some();
-    let endless_delay = asked
-        .retry_delay
-        .filter(|_| asked.retries == Some(Retries::Forever));
+    let endless_delay = asked.retry_delay.filter(|_| {
+        !matches!(
+            asked.retries,
+            None | Some(Retries::Times(..=MAX_QUICK_RETRIES))
+        )
+    });
     let is_too_short =
         |interval: HumanDuration| interval.duration().as_secs_f64() < LEAST_INTERVAL_SECONDS;
     let problem = if runs_again
@@ -115,7 +121,7 @@ fn check_combination(spec: &JobSpec) -> Result<()> {
         "a priority needs a queue".to_owned()
     } else if asked.every.is_some_and(is_too_short) || endless_delay.is_some_and(is_too_short) {
         format!(
-            "a job that runs again for ever needs at least {LEAST_INTERVAL_SECONDS}s between its runs"
+            "a job that runs again and again needs at least {LEAST_INTERVAL_SECONDS}s between its runs"
         )
     } else if asked.after.len() > MAX_AFTER {
         format!("a job can come after at most {MAX_AFTER} others")

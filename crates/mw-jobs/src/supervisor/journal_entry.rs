@@ -1,18 +1,18 @@
 //! What each journal entry does to a record. A running daemon and a recovering one both use this.
 
 use mw_keeper::journal::JournalEntry;
-use mw_protocol::words;
+use mw_protocol::{Watch, words};
 use mw_store::{End, EndCause, Place, Readiness, Record, RunState, Work};
 
-/// Changes a record as an entry says. Applying a whole journal again gives the same record.
+/// Changes a record as an entry says. Applying a whole journal again gives the same record, but for the count of each watch.
 pub fn apply(record: &mut Record, entry: &JournalEntry) {
-    let run = &mut record.run;
+    let (runs_again, run) = (record.terms().is_some(), &mut record.run);
     match *entry {
         JournalEntry::Version(_) => {}
         JournalEntry::Lines(ref matches) => {
-            for watch in &matches.spent {
-                if !run.series.spent.contains(watch) {
-                    run.series.spent.push(watch.clone());
+            for watch in matches.matched_by.iter().filter(|_| runs_again) {
+                if let Watch::Pattern { pattern, .. } = watch {
+                    *run.series.fired.entry(pattern.clone()).or_default() += 1;
                 }
             }
         }

@@ -116,12 +116,13 @@ impl Supervisor {
                 .consumption
                 .and_then(|used| HumanDuration::from_seconds(used.seconds).ok());
             run.run.started_at = took.unwrap_or_default().before(end.at);
-            let next = calendar::in_words(sequel.due.at, &calendar::zone_of(terms));
+            let next = Some(sequel.due.at)
+                .filter(|&at| record.run.deadline.is_none_or(|deadline| at < deadline))
+                .map(|at| calendar::in_words(at, &calendar::zone_of(terms)));
             self.shared.complete_the_end(&mut run, false);
             self.pending_alerts
                 .extend(JobNews::of(entry, &run, || notices::alert_lines(&run)));
-            self.pending_notices
-                .extend(Change::result(&run, &next, now));
+            self.pending_notices.extend(Change::result(&run, next, now));
         }
         self.record.run.series = sequel.series;
         self.wait_for(Wait {

@@ -52,6 +52,17 @@ impl Tracked {
             .await;
     }
 
+    /// Returns once a queued job's next run has begun, even if it is awaited later. That run may be over by then.
+    pub fn next_run(&self) -> impl Future<Output = ()> + use<> {
+        let (job, attempt) = (self.clone(), self.record().run.attempt);
+        async move {
+            job.until(|record| {
+                record.run.attempt > attempt && record.run.state != RunState::Starting
+            })
+            .await;
+        }
+    }
+
     /// Returns once the run that is under way now is over, even if it is awaited later. The job may go on with another.
     pub fn run_over(&self) -> impl Future<Output = ()> + use<> {
         let keeper_of = |record: &Record| {

@@ -99,7 +99,7 @@ pub fn started(
             ""
         };
         format!(
-            "{} is queued{already}: {reason}. It starts by itself, so do not start it again.",
+            "{} is queued{already}: {reason}. It starts when its turn comes, so do not start it again.",
             job.label()
         )
     } else if *already_running {

@@ -24,6 +24,13 @@ impl JobTool for JobControl {
             (ControlAction::Unpause, _) => (Action::Unpause, ""),
             (ControlAction::Start, _) => (Action::Start, ""),
         };
+        if context.sandbox.is_some()
+            && matches!(action, Action::Start | Action::Pause)
+            && let Some(queue) = context.find(&self.id)?.view().queue
+        {
+            return Err(Error::denied(format!("a sandboxed agent cannot skip or hold up the queue {queue}, which other agents share"))
+    .hint("ask the user"));
+        }
         let steer = Steer {
             request_id: context.request_id.clone(),
             jobs: vec![self.id],

@@ -125,7 +125,10 @@ impl Keeper {
                 let signal = Signal::from_named_raw(number)
                     .ok_or_else(|| Error::invalid("there is no such signal"))?;
                 self.once(request, |keeper| {
-                    keeper.tree.signal(signal);
+                    match signal {
+                        Signal::CONT => keeper.unpause()?,
+                        _ => keeper.tree.signal(signal),
+                    }
                     Ok(())
                 })?;
                 KeeperReply::Done

@@ -13,6 +13,8 @@ pub struct Pause {
     since: Instant,
     /// What was left of the time limit.
     time_left: Option<HumanDuration>,
+    /// The kernel has reported that the command is halted.
+    pub has_halted: bool,
 }
 
 impl Keeper {
@@ -29,6 +31,7 @@ impl Keeper {
             self.pause = Some(Pause {
                 since: Instant::now(),
                 time_left,
+                has_halted: self.is_reported_suspended || self.suspension_due.is_some(),
             });
             self.tree.freeze();
             (self.suspension_due, self.is_reported_suspended) = (None, false);
@@ -39,7 +42,10 @@ impl Keeper {
 
     /// Lets every process go on, whatever has halted it.
     pub(super) fn unpause(&mut self) -> Result<()> {
-        if let Some(&Pause { since, time_left }) = self.pause.as_ref() {
+        if let Some(&Pause {
+            since, time_left, ..
+        }) = self.pause.as_ref()
+        {
             self.deadline = Deadline::after(time_left).cannot("set the time limit")?;
             self.began_at += since.elapsed();
             self.pause = None;
@@ -50,7 +56,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// Ends a pause, since the job is ending and frozen processes cannot clean up.
+    /// Ends a pause, when nobody waits for the answer. A job that is ending cannot clean up while it is frozen.
     pub(super) fn end_the_pause(&mut self) {
         if self.pause.is_some()
             && let Err(error) = self.unpause()

@@ -16,7 +16,12 @@ const STOP_COMMAND_TIME: Duration = Duration::from_secs(30);
 impl Keeper {
     /// Begins a stop, or hurries one. `now` skips the grace period.
     pub(super) fn stop(&mut self, by: StoppedBy, now: bool, reason: Option<String>) {
+        self.begin_to_stop(by, now, reason);
+        // Only after the signals, or a paused shell would go on to its next command.
         self.end_the_pause();
+    }
+
+    fn begin_to_stop(&mut self, by: StoppedBy, now: bool, reason: Option<String>) {
         if self.life.is_running() || self.life.is_paused() {
             self.stop_reason = reason;
         }

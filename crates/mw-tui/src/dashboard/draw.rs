@@ -348,6 +348,15 @@ fn describe(job: &JobView, watched: &Watched, width: usize) -> Vec<Line<'static>
         );
     };
     add("state", phrases::standing(job));
+    for (name, value) in [
+        ("waits", &job.waiting_for),
+        ("queue", &job.queue),
+        ("schedule", &job.schedule),
+    ] {
+        if let Some(value) = value {
+            add(name, value.clone());
+        }
+    }
     add("command", words::shorten(&job.command, 300));
     add("folder", job.cwd.clone());
     add(

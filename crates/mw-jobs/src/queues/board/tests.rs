@@ -25,6 +25,7 @@ fn due(second: i64) -> Option<Due> {
 fn ticket(id: i64, conversation: i64, queue: &str, memory_bytes: u64) -> Ticket {
     Ticket {
         id: JobId(id),
+        is_entry: false,
         conversation: ConversationId(conversation),
         queue: Some(queue).filter(|name| !name.is_empty()).map(Into::into),
         priority: 0,

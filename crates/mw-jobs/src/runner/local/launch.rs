@@ -288,7 +288,7 @@ impl LocalStart {
             process_env: launch.process_env,
             nice: launch.nice,
             bwrap: sandbox.bwrap.clone(),
-            landlock: self.settings.config()?.sandbox.landlock,
+            landlock: self.settings.last_good_config().sandbox.landlock,
             namespaces: sandbox.namespaces_socket.clone(),
             cgroup: launch
                 .cgroup
@@ -341,7 +341,13 @@ impl Prepared for LocalStart {
             record.log.display()
         ))?;
         let launch = self.launch(record, &files, spec, limit)?;
-        self.hand_over(launch, files).await
+        let keepers = Arc::clone(&self.keepers);
+        let feed = self.hand_over(launch, files).await?;
+        // The next in its queue may start the moment that this one ends.
+        if record.terms().is_some() {
+            keepers.replenish();
+        }
+        Ok(feed)
     }
 }
 
