@@ -34,6 +34,8 @@ JOBS = {
     "script_detached": "./script_detached",
     "compose_detached": "cd compose_detached && ENGINE-compose up -d; sleep 999",
 }
+# The limits that the manual states: a stop leaves these jobs' containers. Is it able to say so?
+LEFT_AND_TOLD = {("docker", "script"): True, ("docker", "script_detached"): False}
 LIMITED_JOBS = ("unnamed", "make", "compose")
 LIMIT_SECONDS = 120
 WARNING = "may be left"
@@ -106,11 +108,13 @@ class Engine:
 def stop_each(engine: Engine, options: str) -> Iterator[str]:
     engine.start_jobs(tuple(JOBS))
     for name in JOBS:
-        when, others = f"after `mw stop {options}{name}`", engine.running() - {name}
+        is_told = LEFT_AND_TOLD.get((engine.name, name))
+        wanted = engine.running() - ({name} if is_told is None else set())
         notes, processes = engine.stop(options + name)
-        yield from engine.faults(when, processes, others)
-        if WARNING in notes:
-            yield f"{when}, the result says: {notes}"
+        when = f"after `mw stop {options}{name}`"
+        yield from engine.faults(when, processes, wanted)
+        if (WARNING in notes) != bool(is_told):
+            yield f"{when}, the notes are {notes!r}"
     engine.expect_usable()
 
 
@@ -189,7 +193,8 @@ def try_engine(engine: Engine) -> str:
     publish_a_port(engine)
     engine.remove_all()
     expect(not count, f"{count} faults, printed above")
-    return f"{len(JOBS)} kinds of job lose only their own containers, and one that is left is named"
+    ended = sum((engine.name, name) not in LEFT_AND_TOLD for name in JOBS)
+    return f"a stop ends the containers of {ended} of {len(JOBS)} kinds of job, and no others"
 
 
 def podman(machine: Machine) -> str:
