@@ -13,7 +13,7 @@ mount -t proc proc "$root/proc"
 printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d"
 DEBIAN_FRONTEND=noninteractive chroot "$root" apt-get install -qq --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
     bubblewrap dbus-user-session kmod libpam-systemd linux-image-cloud-amd64 netbase nfs-kernel-server openssh-server procps \
-    systemd-sysv udev \
+    systemd-oomd systemd-sysv udev \
     curl git postgresql python3-psycopg python3-starlette python3-uvicorn \
     apparmor busybox-static docker-compose docker.io make podman podman-compose slirp4netns uidmap >>"$image/build.log" 2>&1
 chroot "$root" apt-get clean
@@ -34,7 +34,7 @@ echo '127.0.0.1 localhost vm' >"$root/etc/hosts"
 echo vm >"$root/etc/hostname"
 chroot "$root" systemctl --quiet enable systemd-networkd
 chroot "$root" systemctl --quiet disable nfs-server nfs-client.target nfs-blkmap rpcbind rpcbind.socket systemd-networkd-wait-online \
-    containerd docker{,.socket} postgresql podman{,.socket,-auto-update,-auto-update.timer,-restart}
+    systemd-oomd{,.socket} containerd docker{,.socket} postgresql podman{,.socket,-auto-update,-auto-update.timer,-restart}
 umount "$root/proc"
 
 cp "$root"/boot/vmlinuz-* "$image/kernel"

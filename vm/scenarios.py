@@ -9,7 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .containers import docker, podman
+from .crowd import crowd
+from .limits import cgroup_limits, oom_killer, oomd
 from .machine import Machine, expect, until
+from .queues import clock, queue_reboot
 from .stack import stack_reboot
 
 # systemd ends a user's manager 10 s after their last logout.
@@ -151,6 +154,12 @@ SCENARIOS: list[Callable[[Machine], str]] = [
     reboot,
     power_cuts,
     nfs_home,
+    cgroup_limits,
+    oom_killer,
+    oomd,
+    queue_reboot,
+    clock,
+    crowd,
     stack_reboot,
     podman,
     docker,
