@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import agent, jobs, long_work, notices, plugins, sandbox, scale, stacks
+from . import agent, jobs, long_work, notices, plugins, queues, sandbox, scale, stacks
 from .rig import Rig
 
 ROWS = [
@@ -15,6 +15,8 @@ ROWS = [
     jobs.survivors,
     jobs.crash,
     scale.under_load,
+    queues.queue_step,
+    queues.queue_backlog,
     notices.exit_to_notice,
     notices.watched_flood,
     agent.shell_call,
