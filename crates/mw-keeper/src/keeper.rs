@@ -161,6 +161,7 @@ struct Keeper {
     deadline: Deadline,
     peers: Peers,
     resources: Resources,
+    oom_count_due: Option<Instant>,
     pause: Option<Pause>,
     /// When the command began, and later by as long as it was paused.
     began_at: Instant,
@@ -240,6 +241,7 @@ impl Keeper {
             deadline,
             peers,
             resources,
+            oom_count_due: Some(began_at + YIELD_AFTER),
             pause: None,
             began_at,
         })
@@ -247,7 +249,7 @@ impl Keeper {
 
     fn keep(mut self) {
         self.write_journal();
-        self.resources.begin();
+
         let state = loop {
             self.take_a_turn();
             self.plan_a_rerun();
@@ -303,6 +305,7 @@ impl Keeper {
             self.tree.alarm(),
             self.errands.alarm(),
             self.next_sample(),
+            self.oom_count_due,
             self.helper_looks.alarm(),
             self.suspension_due,
             self.session_nice.1.alarm(),
@@ -387,6 +390,9 @@ impl Keeper {
             && let Some(Excess { by, reason }) = self.resources.sample(&self.tree.working(), now)
         {
             self.stop(by, true, Some(reason));
+        }
+        if self.oom_count_due.take_if(|due| *due <= now).is_some() {
+            self.resources.count_oom_kills();
         }
         if is_due(self.tree.alarm()) {
             self.tree.advance();

@@ -40,7 +40,7 @@ pub struct Resources {
     peak_bytes: u64,
     /// The size and the command of the largest process at the last sample.
     largest: Option<(u64, String)>,
-    /// Without a cgroup: how many processes the kernel had killed when the command began.
+    /// Without a cgroup: how many processes the kernel had killed soon after the command began.
     earlier_oom_kills: Option<u64>,
 }
 
@@ -95,8 +95,8 @@ impl Resources {
         }
     }
 
-    /// Call this once the command runs. It is too slow to come before that.
-    pub fn begin(&mut self) {
+    /// Call this once the command has run for a moment. A quick job should not pay for it.
+    pub fn count_oom_kills(&mut self) {
         self.earlier_oom_kills = self.group.is_none().then(memory::oom_kills).flatten();
     }
 
@@ -179,7 +179,11 @@ impl Resources {
         ];
         let mut notes = Vec::new();
         let Some(cgroup) = self.cgroup() else {
-            if KILLED.contains(&state) && memory::oom_kills() > self.earlier_oom_kills {
+            if KILLED.contains(&state)
+                && self
+                    .earlier_oom_kills
+                    .is_some_and(|earlier| memory::oom_kills() > Some(earlier))
+            {
                 notes.push("the kernel's OOM killer struck while it ran, so it was probably killed because memory ran out".to_owned());
             }
             return notes;

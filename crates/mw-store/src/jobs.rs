@@ -171,17 +171,18 @@ impl Reader {
         conversation: Option<ConversationId>,
         here: Option<&Path>,
     ) -> Result<(Vec<EndedJob>, BTreeMap<JobId, String>)> {
-        let scope = if conversation.is_some() {
-            "(conversation = ?1 OR jobs.id IN (SELECT job FROM members WHERE conversation = ?1))"
-        } else {
-            "?1 IS NULL"
+        let select = "SELECT jobs.id AS id, name, state, ended_at, output_bytes, started_by,
+                             substr(command, 1, 501) AS command, nullif(workspace, ?2) AS workspace
+                      FROM jobs CROSS JOIN runs ON runs.job = jobs.id WHERE ended_at IS NOT NULL";
+        // With OR in place of the union, SQLite would sort all the rows.
+        let sql = match conversation {
+            Some(_) => format!(
+                "{select} AND conversation = ?1 UNION ALL
+                 {select} AND conversation != ?1 AND jobs.id IN (SELECT job FROM members WHERE conversation = ?1)
+                 ORDER BY id DESC"
+            ),
+            None => format!("{select} AND ?1 IS NULL ORDER BY jobs.id DESC"),
         };
-        let sql = format!(
-            "SELECT jobs.id, name, state, ended_at, output_bytes, started_by, substr(command, 1, 501) AS command,
-                    nullif(workspace, ?2) AS workspace
-             FROM jobs CROSS JOIN runs ON runs.job = jobs.id
-             WHERE {scope} AND ended_at IS NOT NULL ORDER BY jobs.id DESC"
-        );
         // Most jobs end alike, and parsing is the dearest part of a row.
         let mut last: Option<(String, State)> = None;
         let mut workspaces = BTreeMap::new();

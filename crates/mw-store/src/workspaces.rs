@@ -40,7 +40,8 @@ impl Reader {
         most: u32,
     ) -> Result<Vec<Record>> {
         let sql = select_jobs!(
-            "WHERE workspace = ?1 AND ended_at > ?2
+            "WHERE +workspace = ?1 AND jobs.id IN (SELECT job FROM runs INDEXED BY unsuccessful_runs
+                                                   WHERE ended_at > ?2 AND instr(state, '\"exit_code\":0') = 0)
              AND iif(json_valid(state), state ->> 'state' != 'stopped' AND state ->> 'exit_code' IS NOT 0, 0)
              AND NOT EXISTS (SELECT 1 FROM jobs AS later WHERE later.workspace = ?1 AND later.id > jobs.id
                              AND coalesce(later.name, later.command) = coalesce(jobs.name, jobs.command))

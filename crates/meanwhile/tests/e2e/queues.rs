@@ -221,7 +221,7 @@ fn retries_share_an_id_a_log_and_a_notice_and_free_their_slot_meanwhile() {
     assert_fields!(home.finish(&["--retry", "1", "--retry-delay", "0"], "exit 4"), {"attempt": 2, "exit_code": 4});
 
     let patient = home.start_k(
-        &["--queue", "q", "--retry", "forever", "--retry-delay", "1h"],
+        &["--queue", "q", "--retry", "forever", "--retry-delay", "30m"],
         "exit 1",
     );
     await_state(&home, &patient, "queued", 1);
@@ -238,7 +238,7 @@ fn retries_share_an_id_a_log_and_a_notice_and_free_their_slot_meanwhile() {
 fn a_time_limit_covers_all_attempts_and_ends_a_schedule() {
     let home = Home::new();
     for again in [
-        &["--retry", "forever", "--retry-delay", "1h"][..],
+        &["--retry", "forever", "--retry-delay", "30m"][..],
         &["--every", "1h"],
     ] {
         let job = home.finish(&[again, &["--limit", "1s"]].concat(), "exit 1");

@@ -8,6 +8,9 @@ ALTER TABLE runs ADD COLUMN series TEXT;      -- JSON: what its earlier runs mea
 ALTER TABLE runs ADD COLUMN paused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD COLUMN consumption TEXT; -- JSON; null until it has ended
 
+-- Each listing looks for recent failures.
+CREATE INDEX unsuccessful_runs ON runs (ended_at) WHERE instr(state, '"exit_code":0') = 0;
+
 -- The queues that someone has changed. Any other has one slot.
 CREATE TABLE queues (
     name   TEXT PRIMARY KEY,
