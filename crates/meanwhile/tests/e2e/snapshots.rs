@@ -6,13 +6,17 @@ use mw_testkit::{Agent, FULL, Home, Mcp, Provider, Terminal};
 use serde_json::json;
 
 /// What differs from run to run, each with what stands for it.
-const FILTERS: [(&str, &str); 9] = [
+const FILTERS: [(&str, &str); 10] = [
     (r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?", "[time]"),
     (r"(after|for) \d[\d.hms]*", "$1 [duration]"),
     (r"\b\d+\.\d+s\b|\b\d+s\b", "[duration]"),
     (r#"([Pp]id"?:?\s+)\d+"#, "$1[pid]"),
     (r#"("prompt_cache_key": )"\w+""#, "$1[key]"),
     (r#"("duration_\w+": )[\d.e-]+"#, "$1[duration]"),
+    (
+        r#"("(?:peak_memory_bytes|cpu_seconds)": )[\d.e-]+"#,
+        "$1[used]",
+    ),
     (r"\w+ left,", "[duration] left,"),
     (r"(_|fn)\d{8}", "${1}[number]"),
     // A table's columns are as wide as its durations.

@@ -15,6 +15,8 @@
  * @property {number | null} pid
  * @property {string | null} started_at
  * @property {string | null} waiting_for
+ * @property {string | null} queue
+ * @property {string | null} schedule
  * @property {boolean} paused
  * @property {string | null} ended_at
  * @property {string} conversation

@@ -38,6 +38,7 @@ function describe() {
   byId("restart").toggleAttribute("disabled", busy.has(job.id));
   const facts = [
     ["State", standing(job) + (job.stop_reason ? `, because ${job.stop_reason}` : "")],
+    ...[["Waits", job.waiting_for], ["Queue", job.queue], ["Schedule", job.schedule]].flatMap(([name, value]) => (name && value ? [[name, value]] : [])),
     ["Kind", `${job.sandboxed ? "sandboxed " : ""}${job.kind}`],
     ["Folder", job.cwd],
     ["Started", started(job)],
