@@ -103,8 +103,10 @@ def expect_only_the_daemon() -> None:
     def others() -> list[Process]:
         return [each for each in processes.running() if IDLE_STAGES.isdisjoint(each.arguments)]
 
-    assert {process.name for process in others()} <= {"mwd", "mw-keeper"}, others()
-    until("the jobs' keepers to exit", lambda: len(others()) <= 2)
+    # A sandbox's guard and bubblewrap stay until the kernel has taken its mounts down.
+    names = {process.name for process in others() if "--warden" not in process.arguments}
+    assert names <= {"mwd", "mw-keeper", "bwrap"}, others()
+    until("the jobs' keepers and guards to exit", lambda: len(others()) <= 2)
 
 
 def a_day(shop: Shop, caller: type[Caller], other_caller: type[Caller]) -> Iterator[str]:
