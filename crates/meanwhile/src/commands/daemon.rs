@@ -100,22 +100,27 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
         (jobs == RunningJobs::Stop && keepers)
             || ProcessId::named_in(&roots.daemon_lock()).is_some_and(ProcessId::is_alive)
     };
-    let stream = match launcher::find(roots) {
-        Some(stream) => stream,
+    let greet = |stream| {
+        let (daemon, mut connection) = (ProcessId::of_peer(&stream), Connection::new(stream));
+        let status = connection.call(&app.client.caller, &Status {});
+        (daemon, connection, status)
+    };
+    // For a moment after a crash, a keeper that was just being started still holds the socket.
+    let found = launcher::find(roots)
+        .map(greet)
+        .filter(|(.., status)| !matches!(status, Err(CallError::Lost(_))));
+    let (daemon, mut connection, status) = match found {
+        Some(found) => found,
         None if may_have_left_work() => {
-            launcher::may_start(roots).and_then(|()| launcher::start(roots))?
+            greet(launcher::may_start(roots).and_then(|()| launcher::start(roots))?)
         }
         None => {
             print::note("The daemon is not running.");
             return app.present(&[(); 0], |_| Ok(()));
         }
     };
-    let daemon = ProcessId::of_peer(&stream);
-    let mut connection = Connection::new(stream);
     // One that cannot say may still be able to stop.
-    let queued = connection
-        .call(&app.client.caller, &Status {})
-        .map_or(0, |status| status.jobs_queued);
+    let queued = status.map_or(0, |status| status.jobs_queued);
     let stopped = connection
         .call(&app.client.caller, &Shutdown { jobs })
         .map_err(|error| match error {
