@@ -13,7 +13,7 @@ mount -t proc proc "$root/proc"
 printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d"
 DEBIAN_FRONTEND=noninteractive chroot "$root" apt-get install -qq --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
     bubblewrap dbus-user-session kmod libpam-systemd linux-image-cloud-amd64 netbase nfs-kernel-server openssh-server procps \
-    systemd-oomd systemd-sysv udev \
+    polkitd systemd-oomd systemd-sysv udev \
     curl git postgresql python3-psycopg python3-starlette python3-uvicorn \
     apparmor busybox-static docker-compose docker.io make podman podman-compose slirp4netns uidmap >>"$image/build.log" 2>&1
 chroot "$root" apt-get clean

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .awake import awake
 from .containers import docker, podman
 from .crowd import crowd
 from .limits import cgroup_limits, oom_killer, oomd
@@ -159,6 +160,7 @@ SCENARIOS: list[Callable[[Machine], str]] = [
     oomd,
     queue_reboot,
     clock,
+    awake,
     crowd,
     stack_reboot,
     podman,

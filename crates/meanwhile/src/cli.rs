@@ -1,25 +1,30 @@
 //! The command line. These comments are the help text.
 
 pub mod complete;
+mod groups;
 mod jobs;
+mod observing;
+mod run;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use mw_hosts::Host;
 use mw_protocol::Mode;
 use mw_protocol::agent::Provider;
 
-pub use self::jobs::{
-    Clean, JobCommand, Lifetime, Logs, Notices, Queue, Restart, RestartPolicy, Run, StopOrder, Up,
-    Wait, Watch,
-};
+pub use self::jobs::{Clean, JobCommand, Queue, Restart, Up};
+pub use self::observing::{List, Logs, Notices, Wait, Watch};
+pub use self::run::{Lifetime, RestartPolicy, Run, StopOrder};
 
 /// clap takes time for every command that it knows, so those for jobs get a parser that knows no others.
 pub fn parse() -> Cli {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     if !first.to_str().is_some_and(JobCommand::has_subcommand) {
-        return Cli::try_parse().unwrap_or_else(|error| refuse(&error));
+        let matches = groups::apply(<Cli>::command()).try_get_matches();
+        return matches
+            .and_then(|matches| Cli::from_arg_matches(&matches))
+            .unwrap_or_else(|error| refuse(&error));
     }
     let Cli {
         json,

@@ -8,6 +8,7 @@ mod daemon;
 mod doctor;
 mod jobs;
 mod logs;
+mod merged_logs;
 mod notices;
 mod progress;
 mod recall;
@@ -22,16 +23,18 @@ mod undo;
 mod views;
 mod wait;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use mw_client::Client;
 use mw_client::caller;
 use mw_client::print::{self, Outcome};
 use mw_config::Roots;
 use mw_hosts::mcp;
-use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate};
-use mw_protocol::{JobRef, JobView, Receipt};
+use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate, Period};
+use mw_protocol::{JobRef, JobView, Receipt, Result};
 use serde::Serialize;
 
-use crate::cli::{Cli, Command, JobCommand};
+use crate::cli::{self, Cli, Command, JobCommand};
 
 pub struct App {
     client: Client,
@@ -101,8 +104,7 @@ fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
         JobCommand::Up(options) => return stack::up(app, options),
         JobCommand::Down { names } => stack::down(app, names),
         JobCommand::Env => stack::env(app),
-        JobCommand::Jobs { here: true, .. } => jobs::list_here(app),
-        JobCommand::Jobs { all, here: false } => jobs::list(app, all),
+        JobCommand::Jobs(options) => jobs::list(app, &options),
         JobCommand::Show { id } => jobs::show(app, id),
         JobCommand::Logs(options) => logs::logs(app, options),
         JobCommand::Stop { ids, all, now } => jobs::stop(app, (!all).then_some(ids), now),
@@ -121,6 +123,16 @@ fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
         } => attach::send(app, id, text, no_newline),
         JobCommand::Attach { id } => return attach::attach(app, id),
         JobCommand::Clean(options) => clean::clean(app, options),
+        JobCommand::Rm(jobs) => clean::clean(
+            app,
+            cli::Clean {
+                ids: jobs.ids,
+                older: None,
+                yes: false,
+            },
+        ),
+        JobCommand::Limit { id, change } => steering::limit(app, id, change),
+        JobCommand::Notify { words } => notices::notify(app, &words),
     }?;
     Ok(0)
 }
@@ -161,6 +173,11 @@ impl App {
             let _ = self.client.call(&Acknowledge { receipt });
         }
     }
+    /// The period between two times that the caller has written.
+    fn period(since: Option<&str>, until: Option<&str>) -> Result<Period> {
+        mw_jobs::period::parse(since, until, &TimeZone::system(), Timestamp::now())
+    }
+
     /// Prints a reply as JSON if that was asked for, and otherwise for a person.
     fn present<T: Serialize>(
         &self,

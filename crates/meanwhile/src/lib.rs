@@ -5,10 +5,11 @@
 mod cli;
 mod commands;
 mod mwd;
+mod outside;
 
 use std::process::ExitCode;
 
-use mw_client::print::{self, Failure};
+use mw_client::print::{self, Failure, Outcome};
 use mw_protocol::ErrorKind;
 
 pub use crate::mwd::main as mwd;
@@ -17,9 +18,13 @@ pub use crate::mwd::main as mwd;
 pub fn mw() -> ExitCode {
     cli::complete::answer();
     let cli = cli::parse();
-    // These commands exit with a job's status, so their own failures need a code that stands out.
     let relays_status = cli.command.relays_a_status();
-    ExitCode::from(match commands::run(cli) {
+    exit_code(commands::run(cli), relays_status)
+}
+
+/// Reports a failure. A command that exits with a job's status needs a code for its own failures that stands out.
+fn exit_code(outcome: Outcome<u8>, relays_status: bool) -> ExitCode {
+    ExitCode::from(match outcome {
         Ok(status) => status,
         Err(Failure::ClosedPipe) if relays_status => 141,
         Err(Failure::ClosedPipe) => 0,

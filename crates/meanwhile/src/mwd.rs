@@ -12,6 +12,8 @@ use mw_jobs::judge;
 use mw_protocol::{Context, Error, Result};
 use rustix::fs::Mode;
 
+use crate::outside::url;
+
 /// meanwhile's daemon. `mw` starts it when it is needed.
 #[derive(Parser)]
 #[command(name = "mwd", version)]
@@ -30,6 +32,16 @@ pub fn main() -> ExitCode {
         .is_some_and(|first| first == judge::ARGUMENT)
     {
         return ExitCode::from(u8::from(judge::serve().is_err()));
+    }
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == url::ARGUMENT)
+    {
+        let arguments: Vec<String> = std::env::args_os()
+            .skip(2)
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect();
+        return crate::exit_code(url::serve(&arguments), true);
     }
     let Cli { detach, check } = Cli::parse();
     if check {

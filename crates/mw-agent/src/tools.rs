@@ -14,8 +14,10 @@ use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
 use mw_jobs::tools::arguments::{
-    self, JobControl, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor, Queue, Stack,
+    self, JobControl, JobInput, JobList, JobOutput, JobRestart, JobStop, JobUpdate, JobWait,
+    Monitor, Queue, Stack,
 };
+use mw_jobs::tools::spelling::respell;
 use mw_jobs::tools::{Definition, unknown_tool};
 use mw_protocol::agent::ToolCall;
 use mw_protocol::{Error, words};
@@ -35,6 +37,8 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<JobWait>(),
         register::<JobInput>(),
         register::<JobStop>(),
+        register::<JobRestart>(),
+        register::<JobUpdate>(),
         register::<JobControl>(),
         register::<Queue>(),
         register::<Stack>(),
@@ -86,7 +90,9 @@ pub fn may_change_files(call: &ToolCall) -> bool {
 
 /// What a person is shown of a call: its main argument.
 pub fn summary(call: &ToolCall) -> String {
-    let text = |name: &str| match call.arguments.get(name)? {
+    let respelt =
+        find(&call.tool).and_then(|tool| respell(&call.arguments, &tool.definition.schema).ok());
+    let text = |name: &str| match respelt.as_ref().unwrap_or(&call.arguments).get(name)? {
         Value::String(text) => Some(text.clone()),
         Value::Array(items) => Some(
             items
@@ -125,5 +131,5 @@ async fn dispatch(context: &mut Context<'_>, call: &ToolCall) -> Result<Output, 
     }
     let tool = find(&call.tool).ok_or_else(|| unknown_tool(&call.tool, definitions(false)))?;
     tracing::debug!("{} calls {}", context.session.id(), tool.definition.name);
-    (tool.run)(&call.arguments, context).await
+    (tool.run)(&respell(&call.arguments, &tool.definition.schema)?, context).await
 }

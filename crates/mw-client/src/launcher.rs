@@ -21,7 +21,7 @@ use rustix::process::Signal;
 use crate::systemd::{Environment, Manager};
 
 /// All that the daemon keeps of its starter's environment, beside the roots.
-const INHERITED: &str = "HOME LANG MW_LOG PATH TZ SSL_CERT_FILE SSL_CERT_DIR HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy NO_PROXY no_proxy";
+const INHERITED: &str = "HOME LANG MW_LOG PATH TZ DBUS_SESSION_BUS_ADDRESS SSL_CERT_FILE SSL_CERT_DIR HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy NO_PROXY no_proxy";
 /// A daemon that is killed while it starts is started again.
 const START_ATTEMPTS: u32 = 20;
 const EXIT_TIMEOUT: HumanDuration = HumanDuration::seconds(10);

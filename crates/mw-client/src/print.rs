@@ -121,6 +121,8 @@ pub enum Style {
     Red = 31,
     Green = 32,
     Yellow = 33,
+    Blue = 34,
+    Magenta = 35,
     Cyan = 36,
 }
 

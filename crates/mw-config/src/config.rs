@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::notify::NotifyConfig;
 use crate::queue::{QueueConfig, show_size, size_schema, some_cores};
 use crate::toml_file;
 
@@ -21,6 +22,8 @@ pub struct Config {
     pub jobs: JobsConfig,
     /// The agent's model.
     pub model: ModelConfig,
+    /// How you are told of what needs you.
+    pub notify: NotifyConfig,
     /// What the agent may do unasked.
     pub permissions: PermissionsConfig,
     /// The queue `heavy`, and what goes to a queue unasked.
@@ -280,6 +283,10 @@ pub struct JobsConfig {
     )]
     #[schemars(with = "u32", range(min = 1, max = 4_000_000))]
     pub agent_pids: Option<u32>,
+    /// The stall limit of an agent's plain job that names none. 0 means none.
+    pub agent_stall: HumanDuration,
+    /// Whether a running job keeps the machine from going to sleep for idleness. A service never does.
+    pub keep_awake: bool,
 }
 
 impl JobsConfig {
@@ -318,6 +325,8 @@ impl Default for JobsConfig {
             agent_memory: None,
             agent_cpus: None,
             agent_pids: None,
+            agent_stall: HumanDuration::seconds(600),
+            keep_awake: true,
             never_forward: vec![
                 1080, 1433, 1521, 2375, 2376, 2379, 3128, 3306, 4222, 5432, 5672, 6379, 6443, 8200,
                 9042, 9092, 9200, 11211, 11434, 27017,

@@ -37,6 +37,7 @@ pub fn is_brief(request: &Request) -> bool {
         | Request::List(_)
         | Request::Glance(_)
         | Request::ListHere(_)
+        | Request::ListMatching(_)
         | Request::Locate(_)
         | Request::StopHere(_)
         | Request::Down(_)
@@ -48,6 +49,7 @@ pub fn is_brief(request: &Request) -> bool {
         | Request::Remove(_)
         | Request::Hold(_) => true,
         Request::Read(read) => matches!(read.deadline, Deadline::Now) && read.form.paged,
+        Request::ReadLines(read) => !read.follows,
         Request::Notices(notices) => {
             matches!(notices.deadline, Deadline::Now) && notices.delivery_mode != DeliveryMode::Push
         }

@@ -56,6 +56,7 @@ impl Daemon {
         if let Err(error) = self.settings.config() {
             warnings.push(format!("no job can start: {error}"));
         }
+        warnings.extend(self.jobs.callouts.last_failure());
         let damage = self.store.damage().into_iter();
         warnings.extend(
             damage.map(|error| format!("{error}; {}", error.hint.as_deref().unwrap_or_default())),

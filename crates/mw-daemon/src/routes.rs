@@ -101,6 +101,11 @@ impl ClientState {
                 output
             },
             Look(look) => jobs.output.screen(requester, &look.job).await?,
+            ReadLines(read) => jobs.timeline.read(requester, *read).await?,
+            Successor(of) => jobs.table.successor(of.job).await?.map(|job| job.view()),
+            ListMatching(list) => jobs.views.list_matching(requester, *list).await?,
+            SearchJobs(search) => jobs.views.search(&search.text)?,
+            Diagnose(diagnose) => jobs.views.diagnose(&jobs.table.find_all(requester, &diagnose.jobs)?).await,
             AwaitLines(lines) => jobs.output.next_lines(requester, *lines).await?,
             AwaitChanges(changes) => jobs.change_feed.next(requester, *changes).await?,
             Wait(wait) => jobs.waits.wait(requester, *wait, &Skip::Nothing).await?,
@@ -114,6 +119,7 @@ impl ClientState {
             Resize(resize) => jobs.control.resize(requester, *resize).await?,
             Notices(notices) => jobs.notices.next(requester, *notices).await?,
             Acknowledge(ack) => jobs.notices.acknowledge(requester, &ack.receipt)?,
+            Notify(notify) => jobs.notices.notify(requester, *notify, self.is_for_an_agent(requester)?)?,
             Bulletins(_) => jobs.alerts.take(requester)?,
             MarkSeen(seen) => jobs.alerts.mark_seen(seen.to.conversation, seen.to.after)?,
             Clean(_) => jobs.retention.clean(requester, r::Remove::default()).await?,
@@ -182,6 +188,18 @@ impl ClientState {
         }
     }
 
+    /// Whether a message goes to an agent. An agent's command may send one only to its own conversation.
+    fn is_for_an_agent(&self, requester: &Requester) -> Result<bool> {
+        match self.inside.filter(|job| job.is_an_agents) {
+            Some(job) if !requester.is_in(job.conversation) => Err(Error::denied(
+                "inside an agent's call or job, mw may notify only that agent",
+            )
+            .hint("leave out --conversation")),
+            Some(_) => Ok(true),
+            None => Ok(requester.is_agent()),
+        }
+    }
+
     async fn call_tool(&self, requester: &Requester, call: r::Tool) -> r::ToolResult {
         // A tool that only reads must work on a full disk too.
         self.lease(requester).or_warn("take a lease");
@@ -221,6 +239,11 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
         | Request::ListQueues(_)
         | Request::Show(_)
         | Request::Read(_)
+        | Request::ReadLines(_)
+        | Request::Successor(_)
+        | Request::ListMatching(_)
+        | Request::Diagnose(_)
+        | Request::Notify(_)
         | Request::Wait(_)
         | Request::WaitAfter(_)
         | Request::Look(_)

@@ -1,10 +1,11 @@
 //! `mw hook`: what Claude Code and Gemini CLI run at points of a turn, with an event on stdin.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mw_client::Client;
 use mw_client::print::{self, Outcome};
 use mw_config::Roots;
+use mw_jobs::tools::spelling::take_directory;
 use mw_protocol::request::{Acknowledge, Caller, Deadline, DeliveryMode, Notices};
 use mw_protocol::{Context, Delivery};
 use mw_text::phrases;
@@ -29,10 +30,13 @@ fn with_directory(mut input: Value, session: Option<PathBuf>) -> Value {
     let Some(session) = session.filter(|_| input.is_object()) else {
         return json!({});
     };
-    input["cwd"] = match &input["cwd"] {
-        Value::String(given) if !given.is_empty() => session.join(given).to_string_lossy().into(),
-        Value::String(_) | Value::Null => session.to_string_lossy().into(),
-        _ => return json!({}),
+    input["cwd"] = match take_directory(&mut input) {
+        Some(given) if Path::new(&given).starts_with("~") => given.into(),
+        Some(given) => session.join(given).to_string_lossy().into(),
+        None if input["cwd"].is_null() || input["cwd"].is_string() => {
+            session.to_string_lossy().into()
+        }
+        None => return json!({}),
     };
     json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": input}})
 }
@@ -58,14 +62,14 @@ pub fn hook(roots: &Roots, host: Host) -> Outcome {
     );
     // Forcing another turn is a wake, and draws on the budget for those.
     let forces_a_turn = event == "AfterAgent";
-    let request = Notices {
-        delivery_mode: if forces_a_turn {
+    let request = Notices::new(
+        if forces_a_turn {
             DeliveryMode::Push
         } else {
             DeliveryMode::Take
         },
-        deadline: Deadline::Now,
-    };
+        Deadline::Now,
+    );
     // Someone who has never started a job should not get a daemon from a hook.
     let delivery = if roots.database().exists() && event != "SessionStart" {
         client.call(&request)?

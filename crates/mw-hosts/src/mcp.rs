@@ -32,6 +32,8 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 const SESSION_META_KEYS: [&str; 2] = ["threadId", "ai.opencode/sessionID"];
 /// Where our opencode plugin puts it, among the arguments.
 const SESSION_ARGUMENT: &str = "mw_conversation";
+/// The hosts that show their model a result's structured content in place of its text, by our names and their own.
+const SHOW_STRUCTURED_CONTENT: [&str; 4] = ["claude", "claude-code", "codex", "codex-mcp-client"];
 
 struct Relay {
     host: Option<Host>,
@@ -190,6 +192,7 @@ impl ServerHandler for Relay {
         };
         let mut client = self.client(context.client_info(), of_call.clone());
         let codex_thread = of_call.filter(|_| self.host == Some(Host::Codex));
+        let shows_structured_content = matches!(&client.caller, Caller::Agent { name, .. } if SHOW_STRUCTURED_CONTENT.contains(&name.as_str()));
         let hang_up = client.hang_up_handle();
         self.receipts.settled().await;
         let answered = tokio::select! {
@@ -211,7 +214,7 @@ impl ServerHandler for Relay {
             }
             Err(error) => tools::failure(&error),
         };
-        Ok(translate(result).into())
+        Ok(translate(result, shows_structured_content).into())
     }
 }
 
@@ -246,9 +249,12 @@ fn translate(
         is_error,
         ..
     }: ToolResult,
+    shows_structured_content: bool,
 ) -> CallToolResult {
     // Given structured content, some hosts show their model nothing else.
-    if let Some(structured) = &mut structured {
+    if shows_structured_content {
+        structured = structured.and_then(|whole| tools::slim(&whole, &text));
+    } else if let Some(structured) = &mut structured {
         structured["text"] = text.as_str().into();
     }
     let content = vec![ContentBlock::text(text)];

@@ -34,7 +34,8 @@ fn write(notices: &[Notice], room_each: usize) -> String {
     );
     for notice in notices {
         let summary = words::shorten(&words::one_line(&notice.summary), MAX_SUMMARY_CHARS);
-        line += &format!(" Job {summary}.{}", excerpt(notice, room_each));
+        let subject = if notice.job.is_some() { "Job " } else { "" };
+        line += &format!(" {subject}{summary}.{}", excerpt(notice, room_each));
     }
     line
 }
@@ -80,7 +81,9 @@ mod tests {
     fn notices(count: i64, name: &str, output: &str) -> Vec<Notice> {
         let notice = |number| Notice {
             id: NoticeId(number),
-            job: JobId(number),
+            job: Some(JobId(number)),
+            outcome: None,
+            notes: Vec::new(),
             kind: NoticeKind::Ended,
             at: jiff::Timestamp::MIN,
             summary: format!("j{number} ({name}) exited with code 1 after 3s"),

@@ -16,10 +16,7 @@ use serde_json::json;
 
 use crate::{Host, monitor_line, session};
 
-const NEXT: Notices = Notices {
-    delivery_mode: DeliveryMode::Push,
-    deadline: Deadline::Never,
-};
+const NEXT: Notices = Notices::new(DeliveryMode::Push, Deadline::Never);
 
 /// Offers each delivery to `take`, and acknowledges it once that has returned. Ends with the first
 /// failure, which leaves its notices pending.

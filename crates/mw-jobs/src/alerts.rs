@@ -7,9 +7,10 @@ mod news;
 
 use mw_config::Settings;
 use mw_protocol::request::PromptAlert;
-use mw_protocol::{ConversationId, EntryId, Result, words};
-use mw_store::{ConversationOwner, Store, Topic};
+use mw_protocol::{CalloutKind, ConversationId, EntryId, Result, words};
+use mw_store::{Callout, ConversationOwner, Store, Topic};
 use mw_sys::process::ProcessId;
+use tokio::sync::Notify;
 
 pub(crate) use self::news::JobNews;
 use crate::best_effort::{OrWarn, discard};
@@ -21,6 +22,8 @@ const MAX_SHOWN: usize = 10;
 pub struct Alerts {
     pub(crate) settings: Settings,
     pub(crate) store: Store,
+    /// There may be a new callout.
+    pub(crate) news: Notify,
 }
 
 impl Alerts {
@@ -38,12 +41,30 @@ impl Alerts {
         self.flag_terminal(conversation);
     }
 
-    /// Takes back the line about a topic, if it has not been shown.
-    pub fn withdraw(&self, conversation: ConversationId, topic: Topic) {
+    /// Asks for the user's attention to a conversation that they do not look at.
+    pub fn call_out(&self, conversation: ConversationId, kind: CalloutKind, summary: &str) {
+        let callout = Callout::new(conversation, kind, None, summary.to_owned());
         self.store
-            .write(|db| db.withdraw_alert(conversation, topic))
+            .write(|db| db.add_callout(&callout))
+            .or_warn("store a callout");
+        self.news.notify_one();
+    }
+
+    /// Takes back what was to be said of a question.
+    pub fn withdraw_question(&self, conversation: ConversationId) {
+        self.store
+            .write(|db| {
+                db.withdraw_alert(conversation, Topic::Question)
+                    .and_then(|()| db.withdraw_questions(conversation))
+            })
             .or_warn("withdraw a prompt alert");
         self.flag_terminal(conversation);
+    }
+
+    /// Acts on the lines and callouts that a transaction has stored for a conversation.
+    pub(crate) fn announce(&self, conversation: ConversationId) {
+        self.flag_terminal(conversation);
+        self.news.notify_one();
     }
 
     /// Notes that the user has seen a conversation up to an entry, and needs no lines about that part.

@@ -11,6 +11,7 @@ use crate::control::Control;
 use crate::files::SpecFile;
 use crate::judge::{Judges, Standard};
 use crate::observe::Output;
+use crate::patience;
 use crate::runner::{Move, Runner, Stopping};
 use crate::scheduler::{Scheduler, agent_time_limit};
 use crate::supervisor::Supervisors;
@@ -80,13 +81,15 @@ impl Calls {
                 sandbox: self.sandbox_of(call)?,
                 ..spec
             };
+            let config = self.settings.config()?;
             self.spec_file(call).write(&spec)?;
             let job = self.store.write(|db| db.take_job_id())?;
             let to = Move {
                 job,
                 log: roots.job_log(conversation, job.into()),
                 limit,
-                lifetime: self.settings.config()?.jobs.default_lifetime,
+                lifetime: config.jobs.default_lifetime,
+                stall: patience::stall_limit(&spec, true, &config.jobs)?,
             };
             self.runner.move_to_job(call, to).await?;
         }

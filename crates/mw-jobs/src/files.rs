@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use mw_config::{Roots, create_private_dir};
 use mw_protocol::{Context, JobSpec, Result, WorkId};
 use mw_store::Record;
@@ -63,10 +64,24 @@ pub fn disk_bytes(file: &Path) -> u64 {
     std::fs::metadata(file).map_or(0, |file| file.blocks() * 512)
 }
 
-/// Removes a log, and the one that may have been about to replace it.
+/// How much of the disk a log takes, with its times.
+pub fn log_disk_bytes(log: &Path) -> u64 {
+    match disk_bytes(log) {
+        0 => 0,
+        bytes => bytes + disk_bytes(&log::times_path(log)),
+    }
+}
+
+/// When a job last printed something. None if it has not, or if its log has no times.
+pub fn last_output_at(log: &Path) -> Option<Timestamp> {
+    log::Times::open(log)?.last()
+}
+
+/// Removes a log and its times, and the files that may have been about to replace them.
 pub fn remove_log(log: &Path) {
-    discard(log);
-    discard(log.with_extension("next"));
+    for extension in ["out", "next", "times", "times.next"] {
+        discard(log.with_extension(extension));
+    }
 }
 
 /// Writes a file that only the user can read, and makes its directory if need be.

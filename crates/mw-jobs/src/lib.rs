@@ -9,8 +9,10 @@
 #![forbid(unsafe_code)]
 
 mod alerts;
+mod awake;
 pub mod best_effort;
 mod calendar;
+mod callouts;
 mod calls;
 mod claims;
 mod control;
@@ -25,6 +27,8 @@ pub mod judge;
 mod lifetimes;
 mod notices;
 mod observe;
+mod patience;
+pub mod period;
 mod policy;
 mod ports;
 mod queues;
@@ -50,6 +54,7 @@ pub mod wording;
 mod workspace;
 
 pub use alerts::Alerts;
+pub use calendar::zone;
 pub use claims::Presence;
 pub use lifetimes::Dependents;
 pub use observe::{Skip, TerminalTail, Turn, Views, search_for};

@@ -1,5 +1,6 @@
 //! Notices: raised when a journal is applied, and pending until their receiver acknowledges them.
 
+mod messages;
 mod raising;
 mod text;
 
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use mw_config::Settings;
 use mw_protocol::request::{self, Deadline, DeliveryMode};
 use mw_protocol::{Context, ConversationId, Delivery, JobId, Notice, NoticeKind, Receipt, Result};
-use mw_store::{Budget, Pending, Reader, Record, Store, Topic, Writer};
+use mw_store::{Budget, ConversationOwner, Pending, Reader, Record, Store, Topic, Writer};
 use mw_sys::clock::Clock;
 use tokio::sync::watch;
 
@@ -42,6 +43,7 @@ impl Notices {
         let request::Notices {
             delivery_mode,
             deadline,
+            ..
         } = request;
         let conversation = requester.conversation()?.id;
         // Asking again without a receipt gives the last delivery up.
@@ -55,7 +57,7 @@ impl Notices {
             let budget_returns = if matches!(allowed, Deadline::Now) {
                 let delivery = self.deliver(requester, delivery_mode, 0)?;
                 if !delivery.notices.is_empty() || deadline.has_run_out(self.clock.now()) {
-                    return Ok(delivery);
+                    return Ok(request.adapt(delivery));
                 }
                 Deadline::Never
             } else {
@@ -143,6 +145,7 @@ impl Notices {
         record: impl FnOnce(&Writer) -> mw_store::Result<T>,
     ) -> Result<T> {
         let conversation = requester.conversation()?.id;
+        let is_at_a_terminal = matches!(&requester.conversation()?.owner, ConversationOwner::Terminal(leader) if !leader.is_empty());
         let recorded = self.store.write(|db| {
             delete_delivered(db, conversation, receipt)?;
             // What a person has seen, the agent has not.
@@ -151,6 +154,10 @@ impl Notices {
             } else {
                 for job in receipt.known.iter().filter_map(|(id, _)| id.job()) {
                     db.withdraw_alert(conversation, Topic::Job(job))?;
+                    // Only a terminal shows that a person has seen it, and is not a script.
+                    if is_at_a_terminal {
+                        db.withdraw_callouts(job)?;
+                    }
                 }
             }
             record(db)
@@ -170,7 +177,7 @@ impl Notices {
     /// Tells receivers and terminals that notices or alerts about a job have been stored.
     pub(crate) fn announce(&self, record: &Record) {
         for member in self.store.read(|db| db.members(record)).unwrap_or_default() {
-            self.alerts.flag_terminal(member.conversation);
+            self.alerts.announce(member.conversation);
         }
         self.claims.announce();
     }

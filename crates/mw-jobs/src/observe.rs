@@ -7,6 +7,7 @@ mod output;
 mod pace;
 mod readiness;
 mod ready_watch;
+mod timeline;
 mod views;
 mod waits;
 
@@ -15,5 +16,6 @@ pub use self::line_wait::Skip;
 pub use self::output::{Output, TerminalTail, Turn, search_for};
 pub(crate) use self::readiness::{check_condition, check_pattern};
 pub use self::ready_watch::ReadyWatch;
+pub use self::timeline::Timeline;
 pub use self::views::Views;
 pub use self::waits::Waits;

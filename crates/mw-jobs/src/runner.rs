@@ -10,11 +10,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use mw_keeper::journal::JournalEntry;
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    ConversationId, Enforcement, Grants, HumanDuration, JobId, JobSpec, Leftover, Lifetime, Port,
-    Process, RequestId, Result, Size, State, StoppedBy, Watch, WorkId,
+    Activity, ConversationId, Enforcement, Grants, HumanDuration, JobId, JobSpec, Leftover,
+    Lifetime, Port, Process, RequestId, Result, Size, State, StoppedBy, Watch, WorkId,
 };
 use mw_store::{Place, Record};
 use mw_sys::listeners::Listeners;
@@ -54,6 +55,9 @@ pub trait Runner: Send + Sync {
     /// Whether the command of an ended run was ever executed. A crash of the daemon can prevent that.
     fn was_executed(&self, record: &Record) -> bool;
 
+    /// When a run that ended with its machine was last known to live. None if the machine has not restarted since.
+    fn last_sign_of_life(&self, record: &Record) -> Option<Timestamp>;
+
     /// Whether the command has ever asked for a secret, also under an earlier daemon.
     fn has_asked_for_a_secret(&self, record: &Record) -> bool;
 
@@ -65,6 +69,15 @@ pub trait Runner: Send + Sync {
 
     /// Freezes a run and its time limit, or lets them go on. Returns once the record shows that.
     async fn pause(&self, job: &Tracked, is_paused: bool) -> Result<()>;
+
+    /// Moves a run's time limit, or removes it. Returns once the record shows that. A request that is repeated changes nothing.
+    async fn set_deadline(
+        &self,
+        job: &Tracked,
+        request: RequestId,
+        deadline: Option<Timestamp>,
+        warn_ahead: Option<HumanDuration>,
+    ) -> Result<()>;
 
     /// Sends a signal. A request that is repeated sends none.
     async fn signal(&self, job: &Tracked, request: RequestId, signal: Signal) -> Result<()>;
@@ -101,6 +114,9 @@ pub trait Runner: Send + Sync {
 
     /// Its processes and what they use. None once it has ended.
     async fn usage(&self, record: &Record) -> Option<TreeUsage>;
+
+    /// What it does over the next moment. None unless it runs.
+    async fn activity(&self, record: &Record) -> Option<Activity>;
 
     /// What each of these runs is doing that no journal tells.
     async fn inspect(&self, records: &[Record]) -> Vec<Inspection>;
@@ -192,6 +208,7 @@ pub struct Move {
     pub log: PathBuf,
     pub limit: HumanDuration,
     pub lifetime: Lifetime,
+    pub stall: Option<HumanDuration>,
 }
 
 /// What can be seen of a run only by looking at its processes.

@@ -43,7 +43,7 @@ use crate::runner::{Prepared, Runner};
 use crate::supervisor::{Launching, Supervisors};
 use crate::table::{Beginning, JobTable, Tracked};
 use crate::variables::{self, FromFiles};
-use crate::workspace;
+use crate::{patience, workspace};
 
 /// A quick job that is waited for then takes one round trip.
 const LINGER: Duration = Duration::from_millis(20);
@@ -357,6 +357,7 @@ impl Scheduler {
         } else {
             Limits::default()
         });
+        spec.stall = patience::stall_limit(&spec, is_agent, &config.jobs)?;
         let limit = admission::time_limit(&spec, is_agent, &config.jobs)?;
         let terms = terms::of(&spec, limit, is_agent, self.clock.now())?;
         let mut checked = Checked {
@@ -647,5 +648,6 @@ pub(crate) fn new_job(
         terms: None,
         limits: spec.limits,
         habit: None,
+        notify: spec.notify,
     }
 }

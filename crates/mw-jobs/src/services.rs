@@ -10,6 +10,7 @@ use mw_sys::clock::Clock;
 
 use crate::alerts::Alerts;
 use crate::best_effort::OrWarn;
+use crate::callouts::Callouts;
 use crate::calls::Calls;
 use crate::control::Control;
 use crate::conversations::Conversations;
@@ -21,7 +22,7 @@ use crate::job_ids::JobIds;
 use crate::judge::Judges;
 use crate::lifetimes::Lifetimes;
 use crate::notices::Notices;
-use crate::observe::{ChangeFeed, Output, ReadyWatch, Views, Waits};
+use crate::observe::{ChangeFeed, Output, ReadyWatch, Timeline, Views, Waits};
 use crate::ports::Ports;
 use crate::queues::Queues;
 use crate::rebuild::rebuild;
@@ -43,11 +44,13 @@ pub struct Services {
     pub job_ids: Arc<JobIds>,
     pub conversations: Arc<Conversations>,
     pub alerts: Arc<Alerts>,
+    pub callouts: Arc<Callouts>,
     pub notices: Arc<Notices>,
     pub judges: Arc<Judges>,
     pub sandboxes: Arc<Sandboxes>,
     pub views: Arc<Views>,
     pub output: Arc<Output>,
+    pub timeline: Arc<Timeline>,
     pub waits: Arc<Waits>,
     pub change_feed: Arc<ChangeFeed>,
     pub control: Arc<Control>,
@@ -102,7 +105,8 @@ impl Services {
         let sandboxes = Arc::new(Sandboxes::new(settings.clone(), table.clone(), keeper_program));
         let runner = runner(sandboxes.clone());
         let conversations = part!(Conversations { settings, store; in_use });
-        let alerts = part!(Alerts { settings, store });
+        let alerts = part!(Alerts { settings, store; news });
+        let callouts = part!(Callouts { settings, store, alerts; last_failure });
         let notices = part!(Notices { settings, store, clock, alerts; claims });
         let queues = part!(Queues { settings, store, clock, table; state });
         let flusher = part!(Flusher { settings; pending });
@@ -112,6 +116,7 @@ impl Services {
         let ports = part!(Ports { store, table });
         let views = part!(Views { store, clock, table, runner, forwards, queues });
         let output = part!(Output { clock, table, runner, queues });
+        let timeline = part!(Timeline { store, clock, table, output });
         let ready_watch = part!(ReadyWatch { settings, store, table, runner, forwards, output; checks });
         let waits = part!(Waits { store, clock, table, runner, forwards, views, output, ready_watch });
         let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
@@ -119,7 +124,7 @@ impl Services {
         let deletions = part!(Deletions { store, table, control; changed });
         let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher; is_closed });
         let dispatcher = part!(Dispatcher { clock, table, runner, queues, supervisors, scheduler });
-        let steering = part!(Steering { table, runner, queues, views, dispatcher });
+        let steering = part!(Steering { settings, clock, table, runner, queues, views, dispatcher });
         let stacks = part!(Stacks {
             settings, store, clock, table, conversations, notices, ports, views, waits, control, scheduler; rollouts
         });
@@ -133,7 +138,7 @@ impl Services {
             store, table, sandboxes, control, scheduler, retention; leases
         });
         let tools = part!(JobTools {
-            store, clock, table, conversations, notices, views, output, waits, control, steering, scheduler, stacks });
+            store, clock, table, conversations, notices, views, output, timeline, waits, control, steering, scheduler, stacks });
 
         let job_ids = Arc::new(JobIds::open(settings.roots())?);
         let noted = job_ids.clone();
@@ -156,12 +161,13 @@ impl Services {
         stacks.resume();
         tokio::spawn(dispatcher.run());
         tokio::spawn(flusher.run());
+        tokio::spawn(callouts.clone().run());
+        tokio::spawn(crate::awake::keep(settings.clone(), table.clone()));
         tokio::spawn(deletions.watch());
         lifetimes.resume_leases()?;
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
-            table, job_ids, conversations, alerts, notices, judges, sandboxes, views, output, waits,
-            change_feed,
+            table, job_ids, conversations, alerts, callouts, notices, judges, sandboxes, views, output, timeline, waits, change_feed,
             control, steering, scheduler, calls, retention, lifetimes, stacks, tools, enforcement: runner.enforcement(),
         })
     }

@@ -1,13 +1,17 @@
-//! Acting on jobs and queues without ending anything: skipping the line, pausing, and sending signals.
+//! Acting on jobs and queues without ending anything: skipping the line, pausing, sending signals, and changing time limits.
 
 use std::sync::Arc;
 
+use mw_config::Settings;
 use mw_protocol::request::{Action, QueueView, SetQueue, Steer};
-use mw_protocol::{Error, JobView, RequestId, Result};
+use mw_protocol::{Error, HumanDuration, JobView, LimitChange, RequestId, Result};
+use mw_store::Work;
+use mw_sys::clock::Clock;
 use mw_sys::signals;
 
 use crate::dispatcher::Dispatcher;
 use crate::observe::Views;
+use crate::patience;
 use crate::queues::Queues;
 use crate::requester::Requester;
 use crate::runner::Runner;
@@ -15,6 +19,8 @@ use crate::table::{JobTable, Tracked};
 
 /// Passes such requests on, for those who may make them.
 pub struct Steering {
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
     pub(crate) table: Arc<JobTable>,
     pub(crate) runner: Arc<dyn Runner>,
     pub(crate) queues: Arc<Queues>,
@@ -39,7 +45,7 @@ impl Steering {
             check(job, &action)?;
         }
         for job in &jobs {
-            self.act(job, &action, &request_id).await?;
+            self.act(requester, job, &action, &request_id).await?;
         }
         Ok(self.views.of(&jobs).await)
     }
@@ -53,7 +59,79 @@ impl Steering {
             .ok_or_else(|| Error::failed("the queue is not listed"))
     }
 
-    async fn act(&self, job: &Tracked, action: &Action, request: &RequestId) -> Result<()> {
+    async fn change_limit(
+        &self,
+        requester: &Requester,
+        job: &Tracked,
+        change: LimitChange,
+        request: &RequestId,
+    ) -> Result<()> {
+        job.started().await;
+        let mut record = job.record().clone();
+        if record.run.series.limit_request.as_ref() == Some(request) {
+            return Ok(());
+        }
+        let most = HumanDuration::seconds(self.settings.config()?.jobs.max_minutes * 60);
+        let (started_at, has_started) = (record.run.started_at, record.has_had_a_turn());
+        let used = HumanDuration::between(
+            started_at,
+            if has_started {
+                self.clock.now()
+            } else {
+                started_at
+            },
+        );
+        let limit = patience::changed_limit(
+            patience::limit_of(&record),
+            change,
+            used,
+            requester.is_agent().then_some(most),
+        )
+        .map_err(|error| Error {
+            message: format!(
+                "cannot change the limit of {}: {}",
+                record.label(),
+                error.message
+            ),
+            ..error
+        })?;
+        let deadline = limit
+            .filter(|_| has_started)
+            .map(|limit| limit.after(started_at));
+        if !record.is_queued() {
+            // Whoever sets a limit that is near knows that.
+            let is_ahead = |ahead: &HumanDuration| deadline > Some(ahead.after(self.clock.now()));
+            let warning = limit
+                .and_then(patience::warning_for)
+                .filter(is_ahead)
+                .filter(|_| record.work.is_an_agents());
+            return self
+                .runner
+                .set_deadline(job, request.clone(), deadline, warning)
+                .await;
+        }
+        let run = &mut record.run;
+        (
+            run.deadline,
+            run.series.was_warned,
+            run.series.limit_request,
+        ) = (deadline, false, Some(request.clone()));
+        let Work::Job(queued) = &mut record.work else {
+            return Ok(());
+        };
+        queued.terms.get_or_insert_default().time_limit = limit;
+        let queued = queued.clone();
+        self.table
+            .save_queued(&[record], |db| db.set_terms(&queued))
+    }
+
+    async fn act(
+        &self,
+        requester: &Requester,
+        job: &Tracked,
+        action: &Action,
+        request: &RequestId,
+    ) -> Result<()> {
         match action {
             Action::Start => {
                 let (id, attempt) = (job.id().job(), job.record().run.attempt);
@@ -65,6 +143,7 @@ impl Steering {
                 }
                 Ok(())
             }
+            Action::Limit(change) => self.change_limit(requester, job, *change, request).await,
             Action::Pause => self.runner.pause(job, true).await,
             Action::Unpause => self.runner.pause(job, false).await,
             Action::Signal(name) => {
@@ -100,6 +179,7 @@ fn check(job: &Tracked, action: &Action) -> Result<()> {
             if view.has_ended() { "over" } else { "running" }
         ))
         .hint("a restart runs it again")),
+        Action::Limit(_) if record.is_queued() => Ok(()),
         _ if record.is_queued() => {
             let error = Error::conflict(format!(
                 "{} is queued, so it has no processes",

@@ -289,6 +289,7 @@ impl Supervisor {
         JournalEntry::Ended(Ending {
             output_bytes: files::output_bytes(&self.record.log),
             lost_bytes: self.record.run.lost_bytes,
+            last_alive_at: self.shared.runner.last_sign_of_life(&self.record),
             leftovers,
             ..Ending::new(self.shared.clock.now(), State::Unknown)
         })

@@ -3,6 +3,7 @@
 mod members;
 mod names;
 mod queued;
+mod successors;
 mod tracked;
 
 use std::collections::BTreeMap;
@@ -26,7 +27,9 @@ pub struct JobTable {
     /// What is under way, or whose end the database has yet to take. These override their rows.
     live: Mutex<BTreeMap<WorkId, Tracked>>,
     queued: Mutex<Queued>,
+    replacements: Mutex<successors::Replacements>,
     listeners: RwLock<Vec<Listener>>,
+    changed: watch::Sender<()>,
 }
 
 type Listener = Box<dyn Fn(JobEvent) + Send + Sync>;
@@ -64,7 +67,9 @@ impl JobTable {
             store,
             live: Mutex::default(),
             queued: Mutex::default(),
+            replacements: Mutex::default(),
             listeners: RwLock::default(),
+            changed: watch::Sender::default(),
         }
     }
 
@@ -73,7 +78,13 @@ impl JobTable {
         self.listeners.write().push(Box::new(listener));
     }
 
+    /// A signal that changes with each event from now on.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
     pub(crate) fn announce(&self, event: JobEvent) {
+        self.changed.send_replace(());
         for listener in self.listeners.read().iter() {
             listener(event);
         }
@@ -220,7 +231,11 @@ impl JobTable {
         let (found, wanted) = match job {
             JobRef::Id(id) => (self.get(*id)?, id.to_string()),
             JobRef::Name(name) => (
-                self.find_name(requester, name)?,
+                match (self.find_name(requester, name)?, format!("j{name}").parse()) {
+                    // `3` means j3, unless a job has that name.
+                    (None, Ok(id)) => self.get(id)?,
+                    (found, _) => found,
+                },
                 format!("named {}", words::quoted(name)),
             ),
         };
@@ -242,7 +257,7 @@ impl JobTable {
     }
 
     /// Finds several, and fails if one is unknown.
-    pub(crate) fn find_all(&self, requester: &Requester, jobs: &[JobRef]) -> Result<Vec<Tracked>> {
+    pub fn find_all(&self, requester: &Requester, jobs: &[JobRef]) -> Result<Vec<Tracked>> {
         if jobs.is_empty() {
             return Err(Error::invalid("name at least one job"));
         }

@@ -352,10 +352,7 @@ async fn a_follower_past_its_budget_gets_the_next_notice_an_hour_after_the_first
     let (began, mut delivered_after) = (Instant::now(), Vec::new());
     for _ in 0..3 {
         rig.finish(rig.start(line("a")).await).await;
-        let request = Notices {
-            delivery_mode: DeliveryMode::Push,
-            deadline: Deadline::Never,
-        };
+        let request = Notices::new(DeliveryMode::Push, Deadline::Never);
         let receipt: Receipt = rig
             .jobs
             .notices

@@ -9,6 +9,7 @@
 
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use mw_protocol::request::Screen;
 use mw_protocol::{
     Error, Exit, HumanDuration, JobId, Kind, Lifetime, Limits, OsText, ProcessEnv, RequestId,
@@ -47,6 +48,11 @@ pub struct Launch {
     /// Above zero, the command also gets idle disk priority.
     pub nice: u8,
     pub limit: Option<HumanDuration>,
+    /// The journal gets a warning this long before the limit.
+    #[serde(default)]
+    pub warn_ahead: Option<HumanDuration>,
+    #[serde(default)]
+    pub stall: Option<HumanDuration>,
     pub grace: HumanDuration,
     #[serde(default)]
     pub stop_signal: StopSignal,
@@ -166,6 +172,16 @@ pub enum KeeperRequest {
         log: OsText,
         limit: HumanDuration,
         lifetime: Lifetime,
+        #[serde(default)]
+        warn_ahead: Option<HumanDuration>,
+        #[serde(default)]
+        stall: Option<HumanDuration>,
+    },
+    /// Moves the time limit, or removes it. A pause that is under way still moves it on.
+    Limit {
+        request: RequestId,
+        deadline: Option<Timestamp>,
+        warn_ahead: Option<HumanDuration>,
     },
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use mw_protocol::{Consumption, Exit, JobId, Leftover, Lifetime, State};
+use mw_protocol::{Activity, Consumption, Exit, JobId, Leftover, Lifetime, State};
 use mw_sys::process::ProcessId;
 use mw_text::lines::Matches;
 use rustix::fs::FallocateFlags;
@@ -52,6 +52,15 @@ pub enum JournalEntry {
     Unpaused {
         deadline: Option<Timestamp>,
     },
+    /// It has printed nothing, and done next to nothing, for as long as its stall limit.
+    Stalled(Activity),
+    /// It prints or computes again.
+    Unstalled,
+    /// It has little of its time limit left.
+    NearLimit,
+    LimitChanged {
+        deadline: Option<Timestamp>,
+    },
     /// The call is this job from now on.
     Moved {
         at: Timestamp,
@@ -87,6 +96,9 @@ pub struct Ending {
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consumption: Option<Consumption>,
+    /// Only in the end that a daemon makes for a keeper that is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_alive_at: Option<Timestamp>,
 }
 
 impl Ending {
@@ -101,6 +113,7 @@ impl Ending {
             leftovers: Vec::new(),
             notes: Vec::new(),
             consumption: None,
+            last_alive_at: None,
         }
     }
 }

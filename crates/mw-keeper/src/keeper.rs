@@ -4,21 +4,18 @@ mod asks;
 mod finish;
 mod pausing;
 mod rerun;
+mod standstill;
+mod starting;
 mod stopping;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-use mw_protocol::{Context, Error, RequestId, Result, StoppedBy, frame};
-use mw_sys::cgroup::Cgroup;
+use mw_protocol::{HumanDuration, RequestId, StoppedBy, frame};
 use mw_sys::process::ProcessId;
 use mw_sys::signals::Signals;
 use mw_sys::socket;
@@ -28,99 +25,29 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
 use self::pausing::Pause;
-use crate::containers::{self, Containers};
-use crate::control::{self, KeeperReply, Launch, Report, Versioned};
-use crate::deadline::Deadline;
+pub use self::starting::run;
+use crate::containers::Containers;
+use crate::control::{Launch, Report};
+use crate::deadline::{Deadline, Reached};
 use crate::errands::Errands;
 use crate::journal::{self, JournalEntry, Prompt};
 use crate::life::{Action, Event, Life, SETTLE};
 use crate::looks::Looks;
-use crate::peers::{Interest, Peer, Peers};
+use crate::peers::Peers;
 use crate::piped_input::PipedInput;
-use crate::resources::{Excess, Resources, join_the_scope};
+use crate::resources::{Excess, Resources};
 use crate::restarts::Restarts;
-use crate::spawn::{LARGE_PIPE_BYTES, Spawned, spawn};
+use crate::spawn::{LARGE_PIPE_BYTES, Spawned};
+use crate::stall::Stall;
 use crate::terminal::Terminal;
 use crate::tree::Tree;
 
 /// The read buffer starts small, since most jobs say little, and grows for those that do not.
 const FIRST_BUFFER_BYTES: usize = 4 << 10;
 const MAX_BUFFER_BYTES: usize = 256 << 10;
-/// A shorter suspension is not reported. Some tools throttle a program by suspending it again and again.
-const SUSPENDED_AFTER: Duration = Duration::from_millis(250);
 /// The kernel rations changes of a session's priority, so a quick job makes none.
 const YIELD_AFTER: Duration = Duration::from_millis(50);
 const JOURNAL_RETRY: Duration = Duration::from_secs(1);
-
-/// The whole of the `mw-keeper` program.
-pub fn run() -> ExitCode {
-    let link = io::stdin()
-        .as_fd()
-        .try_clone_to_owned()
-        .map(UnixStream::from);
-    let Some(mut link) = link.ok().filter(|link| link.peer_addr().is_ok()) else {
-        eprintln!("mw-keeper is started by meanwhile's daemon, one for each job. Try `mw run`.");
-        return ExitCode::from(2);
-    };
-    // The kernel takes some milliseconds for this, so a spare keeper does it early.
-    let is_in_the_scope = std::env::args_os()
-        .nth(2)
-        .is_some_and(|scope| join_the_scope(&Cgroup::at(scope)));
-    let started = prepare().and_then(|identity| {
-        let mut launch = receive(&mut link)?;
-        launch.cgroup.take_if(|_| !is_in_the_scope);
-        containers::install_stand_ins(&mut launch)?;
-        let launch = Rc::new(launch);
-        Keeper::start(identity, &launch).inspect_err(|_| discard(&launch))
-    });
-    match started {
-        Ok(mut keeper) => {
-            keeper
-                .peers
-                .connected
-                .push(Peer::new(link, Interest::Journal));
-            keeper.keep();
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            // If the other side has gone, nobody needs this.
-            let _ = frame::encode(&KeeperReply::Refused(error))
-                .and_then(|frame| link.write_all(&frame));
-            ExitCode::FAILURE
-        }
-    }
-}
-
-/// What a spare keeper can do before it knows its job.
-fn prepare() -> Result<ProcessId> {
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
-        .cannot("become a subreaper")?;
-    // This fails only if it leads a session already.
-    let _ = rustix::process::setsid();
-    ProcessId::of(std::process::id()).ok_or_else(|| Error::failed("/proc does not show the keeper"))
-}
-
-fn receive(link: &mut UnixStream) -> Result<Launch> {
-    match frame::read(link) {
-        Ok(Versioned {
-            version: control::VERSION,
-            body,
-        }) => Ok(body),
-        _ => Err(
-            Error::failed("the builds differ: mw-keeper was replaced while the daemon ran")
-                .hint("run `mw daemon restart`; running jobs carry on"),
-        ),
-    }
-}
-
-/// Leaves no trace of a command that never ran.
-fn discard(launch: &Launch) {
-    let own_log = launch.marker.is_none().then_some(&launch.log);
-    for path in own_log.into_iter().chain([&launch.journal]) {
-        // At worst a needless file stays.
-        let _ = std::fs::remove_file(path.as_path());
-    }
-}
 
 struct Keeper {
     identity: ProcessId,
@@ -159,6 +86,9 @@ struct Keeper {
     journal: journal::Writer,
     signals: Signals,
     deadline: Deadline,
+    /// None once the warning has been given.
+    warn_ahead: Option<HumanDuration>,
+    stall: Option<Stall>,
     peers: Peers,
     resources: Resources,
     oom_count_due: Option<Instant>,
@@ -168,85 +98,6 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn start(identity: ProcessId, launch: &Rc<Launch>) -> Result<Self> {
-        // Only now, so that a SIGTERM ends a spare and does not wait for its job.
-        let signals = [
-            Signal::CHILD,
-            Signal::TERM,
-            Signal::INT,
-            Signal::HUP,
-            Signal::XFSZ,
-            Signal::CONT,
-            Signal::QUIT,
-            Signal::TSTP,
-            Signal::TTOU,
-            socket::REBIND_SIGNAL,
-        ];
-        let signals = Signals::block(&signals).cannot("block signals")?;
-        let peers = Peers::listen(launch.socket.as_path(), launch.journal.as_path())
-            .cannot(format_args!("listen at {}", launch.socket))?;
-        let log = open_log(launch).cannot(format_args!("create {}", launch.log))?;
-        let mut journal = journal::Writer::create(launch.journal.as_path())
-            .cannot(format_args!("write {}", launch.journal))?;
-        let deadline = Deadline::after(launch.limit).cannot("set the time limit")?;
-
-        let mut watches = Watches::default();
-        launch
-            .watches
-            .iter()
-            .try_for_each(|watch| watches.add(watch.clone(), Instant::now()))?;
-
-        let (at, began_at) = (Timestamp::now(), Instant::now());
-        let resources = Resources::new(launch, began_at);
-        let command = spawn(launch, identity, resources.cgroup())?;
-        journal.push(&JournalEntry::Started {
-            at,
-            pid: command.pid,
-            process: ProcessId::of(command.pid),
-            keeper: Some(identity),
-            deadline: launch.limit.map(|limit| limit.after(at)),
-        });
-        Ok(Self {
-            identity,
-            launch: Rc::clone(launch),
-            life: Life::new(launch.kind, launch.grace.duration()).restarting(launch.restart),
-            restarts: Restarts::new(launch.restart, Instant::now()),
-            cannot_rerun: false,
-            errands: Errands::default(),
-            containers: Containers::default(),
-            swept_containers: Containers::default(),
-            has_run_stop_command: false,
-            stop_reason: None,
-            was_moved: false,
-            notes: Vec::new(),
-            has_reported_end: false,
-            tree: Tree::new(command.pid, launch),
-            helper_looks: Looks::default(),
-            suspension_due: None,
-            is_reported_suspended: false,
-            session_nice: session_nice(launch),
-            spec: launch.spec.as_ref().and_then(|path| {
-                Some((File::open(path.as_path()).ok()?, path.as_path().to_owned()))
-            }),
-            command,
-            buffer: vec![0; FIRST_BUFFER_BYTES],
-
-            log,
-            loss_reported: false,
-            splitter: Splitter::default(),
-            watches,
-            requests_done: VecDeque::new(),
-            journal,
-            signals,
-            deadline,
-            peers,
-            resources,
-            oom_count_due: Some(began_at + YIELD_AFTER),
-            pause: None,
-            began_at,
-        })
-    }
-
     fn keep(mut self) {
         self.write_journal();
 
@@ -307,6 +158,7 @@ impl Keeper {
             self.next_sample(),
             self.oom_count_due,
             self.helper_looks.alarm(),
+            self.next_look_for_a_stall(),
             self.suspension_due,
             self.session_nice.1.alarm(),
             self.command
@@ -359,8 +211,13 @@ impl Keeper {
         while signals && let Some(signal) = self.signals.take() {
             self.on_signal(signal);
         }
-        if deadline && self.deadline.has_just_passed() {
-            self.stop(StoppedBy::TimeLimit, false, None);
+        match deadline.then(|| self.deadline.take()).flatten() {
+            Some(Reached::Limit) => self.stop(StoppedBy::TimeLimit, false, None),
+            Some(Reached::Warning) => {
+                self.warn_ahead = None;
+                self.journal.push(&JournalEntry::NearLimit);
+            }
+            None => {}
         }
         for index in (0..peers.len()).filter(|&index| peers[index]) {
             if let Some(ask) = self.peers.connected[index].exchange() {
@@ -393,6 +250,11 @@ impl Keeper {
         }
         if self.oom_count_due.take_if(|due| *due <= now).is_some() {
             self.resources.count_oom_kills();
+        }
+        if is_due(self.next_look_for_a_stall())
+            && let Some(entry) = self.stall.as_mut().and_then(|stall| stall.look(now))
+        {
+            self.journal.push(&entry);
         }
         if is_due(self.tree.alarm()) {
             self.tree.advance();
@@ -468,35 +330,6 @@ impl Keeper {
             }
             _ => Looks::default(),
         };
-    }
-
-    fn notice_suspension(&mut self, is_suspended: bool) {
-        if let Some(pause) = &mut self.pause {
-            // If someone else has continued it, its limits must hold again.
-            if std::mem::replace(&mut pause.has_halted, is_suspended) && !is_suspended {
-                self.end_the_pause();
-            }
-            return;
-        }
-        if !is_suspended && self.is_reported_suspended {
-            self.report_suspension(JournalEntry::Resumed);
-        }
-        let due = self
-            .suspension_due
-            .unwrap_or(Instant::now() + SUSPENDED_AFTER);
-        self.suspension_due = (is_suspended && !self.is_reported_suspended).then_some(due);
-    }
-
-    /// The entry replaces what was said about a wait for input.
-    fn report_suspension(&mut self, entry: JournalEntry) {
-        self.is_reported_suspended = entry == JournalEntry::Suspended;
-        self.journal.push(&entry);
-        if let Some(terminal) = &mut self.command.terminal {
-            terminal.look_afresh(Instant::now());
-        }
-        if let Some(input) = &mut self.command.piped_input {
-            input.look_afresh(Instant::now());
-        }
     }
 
     fn hear_guard(&mut self) {
@@ -591,6 +424,7 @@ impl Keeper {
         if let Some(input) = &mut self.command.piped_input {
             input.on_output(bytes, now);
         }
+        self.note_life(now);
         if length == self.buffer.len() && length < MAX_BUFFER_BYTES {
             self.buffer = vec![0; length * 4];
             // Large pipes count against a per-user limit, so only a job that fills one gets one.
@@ -629,22 +463,6 @@ impl Keeper {
         // As for the log.
         let _ = self.journal.restore();
     }
-}
-
-/// Begins the log, or goes on with an earlier run's.
-fn open_log(launch: &Launch) -> io::Result<log::Writer> {
-    let Some(marker) = &launch.marker else {
-        return log::Writer::create(launch.log.as_path());
-    };
-    let mut log = log::Writer::resume(launch.log.as_path())?;
-    let line_break = if launch.stdio == control::StdioMode::Terminal {
-        "\r\n"
-    } else {
-        "\n"
-    };
-    let lead = if log.is_in_mid_line() { line_break } else { "" };
-    log.append(format!("{lead}[meanwhile: {marker}]{line_break}").as_bytes());
-    Ok(log)
 }
 
 fn session_nice(launch: &Launch) -> (u8, Looks) {

@@ -16,6 +16,7 @@ mod piped_input;
 mod resources;
 mod restarts;
 mod spawn;
+mod stall;
 mod terminal;
 mod tree;
 

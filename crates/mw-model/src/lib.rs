@@ -16,6 +16,7 @@ mod json;
 mod keys;
 mod model;
 mod network;
+mod probe;
 mod stream;
 
 pub use access::Access;
@@ -24,3 +25,4 @@ pub use exchange::{Answer, Cache, Failure, Progress, Request, Tool};
 pub use history::refused_entries;
 pub use keys::Keys;
 pub use model::Model;
+pub use probe::UrlProbe;

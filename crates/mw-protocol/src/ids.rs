@@ -78,6 +78,11 @@ numbered_id!(
     NoticeId, "n"
 );
 
+impl JobId {
+    /// No job has this id, and every job has a higher one.
+    pub const NONE: Self = Self(0);
+}
+
 impl CallId {
     /// The name by which a conversation's latest call can be found.
     pub const NAME: &str = "shell";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, HumanDuration, JobId, Limits, WorkId};
+use crate::{Activity, CallId, HumanDuration, JobId, Limits, WorkId};
 
 /// A job, as every interface shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +36,10 @@ pub struct JobView {
     pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
+    /// If its state is `unknown`: when it was last known to run. `ended_at` is then when it was found to be gone.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub last_alive_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
     pub deadline: Option<Timestamp>,
     /// The key that `--conversation` takes.
@@ -57,6 +61,15 @@ pub struct JobView {
     /// `mw pause` has frozen it. Its state is still `running`.
     #[serde(default)]
     pub paused: bool,
+    /// It has printed nothing, and used next to no processor time, for as long as its stall limit.
+    #[serde(default)]
+    pub stalled: bool,
+    /// A person is told of its end.
+    #[serde(default)]
+    pub notify: bool,
+    /// Only after a wait or a read has timed out: what it is doing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
     #[serde(default)]
     pub queue: Option<String>,
     /// While it is queued: why, in words.
@@ -122,7 +135,10 @@ impl JobView {
 
     /// How long it has been since its first start, or until its end.
     pub fn run_time(&self) -> HumanDuration {
-        let until = self.ended_at.unwrap_or_else(Timestamp::now);
+        let until = self
+            .last_alive_at
+            .or(self.ended_at)
+            .unwrap_or_else(Timestamp::now);
         HumanDuration::between(self.started_at.unwrap_or(until), until).rough()
     }
 
@@ -207,6 +223,17 @@ pub enum StoppedBy {
 }
 
 impl State {
+    /// Whether a job has ended badly. A stop that someone asked for is no failure.
+    pub fn is_a_failure(self) -> bool {
+        !matches!(
+            self,
+            Self::Queued
+                | Self::Running
+                | Self::Exited(Exit::Code(0))
+                | Self::Stopped(StoppedBy::User | StoppedBy::Agent | StoppedBy::Conversation)
+        )
+    }
+
     /// What a command that waited for the job exits with; none until the job has ended.
     pub fn exit_status(self) -> Option<u8> {
         match self {

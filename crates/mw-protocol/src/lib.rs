@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 pub mod agent;
 pub mod board;
 mod duration;
@@ -25,14 +26,15 @@ mod stopping;
 pub mod words;
 mod written;
 
+pub use activity::{Activity, BusiestProcess};
 pub use duration::HumanDuration;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use ids::{
     CallId, ConversationId, EntryId, JobId, JobRef, NoticeId, RequestId, RunId, TurnId, WorkId,
 };
 pub use job::{Exit, Fate, JobView, Kind, Leftover, Lifetime, Port, Process, State, StoppedBy};
-pub use limits::{Consumption, Enforcement, Limits, MemorySize};
-pub use notice::{Delivery, Notice, NoticeKind, Receipt, Shown};
+pub use limits::{Consumption, Enforcement, LimitChange, Limits, MemorySize};
+pub use notice::{CalloutKind, Delivery, Notice, NoticeKind, Receipt, Shown};
 pub use os_text::OsText;
 pub use permission::{Effect, Mode, Rule, Subject};
 pub use process_env::{ProcessEnv, ProcessState};

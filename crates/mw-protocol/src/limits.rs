@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::HumanDuration;
 use crate::written::Written;
 use crate::{Error, words};
 
@@ -107,6 +108,32 @@ pub struct Enforcement {
     pub cpus: bool,
     /// Why there are no cgroups.
     pub reason: Option<String>,
+}
+
+/// A change to a job's time limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LimitChange {
+    /// This much more than it has.
+    Add(HumanDuration),
+    /// This long from its first start.
+    Set(HumanDuration),
+    Remove,
+}
+
+impl FromStr for LimitChange {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let change = match text.trim() {
+            text if text.eq_ignore_ascii_case("none") => Ok(Self::Remove),
+            text => text.strip_prefix('+').map_or_else(
+                || text.parse().map(Self::Set),
+                |more| more.parse().map(Self::Add),
+            ),
+        };
+        change.map_err(|_| Error::invalid("expected a limit such as +30m, 2h or none"))
+    }
 }
 
 #[cfg(test)]

@@ -3,19 +3,26 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobView, NoticeId, WorkId};
+use crate::{JobId, JobView, NoticeId, State, WorkId};
 
 /// News of a job for its conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub id: NoticeId,
-    pub job: JobId,
+    /// None for a message.
+    pub job: Option<JobId>,
     pub kind: NoticeKind,
     pub at: Timestamp,
     /// One line for a person. It holds nothing that the job printed.
     pub summary: String,
     /// What a model reads.
     pub text: String,
+    /// For an end or a result: how the job or its run has ended.
+    #[serde(default)]
+    pub outcome: Option<State>,
+    /// What else there is to say, a sentence each.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// What a notice is about.
@@ -29,6 +36,25 @@ pub enum NoticeKind {
     Port,
     /// A scheduled job's run has ended in another way than the last.
     Result,
+    /// It has printed nothing, and done next to nothing, for long.
+    Stalled,
+    /// It has used nine tenths of its time limit.
+    Limit,
+    /// From `mw notify`.
+    Message,
+}
+
+/// Why a person's attention is asked for. The most urgent comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CalloutKind {
+    Question,
+    Input,
+    Stalled,
+    Ended,
+    /// A turn that a notice started has ended.
+    Wake,
+    Message,
 }
 
 /// The notices that a receiver gets at once.

@@ -5,6 +5,7 @@
 //! it only reads, or is idempotent, or carries a [`RequestId`]. For the same reason timeouts
 //! are instants, not lengths.
 
+mod history;
 mod jobs;
 mod queues;
 mod workspaces;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::history::*;
 pub use self::jobs::*;
 pub use self::queues::*;
 pub use self::workspaces::*;
@@ -31,7 +33,8 @@ use crate::agent::{
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
 use crate::{
-    Delivery, Enforcement, Error, JobId, JobView, OsText, ProcessEnv, Receipt, RequestId, Sandbox,
+    Delivery, Enforcement, Error, JobId, JobView, NoticeId, NoticeKind, OsText, ProcessEnv,
+    Receipt, RequestId, Sandbox,
 };
 
 /// Raised whenever a client and a daemon of different builds would misunderstand each other.
@@ -176,6 +179,12 @@ requests! {
     Steer => Vec<JobView>,
     ListQueues => Vec<QueueView>,
     SetQueue => QueueView,
+    ReadLines => LinePage,
+    Successor => Option<JobView>,
+    ListMatching => Listing,
+    SearchJobs => Vec<JobView>,
+    Diagnose => Vec<JobView>,
+    Notify => Notified,
 
     Ask => Asked,
     Follow => News,
@@ -203,6 +212,9 @@ impl Request {
     pub fn depends_on_the_workspace(&self) -> bool {
         let jobs = match self {
             Self::Glance(glance) => return !glance.all,
+            Self::ListMatching(list) => return list.scope == Scope::Workspace,
+            Self::ReadLines(read) if read.jobs.is_empty() => return true,
+            Self::ReadLines(read) if read.bookmark.is_none() => &read.jobs,
             Self::ListHere(_)
             | Self::Locate(_)
             | Self::StopHere(_)
@@ -236,6 +248,52 @@ pub struct Notices {
     pub delivery_mode: DeliveryMode,
     #[serde(rename = "patience")]
     pub deadline: Deadline,
+    /// False from a client of 0.1.0, which cannot read the later kinds of notice.
+    #[serde(default)]
+    knows_later_kinds: bool,
+}
+
+impl Notices {
+    pub const fn new(delivery_mode: DeliveryMode, deadline: Deadline) -> Self {
+        Self {
+            delivery_mode,
+            deadline,
+            knows_later_kinds: true,
+        }
+    }
+
+    /// A delivery in the form that the client of this request can read.
+    pub fn adapt(&self, mut delivery: Delivery) -> Delivery {
+        for notice in delivery
+            .notices
+            .iter_mut()
+            .filter(|_| !self.knows_later_kinds)
+        {
+            notice.job = notice.job.or(Some(JobId::NONE));
+            notice.kind = match notice.kind {
+                NoticeKind::Stalled | NoticeKind::Limit => NoticeKind::Input,
+                NoticeKind::Result | NoticeKind::Message => NoticeKind::Lines,
+                kind => kind,
+            };
+        }
+        delivery
+    }
+}
+
+/// Raises a notice for the caller's conversation, which is about no job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notify {
+    pub request_id: RequestId,
+    pub text: String,
+}
+
+/// Where a message has gone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Notified {
+    pub id: NoticeId,
+    pub conversation: String,
+    /// Something besides messages has happened in that conversation, so its key is no typo.
+    pub is_in_use: bool,
 }
 
 /// How a receiver takes notices.

@@ -60,6 +60,12 @@ pub struct JobSpec {
     pub scheduling: Scheduling,
     #[serde(default, skip_serializing_if = "Limits::is_empty")]
     pub limits: Limits,
+    /// How long it may be silent and idle before that raises a notice. Zero means for ever.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<HumanDuration>,
+    /// Tell a person of its end.
+    #[serde(default)]
+    pub notify: bool,
 }
 
 /// A shell that runs a job's line.
@@ -167,6 +173,8 @@ impl JobSpec {
             entry: None,
             scheduling: Scheduling::default(),
             limits: Limits::default(),
+            stall: None,
+            notify: false,
         }
     }
 
@@ -185,6 +193,8 @@ impl JobSpec {
             || self.stop_command.is_some()
             || !self.scheduling.is_plain()
             || !self.limits.is_empty()
+            || self.stall.is_some()
+            || self.notify
             || matches!(self.ready, Some(Condition::Command(_)))
     }
 }

@@ -193,6 +193,7 @@ impl Writer<'_> {
             "holders",
             "members",
             "bulletins",
+            "callouts",
             "spending",
             "read_positions",
             "shown_lines",

@@ -33,7 +33,7 @@ macro_rules! select_jobs {
         concat!(
             "SELECT runs.*, conversation, key, command, cwd, workspace, sandboxed,
                     name, kind, subagent, lifetime, started_by, tty, port, ready, entry,
-                    terms, limits, habit
+                    terms, limits, habit, notify
              FROM jobs JOIN runs ON runs.job = jobs.id
              JOIN conversations ON conversations.id = conversation ",
             $rest
@@ -171,7 +171,7 @@ impl Reader {
         conversation: Option<ConversationId>,
         here: Option<&Path>,
     ) -> Result<(Vec<EndedJob>, BTreeMap<JobId, String>)> {
-        let select = "SELECT jobs.id AS id, name, state, ended_at, output_bytes, started_by,
+        let select = "SELECT jobs.id AS id, name, state, coalesce(last_alive_at, ended_at) AS last_at, output_bytes, started_by,
                              substr(command, 1, 501) AS command, nullif(workspace, ?2) AS workspace
                       FROM jobs CROSS JOIN runs ON runs.job = jobs.id WHERE ended_at IS NOT NULL";
         // With OR in place of the union, SQLite would sort all the rows.
@@ -199,7 +199,7 @@ impl Reader {
                     row.get("id")?,
                     row.get("name")?,
                     state,
-                    row.get("ended_at")?,
+                    row.get("last_at")?,
                     row.get("output_bytes")?,
                     row.get("started_by")?,
                     row.get("command")?,
@@ -329,6 +329,7 @@ impl Writer<'_> {
                 pid: None,
                 lost_bytes: 0,
                 journal_offset: 0,
+                is_stalled: false,
             },
             conversation: conversation.id,
             conversation_key: conversation.key(),
@@ -353,6 +354,7 @@ impl Writer<'_> {
                  lost_bytes = :lost_bytes, ended_at = :ended_at, state = :state, stop_reason = :stop_reason,
                  output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes,
                     consumption = :consumption, wait = :wait, series = :series, paused = :paused,
+                 stalled = :stalled, last_alive_at = :last_alive_at,
                     keeper = :keeper, keepers_dir = :keepers_dir, own_network = :own_network
              WHERE id = :id",
             named_params! {
@@ -378,6 +380,8 @@ impl Writer<'_> {
                 ":wait": record.wait().map(Json),
                 ":series": (run.series != Series::default()).then_some(Json(&run.series)),
                 ":paused": run.state == RunState::Paused,
+                ":stalled": run.is_stalled,
+                ":last_alive_at": end.and_then(|end| end.last_alive_at).map(Micros),
                 ":keeper": local.keeper.map(Text),
                 ":keepers_dir": bytes(&local.keepers_dir),
                 ":own_network": local.own_network,
@@ -391,6 +395,14 @@ impl Writer<'_> {
         self.execute(
             "UPDATE jobs SET port = ?, ready = ? WHERE id = ?",
             (job.port, job.ready.as_ref().map(Json), job.id.0),
+        )
+    }
+
+    /// Stores a change to a queued job's terms.
+    pub fn set_terms(&self, job: &Job) -> Result<()> {
+        self.execute(
+            "UPDATE jobs SET terms = ? WHERE id = ?",
+            (job.terms.as_ref().map(Json), job.id.0),
         )
     }
 
@@ -438,9 +450,9 @@ impl Writer<'_> {
         };
         self.execute(
             "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, subagent,
-                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit)
+                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit, notify)
              VALUES (:id, :conversation, :request_id, :name, :command, :cwd, :kind, :subagent,
-                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit)",
+                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit, :notify)",
             named_params! {
                 ":id": job.id.0,
                 ":conversation": conversation.0,
@@ -461,6 +473,7 @@ impl Writer<'_> {
                 ":terms": job.terms.as_ref().map(Json),
                 ":limits": (!job.limits.is_empty()).then_some(Json(job.limits)),
                 ":habit": job.habit.map(|key| key.0),
+                ":notify": job.notify,
             },
         )
     }
@@ -518,6 +531,7 @@ fn read_work(row: &Row) -> Result<Work> {
             terms: row.some_json("terms")?,
             limits: row.some_json("limits")?.unwrap_or_default(),
             habit: row.get("habit")?,
+            notify: row.get("notify")?,
             sandboxed,
         }),
     })
@@ -535,6 +549,7 @@ fn read_run(row: &Row) -> Result<Run> {
             leftovers: row.json("leftovers")?,
             notes: row.json("notes")?,
             consumption: row.some_json("consumption")?,
+            last_alive_at: row.get("last_alive_at")?,
         }),
         (None, _) if let Some(wait) = row.some_json("wait")? => RunState::Queued(wait),
         (None, None) => RunState::Starting,
@@ -565,5 +580,6 @@ fn read_run(row: &Row) -> Result<Run> {
         pid,
         lost_bytes: row.get("lost_bytes")?,
         journal_offset: row.get("journal_offset")?,
+        is_stalled: row.get("stalled")?,
     })
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod alerts;
+mod callouts;
 mod column;
 mod conversations;
 mod damage;
@@ -21,6 +22,7 @@ mod undo;
 mod workspaces;
 
 pub use alerts::Topic;
+pub use callouts::{Callout, Waiting};
 pub use conversations::{Conversation, ConversationOwner};
 pub use damage::REBUILD;
 pub use handle::{Reader, Result, Store, StoreError, Writer};

@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use mw_protocol::request::Deadline;
-use mw_protocol::{ConversationId, HumanDuration, JobId, NoticeId, NoticeKind, Shown};
+use mw_protocol::{
+    Activity, ConversationId, HumanDuration, JobId, NoticeId, NoticeKind, RequestId, Shown,
+};
 use mw_text::lines::Matches;
 use serde::{Deserialize, Serialize};
 
@@ -33,13 +35,17 @@ impl Report {
         let lines = match &self.event {
             Event::Ended { last_lines, .. }
             | Event::Result { last_lines, .. }
-            | Event::Input { last_lines, .. } => last_lines.clone(),
+            | Event::Input { last_lines, .. }
+            | Event::Stalled { last_lines, .. } => last_lines.clone(),
             Event::Lines(Matches { first, last, .. }) => first
                 .iter()
                 .chain(last)
                 .flat_map(|line| [line, "\n"])
                 .collect(),
-            Event::Port(_) | Event::Suspended { .. } => String::new(),
+            Event::Port(_)
+            | Event::Suspended { .. }
+            | Event::NearLimit { .. }
+            | Event::Message(_) => String::new(),
         };
         (!lines.is_empty()).then_some(Shown {
             job: self.job.into(),
@@ -74,6 +80,15 @@ pub enum Event {
         /// The process that SIGCONT must go to, where that is known.
         pid: Option<u32>,
     },
+    Stalled {
+        activity: Activity,
+        last_lines: String,
+    },
+    NearLimit {
+        left: HumanDuration,
+    },
+    /// Its report is about [`JobId::NONE`].
+    Message(String),
 }
 
 impl Event {
@@ -84,6 +99,9 @@ impl Event {
             Self::Result { .. } => NoticeKind::Result,
             Self::Lines(_) => NoticeKind::Lines,
             Self::Port(_) => NoticeKind::Port,
+            Self::Stalled { .. } => NoticeKind::Stalled,
+            Self::NearLimit { .. } => NoticeKind::Limit,
+            Self::Message(_) => NoticeKind::Message,
             Self::Input { .. } | Self::Suspended { .. } => NoticeKind::Input,
         }
     }
@@ -129,6 +147,18 @@ impl Reader {
         Ok(self
             .value(sql, (job.0, Text(kind), conversation.0))?
             .unwrap_or(0))
+    }
+
+    /// The pending message that this request has raised.
+    pub fn message_of(
+        &self,
+        conversation: ConversationId,
+        request: &RequestId,
+    ) -> Result<Option<NoticeId>> {
+        self.value(
+            "SELECT id FROM notices WHERE conversation = ? AND request_id = ?",
+            (conversation.0, &request.0),
+        )
     }
 
     /// What a pending notice says.
@@ -204,6 +234,29 @@ impl Writer<'_> {
                 report.by_agent,
             ),
         )
+    }
+
+    /// Adds a pending notice, and remembers the request that has raised it.
+    pub fn add_message(
+        &self,
+        conversation: ConversationId,
+        request: &RequestId,
+        report: &Report,
+    ) -> Result<NoticeId> {
+        self.add_notice(conversation, report)?;
+        let id = NoticeId(self.last_row());
+        self.execute(
+            "UPDATE notices SET request_id = ? WHERE id = ?",
+            (&request.0, id.0),
+        )
+        .map(|()| id)
+    }
+
+    /// Deletes all but so many of the messages to a conversation's user.
+    pub fn keep_newest_messages(&self, conversation: ConversationId, count: u32) -> Result<()> {
+        let sql = "DELETE FROM notices WHERE id IN (SELECT id FROM notices WHERE conversation = ? AND job = 0 AND NOT by_agent
+                                                    ORDER BY id DESC LIMIT -1 OFFSET ?)";
+        self.execute(sql, (conversation.0, count))
     }
 
     /// Changes what a pending notice says.

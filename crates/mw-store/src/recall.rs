@@ -1,11 +1,14 @@
-//! Finding earlier conversations, and what was said in them.
+//! Finding earlier conversations, and what was said and run in them.
 
 use std::path::PathBuf;
 
 use mw_protocol::ConversationId;
 use mw_protocol::agent::{Found, Overview};
 
+use crate::column::Json;
 use crate::handle::{Reader, Result, Writer};
+use crate::jobs::select_jobs;
+use crate::record::Record;
 
 const MAX_LISTED: u32 = 50;
 
@@ -55,6 +58,17 @@ impl Reader {
                 excerpt: row.get("excerpt")?,
             })
         })
+    }
+
+    /// The newest jobs that have each word of a text in their command or their name, in any case.
+    pub fn search_jobs(&self, text: &str) -> Result<Vec<Record>> {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let sql = select_jobs!(
+            "WHERE json_array_length(?1) > 0
+             AND NOT EXISTS (SELECT 1 FROM json_each(?1) WHERE instr(lower(command || ' ' || coalesce(name, '')), lower(value)) = 0)
+             ORDER BY jobs.id DESC LIMIT ?2"
+        );
+        self.records(sql, (Json(words), MAX_LISTED))
     }
 
     /// The last things that the user has asked, oldest first.

@@ -55,6 +55,8 @@ pub struct Job {
     pub limits: Limits,
     /// None for a service or a subagent, which have no usual time.
     pub habit: Option<HabitKey>,
+    /// A person is told of its end.
+    pub notify: bool,
 }
 
 /// A shell line that a turn of our agent waits for. It is not listed, counts toward no limit and raises no notice.
@@ -109,6 +111,8 @@ pub struct Run {
     pub lost_bytes: u64,
     /// How much of its journal this reflects.
     pub journal_offset: u64,
+    /// It has printed nothing, and done next to nothing, for as long as its stall limit.
+    pub is_stalled: bool,
 }
 
 /// How an attempt stands to its job's ready condition.
@@ -153,6 +157,8 @@ pub struct End {
     /// What else there is to say about how it went.
     pub notes: Vec<String>,
     pub consumption: Option<Consumption>,
+    /// If nobody saw it end: when it was last known to run.
+    pub last_alive_at: Option<Timestamp>,
 }
 
 /// Why a run ended.
@@ -331,6 +337,10 @@ impl Record {
             lost_bytes: run.lost_bytes,
             started_at: (self.has_had_a_turn() && !self.is_queued()).then_some(run.started_at),
             ended_at: end.map(|end| end.at),
+            last_alive_at: end.and_then(|end| end.last_alive_at),
+            stalled: run.is_stalled,
+            notify: self.job().is_some_and(|job| job.notify),
+            activity: None,
             deadline: run.deadline,
             conversation: self.conversation_key.clone(),
             started_by: self
@@ -457,6 +467,7 @@ impl Call {
             terms: None,
             limits: Limits::default(),
             habit: None,
+            notify: false,
         }
     }
 }

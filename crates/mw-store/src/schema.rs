@@ -18,6 +18,7 @@ pub const MIGRATIONS: &[M] = &[
     M::up(include_str!("migrations/08-runs.sql")),
     M::up(include_str!("migrations/09-workspaces.sql")),
     M::up(include_str!("migrations/10-queues.sql")),
+    M::up(include_str!("migrations/11-attention.sql")),
 ];
 
 /// Opens or creates a database. One that needs migrating is backed up first.

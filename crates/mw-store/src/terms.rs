@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use mw_protocol::{HumanDuration, JobId, Retries, State, Watch};
+use mw_protocol::{HumanDuration, JobId, RequestId, Retries, State, Watch};
 use serde::{Deserialize, Serialize};
 
 /// When and how often a job runs. They are fixed when it is queued.
@@ -75,6 +75,10 @@ pub struct Series {
     pub last_result: Option<State>,
     /// How often the watch for each pattern has fired.
     pub fired: BTreeMap<String, u32>,
+    /// Its agent has been told that its time limit is near.
+    pub was_warned: bool,
+    /// The last request that changed its time limit while it was queued.
+    pub limit_request: Option<RequestId>,
 }
 
 impl Series {

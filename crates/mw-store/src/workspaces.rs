@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use mw_protocol::WorkId;
 
 use crate::column::{Micros, bytes};
 use crate::handle::{Reader, Result, Writer};
@@ -22,6 +23,22 @@ impl Reader {
     /// A workspace's jobs.
     pub fn jobs_at(&self, workspace: &Path) -> Result<Vec<Record>> {
         self.records(select_jobs!("WHERE workspace = ?"), [bytes(workspace)])
+    }
+
+    /// The jobs of a workspace that are newer than one, oldest first. With a name, only those that have it.
+    pub fn jobs_at_after(
+        &self,
+        workspace: &Path,
+        name: Option<&str>,
+        job: WorkId,
+    ) -> Result<Vec<Record>> {
+        let sql = select_jobs!(
+            "WHERE workspace = ?1 AND jobs.id > ?2 AND (?3 IS NULL OR name = ?3) ORDER BY jobs.id"
+        );
+        self.records(
+            sql,
+            (bytes(workspace), job.job().map_or(0, |job| job.0), name),
+        )
     }
 
     /// The newest job that was started for a stack's entry.

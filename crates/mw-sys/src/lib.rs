@@ -4,6 +4,7 @@
 pub mod cgroup;
 pub mod clock;
 pub mod confinement;
+pub mod doing;
 #[allow(unsafe_code)]
 pub mod exec;
 pub mod fail_point;
@@ -22,6 +23,7 @@ pub mod reading;
 pub mod signals;
 pub mod socket;
 pub mod system;
+pub mod terminal;
 #[allow(unsafe_code)]
 pub mod usage;
 

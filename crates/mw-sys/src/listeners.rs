@@ -141,7 +141,7 @@ impl Listener {
     }
 }
 
-fn sockets_of(stat: &Stat) -> impl Iterator<Item = u64> + use<> {
+pub(crate) fn sockets_of(stat: &Stat) -> impl Iterator<Item = u64> + use<> {
     let descriptors = Process::new(stat.pid)
         .and_then(|process| process.fd())
         .into_iter()

@@ -7,17 +7,23 @@
 mod excerpt;
 mod grep;
 mod lines;
+mod merge;
 mod reader;
+mod times;
 mod writer;
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Seek};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
 
 pub use excerpt::{Excerpt, excerpt, last_lines};
 pub use lines::lines;
+pub use merge::{Merged, Selection, Source, merge};
 pub use reader::Reader;
+pub use times::{Times, times_path};
 pub use writer::Writer;
 
 #[derive(Clone, Copy)]
@@ -63,6 +69,22 @@ pub fn create_private(path: &Path) -> io::Result<File> {
             .map_err(|_| error)
             .and_then(|()| create())
     })
+}
+
+/// Jobs can write beside their logs. A link or a FIFO that is put in a file's place leads nowhere.
+fn open_without_following(path: &Path, access: OFlags) -> io::Result<File> {
+    let flags = access | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+/// Opens a file of an earlier run for writing, unless something else has taken its place. A hard link could lead to any file.
+fn open_own(path: &Path, max_bytes: u64) -> io::Result<File> {
+    let file = open_without_following(path, OFlags::RDWR)?;
+    let found = file.metadata()?;
+    if !found.is_file() || found.nlink() != 1 || found.len() > max_bytes {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    Ok(file)
 }
 
 /// If nothing has an open file's name any more, makes a copy there and goes on with that.

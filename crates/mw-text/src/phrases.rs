@@ -1,12 +1,13 @@
 //! How jobs and turns are put into words, for the command line, the views and the tools alike.
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use mw_protocol::agent::Outcome;
 use mw_protocol::request::{EntryProgress, QueueView, Stage};
 use mw_protocol::words::{count, one_line, quoted, size};
 use mw_protocol::{
-    Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover, Limits, Port, Scheduling,
-    State, StoppedBy, Watch,
+    Activity, BusiestProcess, Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover,
+    Limits, Port, Scheduling, State, StoppedBy, Watch,
 };
 
 /// The sign that stands for a state in lists and alerts.
@@ -35,6 +36,9 @@ pub fn outcome(job: &JobView) -> String {
     }
     if job.suspended {
         return format!("{label} is suspended after {time}");
+    }
+    if job.stalled {
+        return format!("{label} is still running after {time}, and seems to hang");
     }
     match (job.state, job.usual_time()) {
         (
@@ -101,6 +105,12 @@ pub fn caveats(job: &JobView) -> Vec<String> {
             .map(|reason| format!("it was stopped because {reason}")),
     );
     caveats.extend(job.notes.iter().cloned());
+    caveats.extend(job.last_alive_at.map(|at| {
+        format!(
+            "the machine has restarted, and it was last known to run at {}",
+            local_time(at)
+        )
+    }));
     if job.lost_bytes > 0 {
         let at_least = if job.has_ended() { "" } else { "at least " };
         let lost = size(job.lost_bytes);
@@ -111,6 +121,55 @@ pub fn caveats(job: &JobView) -> Vec<String> {
     caveats
 }
 
+/// What tells a hang from work, without a full stop.
+pub fn activity(
+    Activity {
+        silent_seconds,
+        cpu_percent,
+        busiest,
+    }: &Activity,
+) -> String {
+    let silence = silent_seconds.and_then(|seconds| HumanDuration::from_seconds(seconds).ok());
+    let silence = silence
+        .map(|time| format!("has been silent for {} and ", time.rough()))
+        .unwrap_or_default();
+    let mut text = format!("it {silence}uses {cpu_percent}% of a core");
+    if let Some(BusiestProcess {
+        pid,
+        command,
+        doing,
+    }) = busiest
+    {
+        text += &format!(
+            "; its busiest process, pid {pid} {}, {doing}",
+            quoted(command)
+        );
+    }
+    text
+}
+
+/// A job's time limit after a change, without a full stop.
+pub fn time_limit(job: &JobView) -> String {
+    let label = job.label();
+    match job.deadline {
+        None if job.attempt == 0 => format!("{label} gets that limit when it starts"),
+        None => format!("{label} has no time limit now"),
+        Some(_) if job.paused => {
+            format!("{label} has that limit, which stands still while it is paused")
+        }
+        Some(deadline) => {
+            let total = job
+                .time_limit()
+                .map(|limit| format!(", of {} in all", limit.rough()))
+                .unwrap_or_default();
+            format!(
+                "{label} has {} left{total}",
+                HumanDuration::between(Timestamp::now(), deadline).rough()
+            )
+        }
+    }
+}
+
 /// `running`, `needs input`, `exited 1`, and so on.
 pub fn standing(job: &JobView) -> String {
     if job.waiting_for_input {
@@ -119,6 +178,8 @@ pub fn standing(job: &JobView) -> String {
         "suspended".to_owned()
     } else if job.paused {
         "paused".to_owned()
+    } else if job.stalled {
+        "stalled".to_owned()
     } else if job.state != State::Running {
         job.state.to_string()
     } else {
@@ -173,7 +234,11 @@ pub fn timing(job: &JobView, now: Timestamp) -> String {
     if job.state == State::Queued {
         return job.waiting_for.clone().unwrap_or_default();
     }
-    match (job.ended_at, job.usual_time(), job.deadline) {
+    match (
+        job.last_alive_at.or(job.ended_at),
+        job.usual_time(),
+        job.deadline,
+    ) {
         (Some(ended), ..) => ago(ended, now),
         _ if job.paused => format!("up {}", job.run_time()),
         (None, Some(usual), _) if job.attempt == 1 => {
@@ -252,6 +317,22 @@ pub fn queue(queue: &QueueView) -> String {
         one_line(name),
         queue.waiting_count
     )
+}
+
+/// `2031-05-17 14:30:00 CEST`, in this process's time zone.
+pub fn local_time(at: Timestamp) -> String {
+    at.to_zoned_datetime(TimeZone::system())
+        .strftime("%Y-%m-%d %H:%M:%S %Z")
+        .to_string()
+}
+
+/// The time of a line of output, always equally wide.
+pub fn line_time(at: Option<Timestamp>, zone: &TimeZone) -> String {
+    at.map_or(format!("{:23}", "(no time)"), |at| {
+        zone.to_datetime(at)
+            .strftime("%Y-%m-%d %H:%M:%S%.3f")
+            .to_string()
+    })
 }
 
 /// `2h ago`.

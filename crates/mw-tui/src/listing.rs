@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use mw_client::Client;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::request::{BriefListing, EndedJob, Glance, ListHere, QueueView};
+use mw_protocol::request::{BriefListing, EndedJob, Glance, ListHere, QueueView, Scope};
 use mw_protocol::{JobView, State, WorkId, words};
 use mw_text::phrases;
 
@@ -65,6 +66,28 @@ pub fn print_here(client: &mut Client) -> Outcome {
     )
 }
 
+/// Prints the jobs that a filter has left, each with the time of day at which it ended.
+pub fn print_matching(jobs: &[JobView], scope: Scope) -> Outcome {
+    if jobs.is_empty() {
+        print::note(match scope {
+            Scope::Conversation => {
+                "No job of this conversation matches. --all looks at every conversation's."
+            }
+            Scope::Workspace | Scope::All => "No job matches.",
+        });
+    }
+    let here = jobs
+        .first()
+        .filter(|_| scope != Scope::All)
+        .map(|job| job.workspace.clone());
+    let mut rows = Rows::new(scope != Scope::Conversation, here);
+    rows.zone = Some(TimeZone::system());
+    for job in jobs {
+        rows.add(job);
+    }
+    rows.print()
+}
+
 /// Prints each queue, with the jobs that run and wait in it.
 pub fn print_queues(queues: &[QueueView]) -> Outcome {
     for (index, queue) in queues.iter().enumerate() {
@@ -116,6 +139,8 @@ struct Rows {
     now: Timestamp,
     home: Option<std::path::PathBuf>,
     has_starters: bool,
+    /// With a zone, an end is given as a time of day.
+    zone: Option<TimeZone>,
     /// The workspace that goes without saying.
     here: Option<String>,
 }
@@ -140,6 +165,7 @@ impl Rows {
             table: Table::default(),
             now: Timestamp::now(),
             home: std::env::home_dir(),
+            zone: None,
             has_starters,
             here,
         }
@@ -152,10 +178,10 @@ impl Rows {
             name: job.name.clone(),
             state: job.state,
             standing: phrases::standing(job),
-            timing: if is_queued {
-                String::new()
-            } else {
-                phrases::timing(job, self.now)
+            timing: match job.last_alive_at.or(job.ended_at).zip(self.zone.as_ref()) {
+                Some((at, zone)) => zone.to_datetime(at).strftime("%a %d %b %H:%M").to_string(),
+                None if is_queued => String::new(),
+                None => phrases::timing(job, self.now),
             },
             output_bytes: job.output_bytes,
             ports: phrases::ports(job),

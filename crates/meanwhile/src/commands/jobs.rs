@@ -1,25 +1,43 @@
 //! `mw jobs`, `mw show` and `mw stop`.
 
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::request::{Details, List, ListHere, Show, Stop, StopHere, Stopped};
+use mw_protocol::request::{
+    Details, List, ListHere, ListMatching, Period, Scope, Show, Stop, StopHere, Stopped,
+};
 use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, Process, State, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
 
 use super::App;
+use crate::cli;
 
-pub fn list(app: &mut App, all: bool) -> Outcome {
-    if app.json {
-        return print::json(&app.client.call(&List { all })?.jobs);
+pub fn list(app: &mut App, options: &cli::List) -> Outcome {
+    let &cli::List {
+        all, here, failed, ..
+    } = options;
+    let period = App::period(options.since.as_deref(), options.until.as_deref())?;
+    if failed || period != Period::default() {
+        let scope = match (all, here) {
+            (true, _) => Scope::All,
+            (_, true) => Scope::Workspace,
+            _ => Scope::Conversation,
+        };
+        let jobs = app
+            .client
+            .call(&ListMatching {
+                scope,
+                failed,
+                period,
+            })?
+            .jobs;
+        return app.present(&jobs, |jobs| mw_tui::listing::print_matching(jobs, scope));
     }
-    mw_tui::listing::print(&mut app.client, all)
-}
-
-pub fn list_here(app: &mut App) -> Outcome {
-    if app.json {
-        return print::json(&app.client.call(&ListHere {})?.jobs);
+    match (app.json, here) {
+        (true, true) => print::json(&app.client.call(&ListHere {})?.jobs),
+        (true, false) => print::json(&app.client.call(&List { all })?.jobs),
+        (false, true) => mw_tui::listing::print_here(&mut app.client),
+        (false, false) => mw_tui::listing::print(&mut app.client, all),
     }
-    mw_tui::listing::print_here(&mut app.client)
 }
 
 pub fn show(app: &mut App, job: JobRef) -> Outcome {
@@ -131,6 +149,9 @@ fn fields(
             .map(|limit| format!("{limit}, "))
             .unwrap_or_default();
         table.field("time limit", format_args!("{length}until {deadline:.0}"));
+    }
+    if job.notify {
+        table.field("notify", "you are told when it ends");
     }
     if let Some(limits) = &job.limits {
         table.field("limits", phrases::limits(limits));

@@ -1,27 +1,40 @@
 //! `mw logs`.
 
 use mw_client::print::{self, Outcome};
-use mw_protocol::request::{Deadline, Grep, Output, Range, Read, ReadOptions};
+use mw_protocol::request::{Deadline, Grep, Output, Range, Read, ReadOptions, Successor};
 use mw_protocol::{JobRef, JobView, OsText, words};
 use mw_text::phrases;
 use serde_json::json;
 
-use super::App;
+use super::{App, merged_logs};
 use crate::cli;
 
 const USUAL_LINES: usize = 100;
 
 pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
-    let range = match (options.tail, options.since) {
-        (Some(lines), _) => Range::Tail(lines),
-        (None, Some(cursor)) => Range::Since(cursor),
-        (None, None) if options.all || options.raw || options.grep.is_some() => Range::Since(0),
-        (None, None) => Range::Tail(USUAL_LINES),
-    };
-    let grep = options.grep.map(|pattern| Grep {
-        pattern,
+    let grep = options.grep.as_ref().map(|pattern| Grep {
+        pattern: if options.ignore_case {
+            format!("(?i){pattern}")
+        } else {
+            pattern.clone()
+        },
         context: options.context,
     });
+    let is_whole = options.all
+        || options.raw
+        || grep.is_some()
+        || options.since.is_some()
+        || options.until.is_some();
+    let tail = options.tail.or((!is_whole).then_some(USUAL_LINES));
+    let cursor = options.since.as_ref().and_then(|since| since.parse().ok());
+    let needs_times = options.timestamps
+        || options.until.is_some()
+        || (options.since.is_some() && cursor.is_none());
+    let id = match &options.ids[..] {
+        [only] if !needs_times => only.clone(),
+        _ => return merged_logs::show(app, options, grep, tail),
+    };
+    let range = tail.map_or(Range::Since(cursor.unwrap_or(0)), Range::Tail);
     let screen =
         matches!(range, Range::Tail(_)) && !options.raw && !options.follow && grep.is_none();
     let form = ReadOptions {
@@ -32,12 +45,12 @@ pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
         ..ReadOptions::default()
     };
     let job = if options.follow {
-        follow(app, options.id, range, form, Deadline::Never)?
+        follow_over_restarts(app, id, range, &form)?
     } else {
         let output = show_pages(
             app,
             Read {
-                job: options.id,
+                job: id,
                 range,
                 form,
                 deadline: Deadline::Now,
@@ -59,6 +72,38 @@ pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
         print::caveats(&job);
     }
     Ok(())
+}
+
+/// Follows a job, and if it was asked for by its name, each job that takes that name over. Returns the last.
+fn follow_over_restarts(
+    app: &mut App,
+    wanted: JobRef,
+    range: Range,
+    form: &ReadOptions,
+) -> Outcome<JobView> {
+    let name = wanted.name().map(String::from);
+    let mut job = follow(app, wanted, range, form.clone(), Deadline::Never)?;
+    while name.is_some()
+        && name == job.name
+        && let Some(next) = app
+            .client
+            .call_if_known(&Successor { job: job.id }, Deadline::Never)?
+    {
+        app.shown([&job]);
+        print::note(format_args!(
+            "{}; {} has taken its place",
+            phrases::outcome(&job),
+            next.id
+        ));
+        job = follow(
+            app,
+            next.id.into(),
+            Range::Since(0),
+            form.clone(),
+            Deadline::Never,
+        )?;
+    }
+    Ok(job)
 }
 
 /// Prints a range up to where the output is now, and returns its last page. JSON has all pages as one.

@@ -1,27 +1,38 @@
-//! `mw notices` and `mw watch`.
+//! `mw notices`, `mw notify` and `mw watch`.
 
-use mw_client::print::{self, Outcome};
-use mw_protocol::request::{Acknowledge, AddWatch, Deadline, DeliveryMode, Notices, Watching};
-use mw_protocol::{Delivery, RequestId, Watch, words};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::ffi::OsStringExt;
+
+use jiff::Timestamp;
+use mw_client::print::{self, Outcome, Style};
+use mw_jobs::wording::unquote;
+use mw_protocol::request::{
+    Acknowledge, AddWatch, Caller, Deadline, DeliveryMode, Notices, Notify, Watching,
+};
+use mw_protocol::{Context, Delivery, NoticeKind, RequestId, Watch, words};
 use mw_text::phrases;
+use serde_json::json;
 
 use super::App;
 use crate::cli;
 
+/// A person is shown this many of an ended job's lines.
+const LAST_LINES: usize = 10;
+/// More than the daemon takes, so that it can say what the limit is.
+const MAX_STDIN_BYTES: u64 = 16 << 10;
+
 pub fn notices(app: &mut App, options: &cli::Notices) -> Outcome {
     let request = match options {
-        cli::Notices { follow: true, .. } => Notices {
-            delivery_mode: DeliveryMode::Push,
-            deadline: Deadline::Never,
-        },
-        cli::Notices { peek, wait, .. } => Notices {
-            delivery_mode: if *peek {
+        cli::Notices { follow: true, .. } => Notices::new(DeliveryMode::Push, Deadline::Never),
+        cli::Notices { peek, wait, .. } => Notices::new(
+            if *peek {
                 DeliveryMode::Peek
             } else {
                 DeliveryMode::Take
             },
-            deadline: wait.map_or(Deadline::Now, |wait| Deadline::At(wait.from_now())),
-        },
+            wait.map_or(Deadline::Now, |wait| Deadline::At(wait.from_now())),
+        ),
     };
     loop {
         let delivery = app.client.call_patiently(&request, request.deadline)?;
@@ -50,14 +61,82 @@ fn show(app: &App, delivery: &Delivery) -> Outcome {
         return Ok(());
     }
     if !app.json {
-        return print::data(phrases::notices(delivery));
+        // An agent's call has a terminal too.
+        let is_for_a_person = matches!(app.client.caller, Caller::User { .. })
+            && std::env::var_os("MW_JOB_ID").is_none()
+            && io::stdout().is_terminal();
+        return if is_for_a_person {
+            show_to_a_person(delivery)
+        } else {
+            print::data(phrases::notices(delivery))
+        };
     }
     let lines = delivery.notices.iter().map(|notice| {
-        let mut object = serde_json::json!(notice);
+        let mut object = json!(notice);
         object["more"] = delivery.more.into();
         print::json_line(&object)
     });
     print::data(lines.collect::<Result<String, _>>()?)
+}
+
+fn show_to_a_person(Delivery { notices, more }: &Delivery) -> Outcome {
+    if notices.is_empty() {
+        print::note("No notices.");
+    }
+    let mut text = String::new();
+    for notice in notices {
+        let mark = match (notice.outcome, notice.kind) {
+            (Some(state), _) => print::mark(state),
+            (None, NoticeKind::Input | NoticeKind::Stalled | NoticeKind::Limit) => {
+                Style::Yellow.paint("?")
+            }
+            (None, _) => Style::Cyan.paint("»"),
+        };
+        let ago = Style::Dim.paint(&phrases::ago(notice.at, Timestamp::now()));
+        text += &format!("{mark} {}  {ago}\n", words::one_line(&notice.summary));
+        let lines: Vec<&str> = unquote(&notice.text).collect();
+        let first = if notice.outcome.is_some() {
+            lines.len().saturating_sub(LAST_LINES)
+        } else {
+            0
+        };
+        for line in &lines[first..] {
+            text += &format!("  {} {line}\n", Style::Dim.paint("│"));
+        }
+        for note in &notice.notes {
+            text += &format!("  {}\n", Style::Dim.paint(&words::one_line(note)));
+        }
+    }
+    if *more > 0 {
+        text += &Style::Dim.paint(&format!("{more} more; run `mw notices` again\n"));
+    }
+    print::data(text)
+}
+
+pub fn notify(app: &mut App, words: &[OsString]) -> Outcome {
+    let mut text = words.join(OsStr::new(" ")).into_vec();
+    if text == b"-" {
+        text.clear();
+        io::stdin()
+            .take(MAX_STDIN_BYTES)
+            .read_to_end(&mut text)
+            .cannot("read the message from stdin")?;
+    }
+    let text = String::from_utf8_lossy(&text).into_owned();
+    let notified = app.client.call(&Notify {
+        request_id: RequestId::fresh(),
+        text,
+    })?;
+    if matches!(app.client.caller, Caller::Agent { .. }) && !notified.is_in_use {
+        print::warning(format_args!(
+            "no agent is known by the key {} now, so the notice waits for one; `mw show JOB` names a job's key",
+            words::quoted(&notified.conversation)
+        ));
+    }
+    app.present(
+        &json!({"id": notified.id, "conversation": notified.conversation}),
+        |_| Ok(()),
+    )
 }
 
 pub fn watch(app: &mut App, options: cli::Watch) -> Outcome {

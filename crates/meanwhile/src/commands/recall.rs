@@ -4,9 +4,12 @@ use std::io::{self, IsTerminal, Write};
 
 use jiff::Timestamp;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::agent::{Conversations, Overview, Resume, Search};
-use mw_protocol::{Context, ConversationId, Error, HumanDuration, words};
+use mw_protocol::agent::{Conversations, Found, Overview, Resume, Search};
+use mw_protocol::request::SearchJobs;
+use mw_protocol::{Context, ConversationId, EntryId, Error, HumanDuration, JobView, WorkId, words};
+use mw_text::phrases;
 use mw_tui::table::{self, Table};
+use serde::Serialize;
 use serde_json::json;
 
 use super::App;
@@ -93,8 +96,72 @@ fn pick(all: &[Overview]) -> Outcome<Option<ConversationId>> {
     }
 }
 
+/// An entry of a conversation, or a job, that a search has found.
+#[derive(Serialize)]
+struct Hit {
+    conversation: String,
+    entry: Option<EntryId>,
+    job: Option<WorkId>,
+    at: Timestamp,
+    kind: String,
+    excerpt: String,
+}
+
+impl From<Found> for Hit {
+    fn from(
+        Found {
+            conversation,
+            entry,
+            at,
+            kind,
+            excerpt,
+        }: Found,
+    ) -> Self {
+        Self {
+            conversation: conversation.to_string(),
+            entry: Some(entry),
+            job: None,
+            at,
+            kind,
+            excerpt,
+        }
+    }
+}
+
+impl From<JobView> for Hit {
+    fn from(job: JobView) -> Self {
+        Self {
+            conversation: job.conversation.trim_start_matches('@').to_owned(),
+            entry: None,
+            job: Some(job.id),
+            at: job
+                .started_at
+                .or(job.ended_at)
+                .unwrap_or_else(Timestamp::now),
+            kind: "command".to_owned(),
+            excerpt: format!(
+                "{} ({})",
+                words::shorten(&job.command, 200),
+                phrases::standing(&job)
+            ),
+        }
+    }
+}
+
 pub fn search(app: &mut App, text: String) -> Outcome {
-    let found = app.client.call(&Search { text })?;
+    let mut found: Vec<Hit> = app
+        .client
+        .call(&Search { text: text.clone() })?
+        .into_iter()
+        .map(Hit::from)
+        .collect();
+    found.extend(
+        app.client
+            .call(&SearchJobs { text })?
+            .into_iter()
+            .map(Hit::from),
+    );
+    found.sort_by_key(|hit| std::cmp::Reverse(hit.at));
     app.present(&found, |found| {
         let mut table = Table::default();
         for one in found {
@@ -103,20 +170,24 @@ pub fn search(app: &mut App, text: String) -> Outcome {
                 300,
             );
             table.row([
-                (Style::Bold, one.conversation.to_string()),
+                (
+                    Style::Bold,
+                    one.job
+                        .map_or(one.conversation.clone(), |job| job.to_string()),
+                ),
                 (Style::Dim, ago(one.at)),
                 (Style::Dim, one.kind.clone()),
                 (Style::Plain, excerpt),
             ]);
         }
         print::data(table.render(table::terminal_width()))?;
-        print::note(
-            found
-                .first()
-                .map_or("Nothing was found.".to_owned(), |newest| {
-                    format!("`mw resume {}` takes the newest up.", newest.conversation)
-                }),
-        );
+        print::note(found.first().map_or(
+            "Nothing was found.".to_owned(),
+            |newest| match newest.job {
+                Some(job) => format!("`mw logs {job}` shows the newest one's output."),
+                None => format!("`mw resume {}` takes the newest up.", newest.conversation),
+            },
+        ));
         Ok(())
     })
 }

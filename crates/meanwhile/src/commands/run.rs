@@ -92,6 +92,9 @@ pub fn await_ready(app: &mut App, started: &mut Started) -> Result<Verdict> {
         deadline,
     };
     let mut waited = app.client.call_patiently(&wait, deadline)?;
+    if waited.verdict == Verdict::TimedOut {
+        wait::diagnose(app, &mut waited.jobs);
+    }
     wait::explain(&waited, Some(condition));
     if started.already_running {
         wait::qualify_match(&waited, Some(condition));
@@ -137,6 +140,8 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         shell: None,
         title: None,
         entry: None,
+        stall: options.stall,
+        notify: options.notify,
         scheduling: Scheduling {
             queue: options.queue,
             priority: options.priority,
@@ -287,7 +292,7 @@ pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
 /// Shows the job's output until it ends, and returns its status.
 fn see_through(app: &mut App, job: &JobView, deadline: Deadline) -> Outcome<u8> {
     let is_all_told = job.has_ended() && (app.json || job.output_bytes == 0);
-    let job = if is_all_told {
+    let mut job = if is_all_told {
         job.clone()
     } else if app.json {
         let wait = Wait {
@@ -309,10 +314,12 @@ fn see_through(app: &mut App, job: &JobView, deadline: Deadline) -> Outcome<u8> 
             deadline,
         )?
     };
+    wait::diagnose(app, std::slice::from_mut(&mut job));
     app.present(&job, |job| {
         if !matches!(job.state, State::Exited(mw_protocol::Exit::Code(_))) {
             print::note(phrases::outcome(job));
         }
+        wait::show_activity(job);
         print::caveats(job);
         Ok(())
     })?;

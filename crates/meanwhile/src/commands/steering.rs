@@ -1,8 +1,9 @@
-//! `mw queue`, `mw start`, `mw pause`, `mw unpause` and `mw signal`.
+//! `mw queue`, `mw start`, `mw pause`, `mw unpause`, `mw signal` and `mw limit`.
 
 use mw_client::print::{self, Outcome};
 use mw_protocol::request::{Action, ListQueues, SetQueue, Steer};
-use mw_protocol::{JobRef, RequestId};
+use mw_protocol::{JobRef, LimitChange, RequestId};
+use mw_text::phrases;
 use mw_tui::listing;
 
 use super::App;
@@ -50,5 +51,21 @@ pub fn steer(app: &mut App, jobs: Vec<JobRef>, action: Action) -> Outcome {
             }
         }
         Ok(())
+    })
+}
+
+pub fn limit(app: &mut App, job: JobRef, change: LimitChange) -> Outcome {
+    let steer = Steer {
+        request_id: RequestId::fresh(),
+        jobs: vec![job],
+        action: Action::Limit(change),
+    };
+    let job = app.client.call(&steer)?.swap_remove(0);
+    app.present(&job, |job| {
+        print::line(format_args!(
+            "{} {}",
+            print::mark(job.state),
+            phrases::time_limit(job)
+        ))
     })
 }

@@ -1,16 +1,18 @@
 //! `mw wait`.
 
 use mw_client::print::{self, Outcome};
-use mw_protocol::request::{Deadline, Verdict, Wait, WaitAfter, Waited};
-use mw_protocol::{Condition, HumanDuration, JobRef, JobView};
+use mw_protocol::request::{Deadline, Diagnose, Verdict, Wait, WaitAfter, Waited};
+use mw_protocol::{Condition, HumanDuration, JobRef, JobView, State};
 use mw_text::phrases;
 
 use super::{App, progress};
-use crate::cli;
-
-pub const TIMED_OUT: u8 = 124;
+pub use crate::outside::TIMED_OUT;
+use crate::{cli, outside};
 
 pub fn wait(app: &mut App, options: cli::Wait) -> Outcome<u8> {
+    if options.ids.is_empty() {
+        return outside::wait(&options, app.json);
+    }
     let until = condition(options.line, options.port, options.http);
     let wait = Wait {
         jobs: options.ids,
@@ -23,7 +25,7 @@ pub fn wait(app: &mut App, options: cli::Wait) -> Outcome<u8> {
     } else {
         progress::show_while_waiting(&mut app.client, wait)?
     };
-    let waited = if options.new {
+    let mut waited = if options.new {
         // The client fixes the positions, so that a repeat after a restart of the daemon misses no line.
         let now = Wait {
             until: None,
@@ -46,6 +48,9 @@ pub fn wait(app: &mut App, options: cli::Wait) -> Outcome<u8> {
     } else {
         app.client.call_patiently(&wait, wait.deadline)?
     };
+    if waited.verdict == Verdict::TimedOut && options.timeout != Some(HumanDuration::ZERO) {
+        diagnose(app, &mut waited.jobs);
+    }
     app.present(&waited.jobs, |jobs| match (&wait.until, waited.verdict) {
         (Some(Condition::Line(_)), Verdict::Met) => print::data(&waited.lines),
         _ => jobs
@@ -105,6 +110,36 @@ pub fn explain(waited: &Waited, until: Option<&Condition>) {
         .lines()
         .for_each(|line| print::note(format_args!("│ {line}")));
     waited.findings.iter().for_each(print::warning);
+    waited.jobs.iter().for_each(show_activity);
+}
+
+/// Adds to the jobs that run what they are doing, now that a wait for them has timed out.
+pub fn diagnose(app: &mut App, jobs: &mut [JobView]) {
+    let running: Vec<JobRef> = jobs
+        .iter()
+        .filter(|job| job.state == State::Running)
+        .map(|job| job.id.into())
+        .collect();
+    if running.is_empty() {
+        return;
+    }
+    // The timeout is the result, whatever becomes of this.
+    for found in app
+        .client
+        .call_if_known(&Diagnose { jobs: running }, Deadline::Now)
+        .unwrap_or_default()
+    {
+        if let Some(job) = jobs.iter_mut().find(|job| job.id == found.id) {
+            job.activity = found.activity;
+        }
+    }
+}
+
+/// Says on stderr what a job is doing, if that has been looked at.
+pub fn show_activity(job: &JobView) {
+    if let Some(activity) = &job.activity {
+        print::note(format_args!("{}: {}", job.id, phrases::activity(activity)));
+    }
 }
 
 /// Says on stderr why a line that matched may no longer be true.

@@ -94,6 +94,7 @@ function ,mode --description 'Show or set the permission mode'
 end
 
 function _mw_preexec --on-event fish_preexec
+    set -e _mw_is_at_prompt
     switch $argv[1]
         case ',*' ' ,'
         case ' *'
@@ -108,6 +109,23 @@ end
 
 function _mw_precmd --on-event fish_prompt
     test ! -e $_mw_flag; or command mw bulletins
+    set -g _mw_is_at_prompt
+end
+
+# The daemon sends SIGURG when a line should not wait for the next prompt.
+function _mw_urgent --on-signal URG
+    set -q _mw_is_at_prompt; and test -e $_mw_flag; or return
+    # A repaint goes up to where fish believes the prompt to begin, so leave that much room below the lines.
+    set -l rows (string join \n (fish_prompt))
+    set -l typed (commandline --cut-at-cursor | string collect --no-trim-newlines --allow-empty)
+    set -l above -1
+    for row in (string split \n -- (string join \n $rows | string collect)(string replace -r '\n$' '' -- $typed | string collect --allow-empty))
+        set above (math $above + 1 + "floor($(string length --visible -- $row) / $COLUMNS)")
+    end
+    printf '\r%s\e[J' (string repeat --count $above \e\[A)
+    command mw bulletins </dev/null
+    string repeat --no-newline --count $above \n
+    commandline --function repaint
 end
 
 if status is-interactive

@@ -91,6 +91,15 @@ _mw_precmd() {
     if [[ -e "$_mw_flag" ]]; then command mw bulletins || true; fi
 }
 
+# The daemon sends SIGURG when a line should not wait for the next prompt.
+_mw_urgent() {
+    if [[ -e "$_mw_flag" ]] && zle; then
+        zle -I
+        command mw bulletins </dev/null
+    fi
+    return 0
+}
+
 _mw_hook() {
     emulate -L zsh
     # Ours goes first, since a hook that fails keeps those after it from running.
@@ -124,4 +133,7 @@ _mw_install() {
     _mw_hook
 }
 
-if [[ -o interactive ]]; then _mw_install; fi
+if [[ -o interactive ]]; then
+    _mw_install
+    if [[ -z "${functions[TRAPURG]-}" ]]; then TRAPURG() { _mw_urgent; }; fi
+fi

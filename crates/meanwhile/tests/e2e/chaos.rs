@@ -131,10 +131,10 @@ impl Run<'_> {
         let (mut wire, mut acknowledged, mut dropped) = (Wire(self.home, None), BTreeMap::new(), 0);
         loop {
             let was_over = self.is_over.load(SeqCst);
-            let delivery = wire.call(&Notices {
-                delivery_mode: DeliveryMode::Take,
-                deadline: Deadline::At(HumanDuration::seconds(1).from_now()),
-            });
+            let delivery = wire.call(&Notices::new(
+                DeliveryMode::Take,
+                Deadline::At(HumanDuration::seconds(1).from_now()),
+            ));
             if delivery.notices.is_empty() && was_over {
                 return (acknowledged, dropped);
             }
@@ -156,7 +156,7 @@ impl Run<'_> {
                 delivery
                     .notices
                     .iter()
-                    .map(|notice| (notice.id, notice.job)),
+                    .map(|notice| (notice.id, notice.job.unwrap())),
             );
         }
     }

@@ -26,7 +26,7 @@ fn files_are_written_edited_and_read_with_the_users_modes() {
         ("read_file", json!({"path": "long"})),
         ("read_file", json!({"path": "binary"})),
         ("read_file", json!({"path": "gate"})),
-        ("read_file", json!({"file_path": "long"})),
+        ("read_file", json!({"pth": "long"})),
         (
             "write_file",
             json!({"path": "$SCRATCH/note", "content": ""}),
@@ -35,10 +35,7 @@ fn files_are_written_edited_and_read_with_the_users_modes() {
             "write_file",
             json!({"path": "$SCRATCH/jobs/j1.out", "content": "forged"}),
         ),
-        (
-            "shell",
-            json!({"command": "true", "run_in_background": true}),
-        ),
+        ("shell", json!({"command": "true", "backgrund": true})),
     ]);
     let expected = [
         "Created",

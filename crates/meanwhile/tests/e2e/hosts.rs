@@ -142,7 +142,7 @@ fn the_official_clients_work_on_each_revision() {
             let ran: mw_testkit::Ran = client.arg(revision).output().unwrap().into();
             assert_eq!(
                 ran.stdout,
-                format!("{revision} 10 tools, exit 3, hi, error\n"),
+                format!("{revision} 12 tools, exit 3, hi, error\n"),
                 "{}",
                 ran.stderr
             );

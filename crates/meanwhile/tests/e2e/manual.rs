@@ -56,10 +56,15 @@ fn describe_command(home: &Home, words: &[&str], page: &mut String) {
     )
     .unwrap();
     let commands = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .map_while(|line| line.split_whitespace().next());
+        .split("\n\n")
+        .filter(|section| {
+            section.lines().next().is_some_and(|title| {
+                title == "Commands:"
+                    || (words.is_empty() && title.ends_with(':') && title != "Options:")
+            })
+        })
+        .flat_map(|section| section.lines().skip(1))
+        .filter_map(|line| line.split_whitespace().next());
     commands
         .filter(|name| *name != "help")
         .for_each(|name| describe_command(home, &[words, &[name]].concat(), page));

@@ -38,7 +38,7 @@ fn the_tools_are_small_and_carry_hints() {
     let home = Home::new();
     let listed = Mcp::connect(&home, &[]).request("tools/list", json!({}));
     assert!(
-        listed.to_string().len() < 7800,
+        listed.to_string().len() < 9000,
         "{} bytes",
         listed.to_string().len()
     );
@@ -135,7 +135,7 @@ fn mistakes_get_errors_that_teach() {
     let mut mcp = Mcp::connect(&home, &[]);
     let others = home.start(&[], "sleep 300");
     assert_has!(
-        mcp.error("job_start", json!({"cmd": "true"})),
+        mcp.error("job_start", json!({"commands": "true"})),
         "use `command`"
     );
     assert_has!(

@@ -118,10 +118,7 @@ impl World {
         let delivery = connection
             .call(
                 &caller,
-                &Notices {
-                    delivery_mode: DeliveryMode::Take,
-                    deadline: Deadline::At(deadline.from_now()),
-                },
+                &Notices::new(DeliveryMode::Take, Deadline::At(deadline.from_now())),
             )
             .unwrap();
         for notice in &delivery.notices {
@@ -162,7 +159,7 @@ impl World {
             let its: Vec<&Notice> = self
                 .acknowledged
                 .iter()
-                .filter(|notice| notice.job.to_string() == job.id)
+                .filter(|notice| notice.job.unwrap().to_string() == job.id)
                 .collect();
             let (end, before) = its.split_last().unwrap();
             assert_eq!(end.kind, NoticeKind::Ended);

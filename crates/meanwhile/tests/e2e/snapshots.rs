@@ -72,7 +72,7 @@ fn a_jobs_life_through_the_tools() {
         ("job_wait", json!({"ids": ["dev"], "timeout_seconds": 0})),
         ("job_list", json!({})),
         ("job_stop", json!({"id": "dev"})),
-        ("job_stop", json!({"job_id": "dev"})),
+        ("job_stop", json!({"identity": "dev"})),
     ] {
         let result = mcp.call(tool, arguments.clone());
         let text = result["content"][0]["text"].as_str().unwrap();

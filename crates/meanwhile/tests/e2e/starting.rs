@@ -45,7 +45,7 @@ fn a_job_gets_its_starters_surroundings_and_not_the_daemons() {
     let ran = home.sh("umask 027; ulimit -Sn 321; A=1 PAGER=less mw run --wait --cwd sub --env B=x=y --env GIT_PAGER=mine -c - <sub/line");
     let none = "0000000000000000";
     let expected = format!(
-        "{}/sub 0027 321 no 1 x=y j1 cat mine 1\nj1.out\nSigBlk:\t{none}\nSigIgn:\t{none}\n0 1 2 3\n",
+        "{}/sub 0027 321 no 1 x=y j1 cat mine 1\nj1.out\nj1.times\nSigBlk:\t{none}\nSigIgn:\t{none}\n0 1 2 3\n",
         home.work.display()
     );
     assert_eq!(ran.stdout, expected);

@@ -1,10 +1,12 @@
 //! Asking the user. No notice and no output can answer.
 
+use std::time::Duration;
+
 use mw_config::Projects;
 use mw_jobs::Alerts;
-use mw_protocol::agent::{Answer, Event, Question};
+use mw_protocol::agent::{Answer, Event, Question, Viewer};
 use mw_protocol::request::PromptAlert;
-use mw_protocol::{ConversationId, Grants, Result, words};
+use mw_protocol::{CalloutKind, ConversationId, Grants, Result, words};
 use mw_store::Topic;
 
 use super::{Allowed, Approver};
@@ -15,7 +17,7 @@ struct Posted<'a>(&'a Alerts, ConversationId);
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        self.0.withdraw(self.1, Topic::Question);
+        self.0.withdraw_question(self.1);
     }
 }
 
@@ -74,7 +76,20 @@ impl Approver {
                 &PromptAlert { mark: '?', text },
             );
             let _posted = Posted(&self.alerts, session.id());
-            floor.answer_to(question, timeout.duration()).await
+            let call_out = async {
+                // A view that is open shows the question. It may be closed without an answer.
+                session.deserted(Viewer::Reader, Duration::ZERO).await;
+                self.alerts.call_out(
+                    session.id(),
+                    CalloutKind::Question,
+                    "The agent waits for your answer",
+                );
+                std::future::pending().await
+            };
+            tokio::select! {
+             answer = floor.answer_to(question, timeout.duration()) => answer,
+             never = call_out => never,
+            }
         };
         session.record(turn, Event::Answer { question, answer })?;
         Ok(answer)

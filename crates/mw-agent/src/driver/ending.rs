@@ -6,10 +6,10 @@ use std::time::Duration;
 use mw_jobs::Tracked;
 use mw_jobs::best_effort::OrWarn;
 use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote_ends};
-use mw_protocol::agent::{Answer, Event, Outcome, TranscriptEntry, Usage};
+use mw_protocol::agent::{Answer, Event, Outcome, TranscriptEntry, Usage, Viewer};
 use mw_protocol::request::PromptAlert;
-use mw_protocol::{CallId, Receipt, Result, TurnId, words};
-use mw_store::Topic;
+use mw_protocol::{CallId, CalloutKind, Receipt, Result, TurnId, words};
+
 use mw_text::phrases;
 
 use super::Driver;
@@ -111,6 +111,21 @@ impl Driver {
     fn store_end(&self, session: &Session, turn: TurnId, end: Event) -> Result<()> {
         let (id, entries) = (session.id(), session.entries_of(turn)?);
         let alert = alert(&entries, &end);
+        let was_woken = matches!(
+            entries.first(),
+            Some(TranscriptEntry {
+                event: Event::Wake { .. },
+                ..
+            })
+        );
+        let is_a_subagent = self
+            .turns
+            .jobs
+            .conversations
+            .get(id)?
+            .is_some_and(|own| own.parent.is_some());
+        let is_unseen =
+            !is_a_subagent && session.script().is_none() && !session.has(Viewer::Reader);
         let end = self.turns.store.write(|db| {
             // A question that is still open expires with its turn.
             if let Some(last) = entries
@@ -131,10 +146,28 @@ impl Driver {
         })?;
         let alerts = &self.turns.jobs.alerts;
         if session.open_question().is_none() {
-            alerts.withdraw(id, Topic::Question);
+            alerts.withdraw_question(id);
         }
         if let Some(alert) = alert {
             alerts.post(id, None, Some(end.id), &alert);
+            if was_woken && is_unseen {
+                let how = if matches!(
+                    end.event,
+                    Event::End {
+                        outcome: Outcome::Done,
+                        ..
+                    }
+                ) {
+                    "finished"
+                } else {
+                    "not been able to finish"
+                };
+                alerts.call_out(
+                    id,
+                    CalloutKind::Wake,
+                    &format!("A notice woke the agent, which has {how}"),
+                );
+            }
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::access;
 use crate::session::Session;
 use crate::turn::Turns;
 
-/// Two of each hour's wake turns are kept for jobs that finish. Watched lines cannot use them.
+/// Two of each hour's wake turns are kept for jobs that finish. Watched lines and messages cannot use them.
 const KEPT_FOR_ENDS: u32 = 2;
 
 /// What a conversation's pending notices call for.
@@ -81,7 +81,9 @@ impl Driver {
             return Ok(Wake::Later(Deadline::Never));
         }
         let config = &settings.config()?.jobs;
-        let has_only_lines = waking.iter().all(|notice| notice.kind == NoticeKind::Lines);
+        let has_only_lines = waking
+            .iter()
+            .all(|notice| matches!(notice.kind, NoticeKind::Lines | NoticeKind::Message));
         let reserved = if has_only_lines { KEPT_FOR_ENDS } else { 0 };
         let budgets = [
             (

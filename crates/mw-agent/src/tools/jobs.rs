@@ -1,11 +1,14 @@
 //! The job tools, as our agent has them: behind the permission mode, and with waits that the user can release.
 
 use mw_jobs::tools::arguments::{
-    self, JobControl, JobInput, JobList, JobOutput, JobStop, JobWait, Monitor, Queue,
+    self, JobControl, JobInput, JobList, JobOutput, JobRestart, JobStop, JobUpdate, JobWait,
+    Monitor, Queue,
 };
 use mw_jobs::tools::{self, About, Describe, JobTool, ToolOutput};
 use mw_policy::Purpose;
-use mw_protocol::{CallId, Error, JobRef, JobSpec, JobView, Kind, Mode, Result, Sandbox, words};
+use mw_protocol::{
+    CallId, Error, JobRef, JobSpec, JobView, Kind, LimitChange, Mode, Result, Sandbox, words,
+};
 use mw_text::phrases;
 
 use super::tool::{Context, Output, Part, Tool};
@@ -37,7 +40,55 @@ impl Tool for JobWait {
 impl Tool for JobStop {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
         let job_context = job_context(context).await;
-        permit_stop(context, &[job_context.find(&self.id)?.view()]).await?;
+        let jobs = self
+            .jobs()
+            .iter()
+            .map(|job| Ok(job_context.find(job)?.view()));
+        permit_stop(context, &jobs.collect::<Result<Vec<_>>>()?).await?;
+        Ok(job_context.call(self).await?.into())
+    }
+}
+
+impl Tool for JobRestart {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let mut job_context = job_context(context).await;
+        let job = job_context.find(&self.id)?.view();
+        job_context.sandbox =
+            (job.sandboxed && context.approver.mode == Mode::Auto).then(|| context.shell.sandbox());
+        // Its command is judged like typed text, and so meets the user's rules.
+        permit_control(
+            context,
+            Self::NAME,
+            job.sandboxed,
+            &job.command,
+            "Run this job again?",
+            &described(&job),
+        )
+        .await?;
+        Ok(of_a_start(
+            wait(context, self, job_context, Awaited::Jobs).await?,
+        ))
+    }
+}
+
+impl Tool for JobUpdate {
+    async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
+        let job_context = job_context(context).await;
+        let job = job_context.find(&self.id)?.view();
+        let question = match self.change()? {
+            LimitChange::Add(more) => format!("Give this job {more} more?"),
+            LimitChange::Set(total) => format!("Let this job run for {total} in all?"),
+            LimitChange::Remove => "Let this job run for ever?".to_owned(),
+        };
+        permit_control(
+            context,
+            Self::NAME,
+            job.sandboxed,
+            "",
+            &question,
+            &described(&job),
+        )
+        .await?;
         Ok(job_context.call(self).await?.into())
     }
 }

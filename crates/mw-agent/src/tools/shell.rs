@@ -55,6 +55,9 @@ pub struct Shell {
     memory: Option<Value>,
     cpus: Option<Value>,
     pids: Option<Value>,
+    stall: Option<Value>,
+    #[serde(default)]
+    notify: bool,
 }
 
 impl Describe for Shell {
@@ -113,6 +116,8 @@ impl Tool for Shell {
             memory,
             cpus,
             pids,
+            stall,
+            notify,
             needs,
             ..
         } = self;
@@ -165,6 +170,7 @@ impl Tool for Shell {
             "port": port, "restart": restart, "env": env, "env_file": env_file, "stop_command": stop_command,
             "queue": queue, "priority": priority, "after": after, "retry": retry, "retry_delay": retry_delay,
             "in": delay, "at": at, "every": every, "cron": cron, "memory": memory, "cpus": cpus, "pids": pids,
+            "stall": stall, "notify": notify,
         });
         // Nobody should be asked about a start that is sure to fail.
         let start = arguments::parse::<arguments::JobStart>(&start)?;

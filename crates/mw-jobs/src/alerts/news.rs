@@ -3,14 +3,15 @@
 use mw_keeper::journal::JournalEntry;
 use mw_protocol::agent::Event;
 use mw_protocol::request::PromptAlert;
-use mw_protocol::{ConversationId, HumanDuration, State, StoppedBy, words};
-use mw_store::{Job, Record, Topic, Writer};
+use mw_protocol::{CalloutKind, ConversationId, HumanDuration, State, StoppedBy, words};
+use mw_store::{Callout, Job, Record, Role, RunState, Topic, Writer};
 use mw_text::phrases;
 
 /// Something about a job that its user is told, in a view or before their next shell prompt.
 pub enum JobNews {
     Moved(String),
-    NeedsSomeone(String),
+    /// With the kind of callout that it makes, if any, and whether only a person can help.
+    NeedsSomeone(String, Option<(CalloutKind, bool)>),
     Resumed,
     Port(String),
     Ended {
@@ -34,20 +35,34 @@ impl JobNews {
                 HumanDuration::between(*at, *deadline)
             ))),
             JournalEntry::WaitsForInput(prompt) if !prompt.attended => {
-                Some(Self::NeedsSomeone(format!(
-                    "{} is waiting for input; {}",
-                    record.label(),
-                    if has_tty {
-                        format!("`mw attach {id}` lets you type")
-                    } else {
-                        format!("`mw send {id} TEXT` answers it")
-                    }
-                )))
+                let how = if has_tty {
+                    format!("`mw attach {id}` lets you type")
+                } else {
+                    format!("`mw send {id} TEXT` answers it")
+                };
+                // A dev server listens for keys whenever it is quiet.
+                let only_listens = record.job()?.role == Role::Service
+                    && prompt.takes_keys
+                    && !prompt.blocks
+                    && !prompt.secret;
+                let callout = (!only_listens).then_some((CalloutKind::Input, prompt.secret));
+                Some(Self::NeedsSomeone(
+                    format!("{} is waiting for input; {how}", record.label()),
+                    callout,
+                ))
             }
-            JournalEntry::Suspended => Some(Self::NeedsSomeone(phrases::outcome(&record.view()))),
-            JournalEntry::Resumed | JournalEntry::Paused | JournalEntry::Restarting(_) => {
-                Some(Self::Resumed)
+            JournalEntry::Suspended => {
+                Some(Self::NeedsSomeone(phrases::outcome(&record.view()), None))
             }
+            JournalEntry::Stalled(_) if record.run.is_stalled => Some(Self::NeedsSomeone(
+                phrases::outcome(&record.view()),
+                record.job()?.notify.then_some((CalloutKind::Stalled, true)),
+            )),
+            JournalEntry::Unstalled if record.run.state != RunState::Running => None,
+            JournalEntry::Resumed
+            | JournalEntry::Unstalled
+            | JournalEntry::Paused
+            | JournalEntry::Restarting(_) => Some(Self::Resumed),
             JournalEntry::Ended(ending) => Some(Self::Ended {
                 text: match &ending.stop_reason {
                     Some(reason) if record.job()?.is_shared() => {
@@ -67,8 +82,33 @@ impl JobNews {
         let Some(job) = record.job() else {
             return Ok(());
         };
+        self.store_callout(db, record, job)?;
         let mut members = db.members(record)?.into_iter();
         members.try_for_each(|member| self.store_for(db, job, member.conversation))
+    }
+
+    fn store_callout(&self, db: &Writer, record: &Record, job: &Job) -> mw_store::Result<()> {
+        let (kind, summary, if_unheard) = match self {
+            Self::Moved(_) | Self::Port(_) => return Ok(()),
+
+            Self::Resumed | Self::NeedsSomeone(_, None) => return db.withdraw_needs(job.id),
+            Self::NeedsSomeone(text, Some((kind, needs_a_person))) => (
+                *kind,
+                text.clone(),
+                record.work.is_an_agents() && !needs_a_person,
+            ),
+            Self::Ended { state, .. }
+                if job.notify && *state != State::Stopped(StoppedBy::User) =>
+            {
+                (CalloutKind::Ended, phrases::outcome(&record.view()), false)
+            }
+            Self::Ended { .. } => return db.withdraw_needs(job.id),
+        };
+        db.withdraw_needs(job.id)?;
+        db.add_callout(&Callout {
+            if_unheard,
+            ..Callout::new(record.conversation, kind, Some(job.id), summary)
+        })
     }
 
     fn store_for(
@@ -100,7 +140,7 @@ impl JobNews {
         let topic = Topic::Job(job.id);
         match self {
             Self::Moved(text) => add_entry(State::Running, text, "").map(drop),
-            Self::NeedsSomeone(text) => post(topic, None, '?', text.clone()),
+            Self::NeedsSomeone(text, _) => post(topic, None, '?', text.clone()),
             Self::Resumed => db.withdraw_alert(conversation, topic),
             Self::Port(text) => {
                 let entry = add_entry(State::Running, text, "")?;

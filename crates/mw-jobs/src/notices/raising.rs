@@ -16,8 +16,8 @@ const MAX_PENDING_RESULTS: u32 = 5;
 /// What a journal entry does to the pending notices.
 pub enum Change {
     Raise(Box<Report>),
-    /// The job no longer waits for input, or is no longer suspended, so a notice that says so would mislead.
-    WithdrawPrompt(JobId),
+    /// What a notice of this kind says of the job is no longer so, and would mislead.
+    Withdraw(JobId, NoticeKind),
 }
 
 impl Change {
@@ -26,18 +26,21 @@ impl Change {
         let Some(job) = record.job() else {
             return Vec::new();
         };
-        let mut changes = Vec::new();
-        if matches!(
-            entry,
+        let outdated: &[NoticeKind] = match entry {
+            JournalEntry::Ended(_) => &[NoticeKind::Input, NoticeKind::Stalled, NoticeKind::Limit],
             JournalEntry::WaitsForInput(_)
-                | JournalEntry::Suspended
-                | JournalEntry::Resumed
-                | JournalEntry::Paused
-                | JournalEntry::Restarting(_)
-                | JournalEntry::Ended(_)
-        ) {
-            changes.push(Self::WithdrawPrompt(job.id));
-        }
+            | JournalEntry::Suspended
+            | JournalEntry::Resumed
+            | JournalEntry::Paused
+            | JournalEntry::Restarting(_) => &[NoticeKind::Input],
+            JournalEntry::Unstalled => &[NoticeKind::Stalled],
+            JournalEntry::LimitChanged { .. } => &[NoticeKind::Limit],
+            _ => &[],
+        };
+        let mut changes: Vec<Self> = outdated
+            .iter()
+            .map(|&kind| Self::Withdraw(job.id, kind))
+            .collect();
         let event = match entry {
             JournalEntry::Version(_)
             | JournalEntry::Started { .. }
@@ -48,7 +51,16 @@ impl Change {
             | JournalEntry::Restarted { .. }
             | JournalEntry::Paused
             | JournalEntry::Unpaused { .. }
+            | JournalEntry::Unstalled
+            | JournalEntry::LimitChanged { .. }
             | JournalEntry::Resumed => None,
+            JournalEntry::Stalled(activity) => record.run.is_stalled.then(|| Event::Stalled {
+                activity: activity.clone(),
+                last_lines: last_lines(record, PROMPT_LINES),
+            }),
+            JournalEntry::NearLimit => record.run.deadline.map(|deadline| Event::NearLimit {
+                left: HumanDuration::between(now, deadline).rough(),
+            }),
             JournalEntry::Lines(matches) => Some(Event::Lines(matches.clone())),
             JournalEntry::WaitsForInput(prompt) if prompt.attended => None,
             JournalEntry::WaitsForInput(prompt) => Some(Event::Input {
@@ -155,8 +167,8 @@ None => "this was its schedule's last run, since its time limit comes before the
                 by_agent: is_agent,
                 ..(**report).clone()
             },
-            Self::WithdrawPrompt(job) => {
-                let notice = db.undelivered_notice(conversation, *job, NoticeKind::Input)?;
+            Self::Withdraw(job, kind) => {
+                let notice = db.undelivered_notice(conversation, *job, *kind)?;
                 return notice.map_or(Ok(()), |notice| db.delete_notice(conversation, notice));
             }
         };

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use mw_protocol::board::{Measure, Usage};
-use mw_protocol::request::{BriefListing, Details, Listing, QueueView};
+use mw_protocol::request::{BriefListing, Details, ListMatching, Listing, QueueView, Scope};
 use mw_protocol::{ConversationId, HumanDuration, JobRef, JobView, Result, State, WorkId};
 use mw_store::{Record, Store};
 use mw_sys::clock::Clock;
@@ -22,6 +23,7 @@ const RECENT: HumanDuration = HumanDuration::seconds(24 * 3600);
 const MAX_FAILURES: u32 = 5;
 /// A brief listing has no more of the queued jobs.
 const MAX_QUEUED: usize = 50;
+const MAX_DIAGNOSED: usize = 8;
 /// How long a job's use of the processors is measured.
 const MEASUREMENT: Duration = Duration::from_secs(1);
 const QUICK_MEASUREMENT: Duration = Duration::from_millis(150);
@@ -54,6 +56,54 @@ impl Views {
         let workspace = requester.workspace()?;
         let records = self.store.read(|db| db.jobs_at(workspace))?;
         Ok(self.listing(self.table.up_to_date(records)).await)
+    }
+
+    /// The jobs that meet some conditions.
+    pub async fn list_matching(
+        &self,
+        requester: &Requester,
+        ListMatching {
+            scope,
+            failed,
+            period,
+        }: ListMatching,
+    ) -> Result<Listing> {
+        let mut records = match scope {
+            Scope::Conversation => self.table.jobs(Some(requester.conversation()?.id))?,
+            Scope::Workspace => {
+                let workspace = requester.workspace()?;
+                self.table
+                    .up_to_date(self.store.read(|db| db.jobs_at(workspace))?)
+            }
+            Scope::All => self.table.jobs(None)?,
+        };
+        let now = self.clock.now();
+        records.retain(|record| {
+            // A schedule never ends, so its last run stands for it.
+            let result = record
+                .end()
+                .map(|end| end.cause.into())
+                .or(record.run.series.last_result);
+            period.overlaps(
+                record.run.started_at,
+                record.end().map_or(now, |end| end.at),
+            ) && (!failed || result.is_some_and(State::is_a_failure))
+        });
+        Ok(Listing {
+            running_elsewhere: 0,
+            ..self.listing(records).await
+        })
+    }
+
+    /// The newest jobs that have each word of a text in their command or their name.
+    pub fn search(&self, text: &str) -> Result<Vec<JobView>> {
+        let records = self.store.read(|db| db.search_jobs(text))?;
+        Ok(self
+            .table
+            .up_to_date(records)
+            .iter()
+            .map(|record| self.queues.view(record))
+            .collect())
     }
 
     /// The running jobs and the recent failures that other conversations have in the requester's workspace.
@@ -163,6 +213,23 @@ impl Views {
             .into_iter()
             .map(filled)
             .collect())
+    }
+
+    /// The first few of these jobs that run, each with what it does over the next moment.
+    pub async fn diagnose(&self, jobs: &[Tracked]) -> Vec<JobView> {
+        let records = records_of(jobs);
+        let looks = records
+            .iter()
+            .filter(|record| record.is_under_way())
+            .take(MAX_DIAGNOSED)
+            .map(async |record| {
+                let activity = Some(self.runner.activity(record).await?);
+                Some(JobView {
+                    activity,
+                    ..self.queues.view(record)
+                })
+            });
+        join_all(looks).await.into_iter().flatten().collect()
     }
 
     /// What a job uses over the next moment.

@@ -20,13 +20,14 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use futures_util::future::{BoxFuture, FutureExt};
+use jiff::Timestamp;
 use mw_config::Settings;
 use mw_keeper::control::{KeeperReply, KeeperRequest};
 use mw_keeper::journal::{self, JournalEntry, Prompt};
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
-    Command, ConversationId, Enforcement, Error, JobSpec, RequestId, Result, RunId, Size, State,
-    Watch, WorkId, words,
+    Activity, Command, ConversationId, Enforcement, Error, HumanDuration, JobSpec, RequestId,
+    Result, RunId, Size, State, Watch, WorkId, words,
 };
 use mw_sandbox::namespaces::SocketKind;
 use mw_store::{LocalRun, Place, Record, RunState};
@@ -44,6 +45,7 @@ use self::launch::LocalStart;
 use self::link::{Link, Links};
 pub use self::scope::Scope;
 use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
+use crate::patience;
 use crate::sandboxes::Sandboxes;
 use crate::table::Tracked;
 use crate::waiting::off_thread;
@@ -219,6 +221,20 @@ impl Runner for LocalRunner {
         record.run.pid.is_some() || self.files(record.run.began_as).journal.exists()
     }
 
+    fn last_sign_of_life(&self, record: &Record) -> Option<Timestamp> {
+        local(record)
+            .keeper
+            .filter(|keeper| !keeper.is_of_this_boot())?;
+        let written_at =
+            |path: &PathBuf| Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok();
+        let files = [&self.files(record.run.began_as).journal, &record.log];
+        files
+            .into_iter()
+            .filter_map(written_at)
+            .chain([record.run.started_at])
+            .max()
+    }
+
     fn has_asked_for_a_secret(&self, record: &Record) -> bool {
         self.journal(record.run.began_as).iter().any(|entry| {
             matches!(
@@ -245,6 +261,25 @@ impl Runner for LocalRunner {
                     KeeperRequest::Pause
                 } else {
                     KeeperRequest::Unpause
+                },
+            )
+            .await
+    }
+
+    async fn set_deadline(
+        &self,
+        job: &Tracked,
+        request: RequestId,
+        deadline: Option<Timestamp>,
+        warn_ahead: Option<HumanDuration>,
+    ) -> Result<()> {
+        self.links
+            .tell(
+                job,
+                KeeperRequest::Limit {
+                    request,
+                    deadline,
+                    warn_ahead,
                 },
             )
             .await
@@ -309,6 +344,7 @@ impl Runner for LocalRunner {
             log,
             limit,
             lifetime,
+            stall,
         } = to;
         self.links
             .tell(
@@ -318,6 +354,8 @@ impl Runner for LocalRunner {
                     log: log.into(),
                     limit,
                     lifetime,
+                    warn_ahead: patience::warning_for(limit),
+                    stall: patience::stall_to_watch(stall),
                 },
             )
             .await
@@ -372,6 +410,23 @@ impl Runner for LocalRunner {
     async fn usage(&self, record: &Record) -> Option<TreeUsage> {
         let keeper = local(record).keeper.filter(|_| !record.has_ended())?;
         off_thread(move || usage::below(keeper)).await
+    }
+
+    async fn activity(&self, record: &Record) -> Option<Activity> {
+        let keeper = local(record)
+            .keeper
+            .filter(|keeper| record.is_under_way() && keeper.is_alive())?;
+        let mut activity = off_thread(move || usage::activity_below(keeper)).await;
+        let printed_at = match crate::files::output_bytes(&record.log) {
+            0 => Some(record.run.started_at),
+            _ => crate::files::last_output_at(&record.log),
+        };
+        activity.silent_seconds = printed_at.map(|at| {
+            HumanDuration::between(at, Timestamp::now())
+                .duration()
+                .as_secs_f64()
+        });
+        Some(activity)
     }
 
     async fn inspect(&self, records: &[Record]) -> Vec<Inspection> {

@@ -10,7 +10,7 @@ use crate::files::{self, SpecFile};
 use crate::queues::is_a_ready_service;
 use crate::requester::Requester;
 use crate::table::{Beginning, Tracked};
-use crate::variables;
+use crate::{patience, variables};
 
 /// How long a starter waits to hear that a job which was chosen at once is running.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
@@ -151,7 +151,11 @@ impl Scheduler {
         let time_left = run
             .deadline
             .map(|deadline| HumanDuration::between(now, deadline).max(HumanDuration::LEAST));
-        let limit = time_left.or(before.terms().and_then(|terms| terms.time_limit));
+        let limit = if before.has_had_a_turn() {
+            time_left
+        } else {
+            patience::limit_of(&before)
+        };
         spec.watches = spec
             .watches
             .into_iter()

@@ -75,6 +75,7 @@ impl Scheduler {
         // In a task of its own, so that a client that leaves does not get only the stop.
         let both_halves = tokio::spawn(async move {
             let was_stopped = !old.has_ended();
+            let _replacing = scheduler.table.begin_to_replace(old.id());
             scheduler
                 .control
                 .stop_for(&stopper, &[old], Intent::Restart)

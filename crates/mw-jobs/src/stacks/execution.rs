@@ -170,6 +170,7 @@ impl Execution {
         if let Some(earlier) = stacks.scheduler.started_earlier(&order.request).await? {
             return Ok(earlier.job);
         }
+        let mut _replacing = None;
         if let Some(job) = stacks
             .job_of(workspace, &step.name)?
             .filter(|job| job.record().entry().is_some())
@@ -191,6 +192,7 @@ impl Execution {
             }
             if !record.has_ended() {
                 self.set_stage(index, Stage::Replacing);
+                _replacing = Some(stacks.table.begin_to_replace(record.id()));
                 stacks.table.join(&self.requester, &record)?;
                 order.members = stacks.table.members(&record)?;
                 stacks
@@ -229,12 +231,15 @@ impl Execution {
         let deadline = step.timeout.map_or(Deadline::Never, |timeout| {
             Deadline::At(timeout.after(clock.now()))
         });
-        let findings = if step.is_task() {
+        let mut findings = if step.is_task() {
             within(clock, deadline, job.ended()).await;
             Vec::new()
         } else {
             waits.for_readiness(job, deadline).await?
         };
+        for running in self.stacks.views.diagnose(std::slice::from_ref(job)).await {
+            findings.extend(running.activity.as_ref().map(phrases::activity));
+        }
         let (view, record) = (job.view(), job.record().clone());
         let unmet = record
             .job()

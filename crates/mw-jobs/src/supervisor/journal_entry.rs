@@ -53,6 +53,13 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
         JournalEntry::Unpaused { deadline } => {
             (run.state, run.deadline) = (RunState::Running, deadline);
         }
+        // A job that waits for input has said so already.
+        JournalEntry::Stalled(_) => run.is_stalled = run.state == RunState::Running,
+        JournalEntry::Unstalled => run.is_stalled = false,
+        JournalEntry::NearLimit => run.series.was_warned = true,
+        JournalEntry::LimitChanged { deadline } => {
+            (run.deadline, run.series.was_warned) = (deadline, false);
+        }
         JournalEntry::Ready => run.readiness = Readiness::Met,
         JournalEntry::Restarting(_) => {
             (run.readiness, run.state) = (Readiness::Restarting, RunState::Running);
@@ -69,16 +76,17 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
             local.process = process;
         }
         JournalEntry::Ended(ref ending) => {
-            run.lost_bytes = ending.lost_bytes;
+            (run.lost_bytes, run.is_stalled) = (ending.lost_bytes, false);
             run.state = RunState::Ended(End {
                 at: ending.at,
                 cause: EndCause::of(ending.state),
                 stop_reason: ending.stop_reason.clone(),
                 output_bytes: ending.output_bytes,
-                disk_bytes: crate::files::disk_bytes(&record.log),
+                disk_bytes: crate::files::log_disk_bytes(&record.log),
                 leftovers: ending.leftovers.clone(),
                 notes: ending.notes.clone(),
                 consumption: ending.consumption,
+                last_alive_at: ending.last_alive_at,
             });
         }
     }
@@ -96,8 +104,13 @@ pub fn describe(entry: &JournalEntry) -> Option<String> {
         JournalEntry::WaitsForInput(_) => "waits for input".to_owned(),
         JournalEntry::Suspended => "is suspended".to_owned(),
         JournalEntry::Paused => "is paused".to_owned(),
-        JournalEntry::Resumed | JournalEntry::Unpaused { .. } => "goes on".to_owned(),
+        JournalEntry::Resumed | JournalEntry::Unstalled | JournalEntry::Unpaused { .. } => {
+            "goes on".to_owned()
+        }
         JournalEntry::Moved { job, .. } => format!("became {job}"),
+        JournalEntry::Stalled(_) => "has stalled".to_owned(),
+        JournalEntry::NearLimit => "nears its time limit".to_owned(),
+        JournalEntry::LimitChanged { .. } => "has another time limit".to_owned(),
         JournalEntry::Ready => "is ready".to_owned(),
         JournalEntry::Restarting(exit) => format!("ended, and will be restarted: {exit:?}"),
         JournalEntry::Restarted { attempt, pid, .. } => {

@@ -1,7 +1,7 @@
 //! Where runs and queues meet: a job that goes back to wait after a run, and one that ends while it waits.
 
 use mw_keeper::journal::{Ending, JournalEntry};
-use mw_protocol::{HumanDuration, Result, State};
+use mw_protocol::{HumanDuration, NoticeKind, Result, State};
 use mw_store::{Place, Readiness, Record, RunState, Wait};
 
 use super::sequel::{self, LastRun};
@@ -108,7 +108,9 @@ impl Supervisor {
         let Some(sequel) = sequel::after(terms, &record.run.series, &last, now) else {
             return false;
         };
-        self.pending_notices.push(Change::WithdrawPrompt(job));
+        self.pending_notices.extend(
+            [NoticeKind::Input, NoticeKind::Stalled].map(|kind| Change::Withdraw(job, kind)),
+        );
         if sequel.is_news {
             // The notice is about this run, and not about all since the first.
             let mut run = record.clone();

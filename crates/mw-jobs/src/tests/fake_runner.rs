@@ -101,6 +101,30 @@ impl Runner for FakeRunner {
         self.runs.lock().contains_key(&record.run.began_as)
     }
 
+    fn last_sign_of_life(&self, _: &Record) -> Option<jiff::Timestamp> {
+        None
+    }
+
+    async fn activity(&self, _: &Record) -> Option<mw_protocol::Activity> {
+        None
+    }
+
+    async fn set_deadline(
+        &self,
+        job: &Tracked,
+        _: RequestId,
+        deadline: Option<jiff::Timestamp>,
+        _: Option<HumanDuration>,
+    ) -> Result<()> {
+        self.change(job.id(), |journal| {
+            journal
+                .entries
+                .push(JournalEntry::LimitChanged { deadline });
+        });
+        job.until(|record| record.run.deadline == deadline).await;
+        Ok(())
+    }
+
     fn remove_files(&self, _: WorkId) {}
 
     async fn stop(&self, job: &Tracked, stopping: Stopping) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The tools' arguments, and errors that tell a model which argument it meant.
+//! The tools' arguments, and parsing them.
 
 use std::collections::BTreeMap;
 
@@ -11,35 +11,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Names that models know from other tools, each with ours in order of likelihood.
-const FOREIGN_NAMES: &[(&str, &[&str])] = &[
-    ("run_in_background", &["background"]),
-    ("is_background", &["background"]),
-    ("cmd", &["command"]),
-    ("workdir", &["cwd"]),
-    ("directory", &["cwd"]),
-    ("timeout", &["timeout_seconds", "wait_seconds"]),
-    ("timeout_ms", &["timeout_seconds", "wait_seconds"]),
-    ("timeout_seconds", &["wait_seconds"]),
-    ("wait_seconds", &["timeout_seconds"]),
-    ("job", &["id", "ids"]),
-    ("job_id", &["id", "ids"]),
-    ("task_id", &["id", "ids"]),
-    ("shell_id", &["id", "ids"]),
-    ("name", &["id", "ids"]),
-    ("lines", &["tail"]),
-    ("filter", &["grep"]),
-    ("pattern", &["grep", "line"]),
-    ("force", &["now"]),
-    ("input", &["text"]),
-    ("file_path", &["path"]),
-];
+use super::spelling::unknown_argument;
 
 /// Arguments for which an empty text is a value.
 const MAY_BE_EMPTY: [&str; 4] = ["text", "content", "old_string", "new_string"];
 /// Arguments for which 0 is no value.
-const NEVER_ZERO: [&str; 13] = [
+const NEVER_ZERO: [&str; 15] = [
     "port",
+    "add_minutes",
+    "stall",
     "max_minutes",
     "max_wakes",
     "tail",
@@ -122,6 +102,12 @@ pub struct JobStart {
     pub memory: Option<MemorySize>,
     pub cpus: Option<f64>,
     pub pids: Option<u32>,
+    /// A notice when silent and idle this long; default 10m
+    #[schemars(with = "Option<String>")]
+    pub stall: Option<HumanDuration>,
+    /// Tell the user of its end
+    #[serde(default)]
+    pub notify: bool,
     /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
 }
@@ -253,6 +239,9 @@ pub struct JobOutput {
     pub all: bool,
     /// Lines that match this regex, with context
     pub grep: Option<String>,
+    /// Lines with times, from 10m ago, or 08:30
+    pub since: Option<String>,
+    pub until: Option<String>,
     /// Default 30, up to 600; 0 to peek
     pub wait_seconds: Option<f64>,
 }
@@ -284,10 +273,36 @@ pub struct JobWait {
 pub struct JobStop {
     /// Job id or name
     #[schemars(with = "String")]
-    pub id: JobRef,
+    pub id: OneOrMore,
     /// Kill without a grace period
     #[serde(default)]
     pub now: bool,
+}
+
+/// The schema offers one job. Models send a list all the same.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a job's id or name")]
+pub enum OneOrMore {
+    One(JobRef),
+    More(Vec<JobRef>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobRestart {
+    #[schemars(with = "String")]
+    pub id: JobRef,
+    pub wait_seconds: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobUpdate {
+    #[schemars(with = "String")]
+    pub id: JobRef,
+    /// In all, from its start
+    pub max_minutes: Option<f64>,
+    pub add_minutes: Option<f64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -362,6 +377,11 @@ pub fn parse<T: DeserializeOwned>(arguments: &Value) -> Result<T> {
             (Some("missing field"), Some(name)) => {
                 Error::invalid(format!("the argument `{name}` is missing"))
             }
+            _ if message.starts_with("invalid type: sequence")
+                && error.path().to_string() == "id" =>
+            {
+                Error::invalid("this tool takes one job").hint("call it once for each `id`")
+            }
             _ => Error::invalid(format!(
                 "bad `{}`: {}",
                 error.path(),
@@ -396,21 +416,6 @@ fn drop_blanks(arguments: &mut serde_json::Map<String, Value>) {
     });
 }
 
-fn unknown_argument(wrong: &str, known: &[&str]) -> Error {
-    let ours = FOREIGN_NAMES
-        .iter()
-        .filter(|(foreign, _)| *foreign == wrong)
-        .flat_map(|(_, ours)| *ours);
-    let right = ours
-        .copied()
-        .find(|name| known.contains(name))
-        .or_else(|| mw_config::nearest(wrong, known));
-    Error::invalid(format!("unknown argument {}", words::quoted(wrong))).hint(match right {
-        Some(right) => format!("use `{right}`"),
-        None => format!("the arguments are: {}", known.join(", ")),
-    })
-}
-
 /// A number of seconds from an argument, within its bounds.
 pub fn seconds(name: &str, given: Option<f64>, default: u32, most: u32) -> Result<HumanDuration> {
     match given {
@@ -442,10 +447,6 @@ mod tests {
             let error = parse::<JobWait>(&arguments).err().unwrap();
             format!("{error}; {}", error.hint.as_deref().unwrap_or("-"))
         };
-        assert_eq!(
-            error(json!({"job_id": "j1"})),
-            "unknown argument \"job_id\"; use `ids`"
-        );
         assert_eq!(
             error(json!({"timeout_secs": 1})),
             "unknown argument \"timeout_secs\"; use `timeout_seconds`"

@@ -1,38 +1,31 @@
-//! What each tool does, but for waiting.
+//! The tools that start, list, feed and stop jobs.
 
 use std::future::pending;
-use std::time::Duration;
 
 use mw_protocol::request::{
-    AddWatch, Deadline, Grep, Input, Range, ReadOptions, Start, Started, Stop, Wait,
+    AddWatch, Deadline, Input, Restart, Start, Started, Stop, Stopped, Wait,
 };
 use mw_protocol::{
-    Command, Error, HumanDuration, JobRef, JobSpec, Kind, Limits, Receipt, Result, Retries,
-    Scheduling, State, Watch, words,
+    Command, Error, HumanDuration, JobRef, JobSpec, JobView, Kind, Limits, Receipt, Result,
+    Retries, Scheduling, Watch, words,
 };
 
 use super::arguments::{
-    JobInput, JobList, JobOutput, JobStart, JobStop, Monitor, Ready, Variables, minutes, seconds,
+    JobInput, JobList, JobRestart, JobStart, JobStop, Monitor, OneOrMore, Ready, Variables,
+    minutes, seconds,
 };
 use super::context::{Context, JobTool};
 use super::results::{self, About, ToolOutput};
 use crate::observe::Skip;
-use crate::table::Tracked;
 use crate::wording::MAX_OUTPUT_BYTES;
 
 /// Hosts cut a call at 60 seconds.
 pub const USUAL_WAIT_SECONDS: u32 = 45;
 pub const MAX_WAIT_SECONDS: u32 = 8 * 3600;
-const USUAL_READ_SECONDS: u32 = 30;
-const MAX_READ_SECONDS: u32 = 600;
 /// How long a job gets to answer its input before the model is shown what there is.
 const REPLY_TIMEOUT: HumanDuration = HumanDuration::seconds(3);
-const MAX_TAIL_LINES: usize = 2000;
-const GREP_CONTEXT_LINES: usize = 2;
 const MAX_ENDED_LISTED: usize = 20;
 pub const MAX_WAITED: usize = 64;
-/// Output comes in bursts, and a job often ends right after one. A model should get it all at once.
-const BURST: Duration = Duration::from_millis(50);
 
 impl JobStart {
     /// The job that the arguments ask for.
@@ -89,6 +82,8 @@ impl JobStart {
                 pids: self.pids,
             },
             watches: watch.into_iter().collect(),
+            stall: self.stall,
+            notify: self.notify,
             ready: self
                 .ready
                 .clone()
@@ -103,56 +98,54 @@ impl JobStart {
 impl JobTool for JobStart {
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
         let spec = self.spec(context)?;
-        let usual_wait = if spec.ready.is_some() || spec.port.is_some() {
-            USUAL_WAIT_SECONDS
-        } else {
-            0
-        };
-        let wait = seconds(
-            "wait_seconds",
-            self.wait_seconds,
-            usual_wait,
-            MAX_WAIT_SECONDS,
-        )?;
+        let wait = self
+            .wait_seconds
+            .map(|given| seconds("wait_seconds", Some(given), 0, MAX_WAIT_SECONDS))
+            .transpose()?;
         let started = context.launch(spec).await?;
-        let intro = results::started(&started);
-        let is_queued = started.job.state == State::Queued;
-        if started.job.has_ended() && started.job.started_at.is_none() {
-            let receipt = Receipt::for_states([&started.job]);
-            return Ok(ToolOutput {
-                receipt,
-                ..ToolOutput::about_job(intro, &started.job)
-            });
+        context.report_start(started, wait).await
+    }
+}
+
+impl JobTool for JobRestart {
+    fn jobs(&self) -> &[JobRef] {
+        std::slice::from_ref(&self.id)
+    }
+
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
+        let wait = self
+            .wait_seconds
+            .map(|given| seconds("wait_seconds", Some(given), 0, MAX_WAIT_SECONDS))
+            .transpose()?;
+        let old = context.attend(&self.id)?;
+        let (record, was_running) = (old.record().clone(), !old.has_ended());
+        // The new job gets the old one's sandbox, or none.
+        if context.sandbox.is_some()
+            && !(record.work.is_sandboxed() && context.requester.is_in(record.conversation))
+        {
+            return Err(Error::denied(format!(
+                "a sandboxed agent can restart only its own sandboxed jobs, and {} is none",
+                record.label()
+            ))
+            .hint("ask the user to run `mw restart`"));
         }
-        if wait == HumanDuration::ZERO || (is_queued && self.wait_seconds.is_none()) {
-            return Ok(ToolOutput::about_job(intro, &started.job));
-        }
-        let job = JobRef::Id(started.job.id);
-        let mut result = if started.ready.is_some() {
-            let wait = Wait {
-                jobs: vec![job],
-                until: started.ready,
-                any: false,
-                deadline: context.deadline(wait),
-            };
-            let skip = if started.already_running {
-                Skip::Nothing
-            } else {
-                Skip::NewJob
-            };
-            let mut waited = context.wait_and_report(wait, &skip, pending()).await?;
-            if let About::Jobs(jobs) = &mut waited.about
-                && let Some(job) = jobs.pop()
-            {
-                waited.about = About::Job(Box::new(job));
-            }
-            waited
-        } else {
-            let job = context.attend(&job)?;
-            context.within(context.deadline(wait), job.prompted()).await;
-            context.read(&job, None, None).await?
+        let restart = Restart {
+            request_id: context.request_id.clone(),
+            job: old.id().into(),
         };
-        result.text.insert_str(0, &intro);
+        let started = context
+            .tools
+            .scheduler
+            .restart(&context.requester, restart, None)
+            .await?;
+        let is_replaced = was_running && old.has_ended();
+        let mut result = context.report_start(started, wait).await?;
+        if is_replaced {
+            result
+                .text
+                .insert_str(0, &results::after_own_stop(&old.view()));
+            result.receipt.add(Receipt::for_states([&old.view()]));
+        }
         Ok(result)
     }
 }
@@ -261,62 +254,6 @@ impl JobTool for JobList {
     }
 }
 
-impl JobTool for JobOutput {
-    fn jobs(&self) -> &[JobRef] {
-        std::slice::from_ref(&self.id)
-    }
-
-    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
-        let wait = seconds(
-            "wait_seconds",
-            self.wait_seconds,
-            USUAL_READ_SECONDS,
-            MAX_READ_SECONDS,
-        )?;
-        let range = match (self.tail, self.all || self.grep.is_some()) {
-            (Some(_), _) if self.all => {
-                return Err(Error::invalid("give `tail` or `all`, not both"));
-            }
-            (Some(lines @ ..=MAX_TAIL_LINES), _) => Some(Range::Tail(lines)),
-            (Some(_), _) => {
-                return Err(Error::invalid(format!(
-                    "`tail` must be at most {MAX_TAIL_LINES}"
-                )));
-            }
-            (None, true) => Some(Range::Since(0)),
-            (None, false) => None,
-        };
-        let job = context.attend(&self.id)?;
-        if range.is_none() && wait > HumanDuration::ZERO {
-            let (options, unread) = (ReadOptions::default(), context.unread(&job)?);
-            let more =
-                context
-                    .tools
-                    .output
-                    .read_until(&job, unread, &options, context.deadline(wait));
-            tokio::select! {
-                read = more => drop(read?),
-                () = context.needs_input(&job, true) => {}
-                () = context.release.cancelled() => {}
-            }
-            tokio::select! {
-                () = job.prompted() => {}
-                () = tokio::time::sleep(BURST) => {}
-            }
-        }
-        context
-            .read(
-                &job,
-                range,
-                self.grep.map(|pattern| Grep {
-                    pattern,
-                    context: GREP_CONTEXT_LINES,
-                }),
-            )
-            .await
-    }
-}
-
 impl JobTool for JobInput {
     fn jobs(&self) -> &[JobRef] {
         std::slice::from_ref(&self.id)
@@ -356,30 +293,47 @@ impl JobTool for JobInput {
 
 impl JobTool for JobStop {
     fn jobs(&self) -> &[JobRef] {
-        std::slice::from_ref(&self.id)
+        match &self.id {
+            OneOrMore::One(job) => std::slice::from_ref(job),
+            OneOrMore::More(jobs) => jobs,
+        }
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
-        let job = context.attend(&self.id)?.id().into();
+        if self.jobs().len() > MAX_WAITED {
+            return Err(Error::invalid(format!(
+                "`id` may name at most {MAX_WAITED} jobs"
+            )));
+        }
+        let jobs = self
+            .jobs()
+            .iter()
+            .map(|job| Ok(context.attend(job)?.id().into()))
+            .collect::<Result<_>>()?;
         let stopped = context
             .tools
             .control
             .stop(
                 &context.requester,
                 Stop {
-                    jobs: vec![job],
+                    jobs,
                     now: self.now,
                 },
             )
             .await?;
-        let stopped = stopped
-            .first()
-            .ok_or_else(|| Error::failed("no job was stopped"))?;
-        let text =
-            results::after_own_stop(&stopped.job) + &results::last_lines(&stopped.last_lines);
+        let (mut text, room_each) = (String::new(), MAX_OUTPUT_BYTES / 2 / stopped.len().max(1));
+        for Stopped { job, last_lines } in &stopped {
+            text += &(results::after_own_stop(job)
+                + &results::last_lines(&mw_text::keep_end(last_lines, room_each)));
+        }
+        let jobs: Vec<JobView> = stopped.into_iter().map(|stopped| stopped.job).collect();
+        let receipt = Receipt::for_states(&jobs);
         Ok(ToolOutput {
-            receipt: Receipt::for_states([&stopped.job]),
-            ..ToolOutput::about_job(text, &stopped.job)
+            receipt,
+            ..match &jobs[..] {
+                [only] => ToolOutput::about_job(text, only),
+                _ => ToolOutput::about_jobs(text, jobs),
+            }
         })
     }
 }
@@ -407,51 +361,56 @@ impl Context<'_> {
             .await
     }
 
-    fn unread(&self, job: &Tracked) -> Result<Range> {
-        let conversation = self.requester.conversation()?.id;
-        let cursor = self
-            .tools
-            .store
-            .read(|db| db.cursor(job.id(), conversation))?;
-        Ok(Range::Since(cursor))
-    }
-
-    /// Reads a range, or else what is new to this conversation.
-    async fn read(
+    /// Waits as long as was asked, or by default until a job with a ready condition is ready, and tells of the start.
+    async fn report_start(
         &self,
-        job: &Tracked,
-        range: Option<Range>,
-        grep: Option<Grep>,
+        started: Started,
+        asked: Option<HumanDuration>,
     ) -> Result<ToolOutput> {
-        let heading = match range {
-            _ if grep.is_some() => "matching lines, and those around them",
-            None => "new output",
-            Some(_) => "output",
+        let intro = results::started(&started);
+        if started.job.has_ended() && started.job.started_at.is_none() {
+            let receipt = Receipt::for_states([&started.job]);
+            return Ok(ToolOutput {
+                receipt,
+                ..ToolOutput::about_job(intro, &started.job)
+            });
+        }
+        let usual = started
+            .ready
+            .as_ref()
+            .map(|_| HumanDuration::seconds(USUAL_WAIT_SECONDS));
+        let Some(wait) = asked.or(usual).filter(|&wait| wait != HumanDuration::ZERO) else {
+            return Ok(ToolOutput::about_job(intro, &started.job));
         };
-        let options = ReadOptions {
-            screen: grep.is_none() && range != Some(Range::Since(0)),
-            grep,
-            ..ReadOptions::default()
+        let (job, deadline) = (JobRef::Id(started.job.id), self.deadline(wait));
+        let mut result = if started.ready.is_some() {
+            let wait = Wait {
+                jobs: vec![job],
+                until: started.ready,
+                any: false,
+                deadline,
+            };
+            let skip = if started.already_running {
+                Skip::Nothing
+            } else {
+                Skip::NewJob
+            };
+            let mut waited = self.wait_and_report(wait, &skip, pending()).await?;
+            if let About::Jobs(jobs) = &mut waited.about
+                && let Some(job) = jobs.pop()
+            {
+                waited.about = About::Job(Box::new(job));
+            }
+            waited
+        } else {
+            let job = self.attend(&job)?;
+            self.within(deadline, job.prompted()).await;
+            let diagnosis = self.diagnosis(deadline, std::slice::from_ref(&job)).await;
+            let mut read = self.read(&job, None, None).await?;
+            read.text += &diagnosis;
+            read
         };
-        let range = range.map_or_else(|| self.unread(job), Ok)?;
-        let (output, ends) = self.tools.output.read_ends(job, range, &options).await?;
-        let mut receipt = Receipt::for_states([&output.job]);
-        let leaves_a_gap = options.grep.is_some()
-            || matches!(self.unread(job)?, Range::Since(read) if read < output.skipped_bytes);
-        let text = results::output(
-            &output,
-            &ends,
-            if output.is_screen { "screen" } else { heading },
-        );
-        receipt
-            .shown
-            .push(results::shown(job.id(), output.cursor, &text));
-        receipt
-            .cursors
-            .extend((!leaves_a_gap).then_some((job.id(), output.cursor)));
-        Ok(ToolOutput {
-            receipt,
-            ..ToolOutput::about_job(text, &output.job)
-        })
+        result.text.insert_str(0, &intro);
+        Ok(result)
     }
 }

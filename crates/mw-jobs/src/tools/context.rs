@@ -15,7 +15,7 @@ use super::results::ToolOutput;
 use crate::control::Control;
 use crate::conversations::Conversations;
 use crate::notices::Notices;
-use crate::observe::{Output, Views, Waits};
+use crate::observe::{Output, Timeline, Views, Waits};
 use crate::requester::Requester;
 use crate::scheduler::Scheduler;
 use crate::stacks::Stacks;
@@ -42,6 +42,7 @@ pub struct JobTools {
     pub(crate) notices: Arc<Notices>,
     pub(crate) views: Arc<Views>,
     pub(crate) output: Arc<Output>,
+    pub(crate) timeline: Arc<Timeline>,
     pub(crate) waits: Arc<Waits>,
     pub(crate) control: Arc<Control>,
     pub(crate) steering: Arc<Steering>,

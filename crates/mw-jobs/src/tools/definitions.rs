@@ -1,7 +1,8 @@
 //! What a model is told about the job tools. Every byte here is paid for in every request.
 
 use super::arguments::{
-    JobControl, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor, Queue, Stack,
+    JobControl, JobInput, JobList, JobOutput, JobRestart, JobStart, JobStop, JobUpdate, JobWait,
+    Monitor, Queue, Stack,
 };
 use super::describe::Describe;
 
@@ -44,7 +45,8 @@ impl Describe for JobOutput {
 impl Describe for JobWait {
     const NAME: &str = "job_wait";
     const DESCRIPTION: &str = "Block until jobs end, or until a line, port or URL is ready. Any notice ends the wait too. A timeout stops nothing. \
-                Exit code 0 is no proof of success: read the output.";
+                Exit code 0 is no proof of success: read the output. \
+        To wait for a file, a process or any URL, start `mw wait --file F`, `--pid N` or `--http U` as a job.";
     const IS_READ_ONLY: bool = true;
 }
 
@@ -58,6 +60,18 @@ impl Describe for JobStop {
     const NAME: &str = "job_stop";
     const DESCRIPTION: &str =
         "Stop a job and every process that it started. Its output stays readable.";
+    const IS_READ_ONLY: bool = false;
+}
+
+impl Describe for JobRestart {
+    const NAME: &str = "job_restart";
+    const DESCRIPTION: &str = "Stop a job if it runs, and run it again as it was started.";
+    const IS_READ_ONLY: bool = false;
+}
+
+impl Describe for JobUpdate {
+    const NAME: &str = "job_update";
+    const DESCRIPTION: &str = "Change a job's time limit.";
     const IS_READ_ONLY: bool = false;
 }
 

@@ -1,5 +1,6 @@
 //! The list of job tools, and finding one by its name.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
@@ -9,12 +10,13 @@ use mw_text::phrases;
 use serde_json::Value;
 
 use super::arguments::{
-    self, JobControl, JobInput, JobList, JobOutput, JobStart, JobStop, JobWait, Monitor, Queue,
-    Stack,
+    self, JobControl, JobInput, JobList, JobOutput, JobRestart, JobStart, JobStop, JobUpdate,
+    JobWait, Monitor, Queue, Stack,
 };
 use super::context::{Context, JobTool, JobTools};
 use super::describe::{Definition, Describe};
 use super::results::{ToolOutput, failure};
+use super::spelling;
 use crate::requester::Requester;
 
 /// In the order in which a model is shown them.
@@ -27,6 +29,8 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<JobWait>(),
         register::<JobInput>(),
         register::<JobStop>(),
+        register::<JobRestart>(),
+        register::<JobUpdate>(),
         register::<JobControl>(),
         register::<Queue>(),
         register::<Stack>(),
@@ -57,12 +61,16 @@ pub fn definitions() -> Vec<Definition> {
 /// can correct itself. The pending notices are added, since such an agent may have no other way to get them.
 pub async fn answer(tools: &JobTools, requester: &Requester, mut call: Tool) -> ToolResult {
     // Every tool takes this, so that a hook can tell a host's server which worktree its session has moved to.
-    if call.arguments["cwd"].is_string()
-        && let Some(arguments) = call.arguments.as_object_mut()
-        && let Some(Value::String(directory)) = arguments.shift_remove("cwd")
-        && !directory.is_empty()
-    {
-        call.process_env.cwd = call.process_env.cwd.as_path().join(directory).into();
+    if let Some(directory) = spelling::take_directory(&mut call.arguments) {
+        let process_env = &mut call.process_env;
+        let in_the_home = Path::new(&directory)
+            .strip_prefix("~")
+            .ok()
+            .zip(process_env.var("HOME"));
+        let directory = in_the_home.map_or(directory.as_str().into(), |(rest, home)| {
+            home.as_path().join(rest)
+        });
+        process_env.cwd = process_env.cwd.as_path().join(directory).into();
     }
     let context = Context {
         request_id: call.request_id,
@@ -73,7 +81,10 @@ pub async fn answer(tools: &JobTools, requester: &Requester, mut call: Tool) -> 
     let output = match TOOLS.iter().find(|tool| tool.definition.name == call.name) {
         Some(tool) => {
             tracing::debug!("the job tool {} is called", call.name);
-            (tool.run)(&call.arguments, &context).await
+            match spelling::respell(&call.arguments, &tool.definition.schema) {
+                Ok(arguments) => (tool.run)(&arguments, &context).await,
+                Err(error) => Err(error),
+            }
         }
         None => Err(unknown_tool(
             &call.name,

@@ -81,6 +81,29 @@ impl From<ToolOutput> for ToolResult {
     }
 }
 
+/// Cuts structured content down for a host that shows it to its model in place of the text. With that
+/// text in it, it is then at most twice as long. None if not even the text alone is.
+pub fn slim(whole: &Value, text: &str) -> Option<Value> {
+    let with_fields = |count: usize| {
+        let fields = &ESSENTIAL_FIELDS[..count];
+        let brief = |job: &Value| -> Value {
+            let kept = fields.iter().filter(|&&field| !job[field].is_null());
+            kept.map(|&field| (field, job[field].clone())).collect()
+        };
+        match (&whole["job"], &whole["jobs"]) {
+            _ if count == 0 => json!({"text": text}),
+            (_, Value::Array(jobs)) => {
+                json!({"jobs": Vec::from_iter(jobs.iter().map(brief)), "text": text})
+            }
+            (job, _) => json!({"job": brief(job), "text": text}),
+        }
+    };
+    (0..=ESSENTIAL_FIELDS.len())
+        .rev()
+        .map(with_fields)
+        .find(|slim| slim.to_string().len() <= 2 * text.len())
+}
+
 pub fn started(
     Started {
         job,
@@ -125,7 +148,11 @@ pub fn started(
     if let Some(usual) = job.usual_time() {
         text += &format!(" It usually takes {usual}.");
     }
-    text += &format!(" Log: {}\n", words::one_line(&job.log));
+    text += &format!(
+        " Directory: {}. Log: {}\n",
+        words::quoted(&job.cwd),
+        words::one_line(&job.log)
+    );
     for warning in warnings {
         text += &format!("Note: {warning}.\n");
     }

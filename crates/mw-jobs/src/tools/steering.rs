@@ -1,10 +1,10 @@
-//! The tools `job_control` and `queue`.
+//! The tools `job_control`, `job_update` and `queue`.
 
 use mw_protocol::request::{Action, SetQueue, Steer};
-use mw_protocol::{Error, JobRef, Result};
+use mw_protocol::{Error, JobRef, LimitChange, Result};
 use mw_text::phrases;
 
-use super::arguments::{ControlAction, JobControl, Queue, QueueAction};
+use super::arguments::{ControlAction, JobControl, JobUpdate, Queue, QueueAction, minutes};
 use super::context::{Context, JobTool};
 use super::results::{self, ToolOutput};
 use crate::wording::MAX_OUTPUT_BYTES;
@@ -44,6 +44,41 @@ impl JobTool for JobControl {
             .swap_remove(0);
         Ok(ToolOutput::about_job(
             intro.to_owned() + &results::state(&job),
+            &job,
+        ))
+    }
+}
+
+impl JobUpdate {
+    /// What the arguments ask for.
+    pub fn change(&self) -> Result<LimitChange> {
+        match (minutes(self.max_minutes)?, minutes(self.add_minutes)?) {
+            (Some(total), None) => Ok(LimitChange::Set(total)),
+            (None, Some(more)) => Ok(LimitChange::Add(more)),
+            _ => Err(Error::invalid("give either `max_minutes` or `add_minutes`")),
+        }
+    }
+}
+
+impl JobTool for JobUpdate {
+    fn jobs(&self) -> &[JobRef] {
+        std::slice::from_ref(&self.id)
+    }
+
+    async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
+        let steer = Steer {
+            request_id: context.request_id.clone(),
+            action: Action::Limit(self.change()?),
+            jobs: vec![self.id],
+        };
+        let job = context
+            .tools
+            .steering
+            .steer(&context.requester, steer)
+            .await?
+            .swap_remove(0);
+        Ok(ToolOutput::about_job(
+            format!("{}.\n", phrases::time_limit(&job)),
             &job,
         ))
     }

@@ -112,12 +112,13 @@ impl Context<'_> {
                 None => "The wait timed out without a notice. Nothing was stopped.\n",
             }
         };
-        let jobs: Vec<_> = running()
-            .iter()
-            .take(MAX_WAITED)
-            .map(Tracked::view)
-            .collect();
-        Ok(ToolOutput::about_jobs(text.to_owned(), jobs))
+        let mut jobs = running();
+        jobs.truncate(MAX_WAITED);
+        let text = text.to_owned() + &self.diagnosis(deadline, &jobs).await;
+        Ok(ToolOutput::about_jobs(
+            text,
+            jobs.iter().map(Tracked::view).collect(),
+        ))
     }
 
     /// Waits, unless a job needs input or `a_notice` returns first.
@@ -167,6 +168,9 @@ impl Context<'_> {
                 }
             }
         };
+        if waited.verdict == Verdict::TimedOut {
+            text += &self.diagnosis(wait.deadline, &tracked).await;
+        }
         let mut receipt = Receipt::for_states(&waited.jobs);
         let room_each = (MAX_OUTPUT_BYTES / 2 / tracked.len()).min(LAST_LINES_BYTES);
         for (job, tracked) in waited.jobs.iter().zip(&tracked) {

@@ -12,6 +12,7 @@ use crate::control::{KeeperReply, KeeperRequest};
 use crate::deadline::Deadline;
 use crate::journal::JournalEntry;
 use crate::peers::Interest;
+use crate::stall::Stall;
 use crate::terminal::Terminal;
 
 /// A client repeats only its latest request, so this many clients can be repeating at once.
@@ -67,12 +68,16 @@ impl Keeper {
                 log,
                 limit,
                 lifetime,
+                warn_ahead,
+                stall,
             } => {
-                let timer = Deadline::after(Some(limit)).cannot("set the time limit")?;
+                let timer =
+                    Deadline::after(Some(limit), warn_ahead).cannot("set the time limit")?;
                 self.log
                     .rename(log.as_path())
                     .cannot(format_args!("create {log}"))?;
-                (self.deadline, self.was_moved) = (timer, true);
+                (self.deadline, self.warn_ahead, self.was_moved) = (timer, warn_ahead, true);
+                self.stall = stall.map(|limit| Stall::new(limit.duration(), now));
                 let at = Timestamp::now();
                 self.journal.push(&JournalEntry::Moved {
                     at,
@@ -100,6 +105,7 @@ impl Keeper {
                             .terminal()?
                             .type_in(bytes.as_bytes(), attached, now)?,
                     };
+                    keeper.note_life(now);
                     if let Some(entry) = &resumed {
                         keeper.journal.push(entry);
                     }
@@ -111,6 +117,14 @@ impl Keeper {
                 if attempt == self.restarts.attempt() && self.life.is_running() {
                     self.journal.push(&JournalEntry::Ready);
                 }
+                KeeperReply::Journaled(self.journal.end())
+            }
+            KeeperRequest::Limit {
+                request,
+                deadline,
+                warn_ahead,
+            } => {
+                self.once(request, |keeper| keeper.change_limit(deadline, warn_ahead))?;
                 KeeperReply::Journaled(self.journal.end())
             }
             KeeperRequest::Pause => {

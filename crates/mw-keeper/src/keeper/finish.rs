@@ -61,6 +61,7 @@ impl Keeper {
             leftovers,
             notes: std::mem::take(&mut self.notes),
             consumption: Some(self.resources.consumption(self.began_at.elapsed())),
+            last_alive_at: None,
         }));
         // The exit code exists nowhere else, so stay until the disk takes it.
         while self.journal.flush().is_err() {

@@ -1,7 +1,8 @@
-//! Pausing the job, and its time limit with it.
+//! Pausing the job with its time limit, and changing that limit.
 
 use std::time::Instant;
 
+use jiff::Timestamp;
 use mw_protocol::{Context, Error, HumanDuration, Result};
 
 use super::Keeper;
@@ -27,7 +28,7 @@ impl Keeper {
         }
         if self.pause.is_none() {
             let time_left = self.deadline.left();
-            self.deadline = Deadline::after(None).cannot("hold the time limit")?;
+            self.deadline = Deadline::after(None, None).cannot("hold the time limit")?;
             self.pause = Some(Pause {
                 since: Instant::now(),
                 time_left,
@@ -46,13 +47,38 @@ impl Keeper {
             since, time_left, ..
         }) = self.pause.as_ref()
         {
-            self.deadline = Deadline::after(time_left).cannot("set the time limit")?;
+            self.deadline =
+                Deadline::after(time_left, self.warn_ahead).cannot("set the time limit")?;
             self.began_at += since.elapsed();
             self.pause = None;
             let deadline = time_left.map(HumanDuration::from_now);
             self.report_suspension(JournalEntry::Unpaused { deadline });
         }
         self.tree.thaw();
+        Ok(())
+    }
+
+    /// Moves the time limit, or removes it. During a pause, `deadline` is what it would be if the pause took no time.
+    pub(super) fn change_limit(
+        &mut self,
+        deadline: Option<Timestamp>,
+        warn_ahead: Option<HumanDuration>,
+    ) -> Result<()> {
+        if self.life.was_asked_to_stop() {
+            return Err(Error::conflict("too late: it is being stopped"));
+        }
+        let paused_for = self.pause.as_ref().map(|pause| pause.since.elapsed());
+        let from = Timestamp::now() - paused_for.unwrap_or_default();
+        let left = deadline
+            .map(|deadline| HumanDuration::between(from, deadline).max(HumanDuration::LEAST));
+        match &mut self.pause {
+            Some(pause) => pause.time_left = left,
+            None => {
+                self.deadline = Deadline::after(left, warn_ahead).cannot("set the time limit")?;
+            }
+        }
+        self.warn_ahead = warn_ahead;
+        self.journal.push(&JournalEntry::LimitChanged { deadline });
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, OsText, Process, ProcessEnv,
-    RequestId, Size, State, Watch, WorkId,
+    Condition, HumanDuration, JobId, JobRef, JobSpec, JobView, LimitChange, OsText, Process,
+    ProcessEnv, RequestId, Size, State, Watch, WorkId,
 };
 
 /// Starts a job.
@@ -112,6 +112,12 @@ pub struct Details {
     pub processes: Vec<Process>,
     /// Known only while the job runs.
     pub memory_bytes: Option<u64>,
+}
+
+/// Asks what some jobs are doing. The reply has the first few that run, each with its activity, and takes a moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Diagnose {
+    pub jobs: Vec<JobRef>,
 }
 
 /// Reads a job's output.
@@ -326,6 +332,7 @@ pub enum Action {
     Unpause,
     /// Sends the signal that has this name or number.
     Signal(String),
+    Limit(LimitChange),
 }
 
 /// A job that was stopped, with its last lines.

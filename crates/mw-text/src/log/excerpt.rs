@@ -134,7 +134,7 @@ pub fn last_lines(
     Ok(text.end_within((from - start) as usize, max_bytes))
 }
 
-fn start_of_last(log: &Reader, mut lines: usize) -> io::Result<u64> {
+pub(super) fn start_of_last(log: &Reader, mut lines: usize) -> io::Result<u64> {
     let (mut position, mut step) = (log.end(), 4 << 10);
     while position > 0 && lines > 0 {
         let Segment {
@@ -203,7 +203,7 @@ fn settled_end(log: &Reader, form: &ReadOptions) -> io::Result<u64> {
 }
 
 /// What comes before a position in its line, as far as is looked back.
-fn line_before(log: &Reader, position: u64) -> io::Result<Vec<u8>> {
+pub(super) fn line_before(log: &Reader, position: u64) -> io::Result<Vec<u8>> {
     let mut before = log.read_before(position, LOOK_BACK_BYTES)?;
     if before.end() != position {
         return Ok(Vec::new());

@@ -11,7 +11,7 @@ use regex::Regex;
 use super::{PAGE_BYTES, Reader};
 use crate::clean;
 
-const MAX_CONTEXT_LINES: usize = 1000;
+pub(super) const MAX_CONTEXT_LINES: usize = 1000;
 /// On either side of a match.
 const MAX_CONTEXT_BYTES: u64 = 2 * PAGE_BYTES;
 /// Whoever asks for more of the last matches gets them all.
@@ -41,7 +41,7 @@ impl<'a> Search<'a> {
         self.log.for_each_line(0, |position, raw| {
             before.push_back(position);
             before.drain(..before.len().saturating_sub(self.context + 1));
-            if self.regex.is_match(&self.text(position, raw)) {
+            if self.regex.is_match(&text(self.log, position, raw)) {
                 starts.extend(before.drain(..).next());
                 starts.drain(..starts.len().saturating_sub(matches + 1));
             }
@@ -59,7 +59,7 @@ impl<'a> Search<'a> {
             if position >= end {
                 return Break(());
             }
-            let text = self.text(position, raw);
+            let text = self::text(self.log, position, raw);
             if self.regex.is_match(&text) {
                 let start = before.front().map_or(position, |(first, _)| *first);
                 if self.context > 0 && !out.is_empty() && start != printed_to {
@@ -89,16 +89,17 @@ impl<'a> Search<'a> {
         })?;
         Ok((out.into(), cursor))
     }
+}
 
-    fn text<'b>(&self, position: u64, raw: &'b [u8]) -> std::borrow::Cow<'b, str> {
-        let end = position + raw.len() as u64;
-        match raw.strip_suffix(b"\n") {
-            Some(line) => clean::clean_line(line),
-            // A line that the log's cut has halved must not pass for a whole one.
-            None if self.log.cut_between(end, end + 1) > 0 => {
-                clean::clean_line(clean::whole_characters(raw)) + "…"
-            }
-            None => clean::clean_line(raw),
+/// A line that begins at this position, as clean text.
+pub(super) fn text<'b>(log: &Reader, position: u64, raw: &'b [u8]) -> std::borrow::Cow<'b, str> {
+    let end = position + raw.len() as u64;
+    match raw.strip_suffix(b"\n") {
+        Some(line) => clean::clean_line(line),
+        // A line that the log's cut has halved must not pass for a whole one.
+        None if log.cut_between(end, end + 1) > 0 => {
+            clean::clean_line(clean::whole_characters(raw)) + "…"
         }
+        None => clean::clean_line(raw),
     }
 }

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use memchr::memrchr;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 
-use super::{CUT_PREFIX, LIMITS, Limits, PAGE_BYTES, cut_line};
+use super::{CUT_PREFIX, LIMITS, Limits, PAGE_BYTES, cut_line, open_without_following};
 use crate::clean::whole_characters;
 
 /// The log as it was when it was opened.
@@ -46,9 +46,7 @@ impl Reader {
     }
 
     pub(super) fn with_limits(path: &Path, limits: Limits) -> io::Result<Self> {
-        // Jobs can write beside their logs. A link or a FIFO put in a log's place leads nowhere.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+        let file = open_without_following(path, OFlags::RDONLY)?;
         let length = file.metadata()?.len().min(limits.most);
         let cut = if length > limits.head + limits.tail {
             find_cut(&file, path, limits.head)
@@ -172,12 +170,18 @@ impl Reader {
         Ok(())
     }
 
+    /// The positions that have been cut, if any.
+    pub fn cut(&self) -> Option<Range<u64>> {
+        match &self.stretches[..] {
+            [head, tail] => Some(head.length..tail.position),
+            _ => None,
+        }
+    }
+
     /// How much of a range has been cut.
     pub fn cut_between(&self, from: u64, to: u64) -> u64 {
-        match &self.stretches[..] {
-            [head, tail] => to.min(tail.position).saturating_sub(from.max(head.length)),
-            _ => 0,
-        }
+        self.cut()
+            .map_or(0, |cut| to.min(cut.end).saturating_sub(from.max(cut.start)))
     }
 
     /// Whether it begins with zeros, as it does if it was emptied under its keeper.

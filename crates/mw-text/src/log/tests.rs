@@ -94,7 +94,7 @@ proptest! {
         }
         let kept: usize = log.segments().iter().map(|segment| segment.bytes.len()).sum();
         prop_assert_eq!((log.writer.end(), kept), (stream.len() as u64, stream.len().min(80)));
-        prop_assert_eq!(std::fs::read_dir(log.dir.path()).unwrap().count(), 1);
+        prop_assert_eq!(std::fs::read_dir(log.dir.path()).unwrap().count(), 2);
     }
 
     #[test]

@@ -6,9 +6,11 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, Mode, OFlags, RenameFlags};
+use jiff::Timestamp;
+use rustix::fs::{CWD, RenameFlags};
 
-use super::{LIMITS, Limits, Reader, create_private, cut_line, put_back};
+use super::times::Recorder;
+use super::{LIMITS, Limits, Reader, create_private, cut_line, open_own, put_back};
 
 /// How long a full log may lag behind the job; and for how long, if a whole tail goes by in that time.
 const CUT_DELAY: Duration = Duration::from_millis(100);
@@ -24,6 +26,7 @@ pub struct Writer {
     overflow: Option<Overflow>,
     lost_bytes: u64,
     first_byte: Option<u8>,
+    times: Recorder,
 }
 
 /// A cut copies head and tail to a new file, which a flood would need hundreds of times a
@@ -43,17 +46,12 @@ impl Writer {
 
     /// Goes on with the log of an earlier run. If that is gone, or is not ours any more, a new one takes its place.
     pub fn resume(path: &Path) -> io::Result<Self> {
-        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let reopen = || {
-            let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-            let found = file.metadata()?;
-            // Jobs can write beside their logs, and a hard link could lead to any file.
-            if !found.is_file() || found.nlink() != 1 || found.len() > LIMITS.most {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
+            let file = open_own(path, LIMITS.most)?;
             let mut first = [0];
             io::Result::Ok(Self {
-                file_bytes: found.len(),
+                file_bytes: file.metadata()?.len(),
+                times: Recorder::resume(path),
                 end: Reader::open(path)?.end(),
                 first_byte: file.read_exact_at(&mut first, 0).ok().map(|()| first[0]),
                 ..Self::around(file, path, LIMITS)
@@ -76,6 +74,7 @@ impl Writer {
             overflow: None,
             lost_bytes: 0,
             first_byte: None,
+            times: Recorder::new(path),
         }
     }
 
@@ -112,7 +111,18 @@ impl Writer {
         })
     }
 
-    pub fn append(&mut self, mut bytes: &[u8]) {
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.append_at(bytes, Timestamp::now());
+    }
+
+    pub(super) fn append_at(&mut self, mut bytes: &[u8], now: Timestamp) {
+        let in_the_overflow = self.overflow.as_ref().map(|overflow| overflow.bytes);
+        self.times
+            .note(self.end + in_the_overflow.unwrap_or(0), now);
+        // The time comes first, so that no reader finds output without one. The overflow may yet be lost.
+        if in_the_overflow.is_none() {
+            self.times.flush();
+        }
         while !bytes.is_empty() {
             match self.write_some(bytes) {
                 Ok(written @ 1..) => bytes = &bytes[written..],
@@ -169,6 +179,8 @@ impl Writer {
             // Whatever has its name now is not the log. There may be nothing.
             let _ = std::fs::remove_file(&self.path);
         }
+        // The log matters more than its times.
+        let _ = self.times.restore();
         put_back(&mut self.file, &self.path)
     }
 
@@ -179,6 +191,8 @@ impl Writer {
         let _ = std::fs::remove_file(path);
         std::fs::hard_link(&self.path, path)?;
         path.clone_into(&mut self.path);
+        // If this fails, they are put back under the new name.
+        let _ = self.times.rename(path);
         // The line that marks a cut names its file.
         self.cut();
         Ok(())
@@ -195,14 +209,22 @@ impl Writer {
             return;
         }
         let next = self.path.with_extension("next");
-        match self
-            .write_cut(&next, cut_bytes, overflow)
-            .and_then(|cut| self.swap_in(&next).map(|()| cut))
-        {
+        let written = self.write_cut(&next, cut_bytes, overflow);
+        if written.is_ok() {
+            self.times.flush();
+        }
+        match written.and_then(|cut| self.swap_in(&next).map(|()| cut)) {
             Ok((file, file_bytes)) => {
                 (self.file, self.file_bytes, self.end) = (file, file_bytes, self.end + new_bytes);
+                // If this fails, the next cut drops them.
+                let _ = self
+                    .times
+                    .cut(self.limits.head..self.limits.head + cut_bytes);
             }
-            Err(_) => self.lost_bytes += new_bytes,
+            Err(_) => {
+                self.lost_bytes += new_bytes;
+                self.times.forget_from(self.end);
+            }
         }
         // At worst a needless file stays.
         let _ = std::fs::remove_file(next);

@@ -18,6 +18,7 @@
  * @property {string | null} queue
  * @property {string | null} schedule
  * @property {boolean} paused
+ * @property {boolean} stalled
  * @property {string | null} ended_at
  * @property {string} conversation
  * @property {string} started_by

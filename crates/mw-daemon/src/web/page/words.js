@@ -54,6 +54,7 @@ export function standing(job) {
   if (job.waiting_for_input) return "needs input";
   if (job.suspended) return "suspended";
   if (job.paused) return "paused";
+  if (job.stalled) return "stalled";
   if (job.state === "failed") return "failed to start";
   if (job.state === "stopped") return `stopped by ${job.stopped_by?.replace("_", " ")}`;
   if (job.state === "exited") return job.signal ? `signal ${job.signal}` : `exited ${job.exit_code}`;

@@ -14,19 +14,19 @@ use mw_protocol::{
     ProcessEnv, Result, words,
 };
 use mw_sandbox::SandboxLaunch;
-use mw_store::{LocalRun, Place, Record};
+use mw_store::{LocalRun, Place, Record, Role};
 use mw_sys::process::ProcessId;
 use mw_sys::{fail_point, inheritance, programs};
 
 use super::feed::KeeperFeed;
 use super::files::{self, RunFiles, local};
 use super::keepers::Keepers;
-use crate::calendar;
 use crate::files::{SpecFile, create_parent};
 use crate::runner::{Feed, Prepared};
 use crate::sandboxes::ReadySandbox;
 use crate::waiting::off_thread;
 use crate::wire::{Framed, ProcessEnd, reap};
+use crate::{calendar, patience};
 
 const PAGER_VARIABLES: [&str; 6] = [
     "PAGER",
@@ -253,6 +253,8 @@ impl LocalStart {
                     .into(),
             ),
             limit,
+            warn_ahead: warning(record, limit),
+            stall: patience::stall_to_watch(spec.stall),
             grace: spec.grace.unwrap_or(config.jobs.stop_grace),
             keep_daemons: config.jobs.keep_daemons.clone(),
             journal: files.journal.clone().into(),
@@ -377,6 +379,17 @@ pub fn has_own_network(spec: &JobSpec) -> bool {
     spec.sandbox
         .as_ref()
         .is_some_and(|sandbox| !sandbox.grants.network)
+}
+
+/// How long before its limit a run warns its agent. `left` is less than the job's limit if it has run before.
+fn warning(record: &Record, left: Option<HumanDuration>) -> Option<HumanDuration> {
+    let job = record
+        .job()
+        .filter(|_| record.work.is_an_agents() && !record.run.series.was_warned)?;
+    let limit = patience::limit_of(record)
+        .or(left)
+        .filter(|_| !matches!(job.role, Role::Subagent(_)))?;
+    patience::warning_for(limit)
 }
 
 /// The line in the log that sets a run apart from the one before it.

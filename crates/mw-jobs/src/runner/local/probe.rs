@@ -77,6 +77,7 @@ async fn run_in(
     let Place::Local(place) = start.reserve()?;
     let files = RunFiles::named(&directory, NAME);
     let mut launch = start.launch(&record, &files, spec, limit)?;
+    (launch.warn_ahead, launch.stall) = (None, None);
     launch.log = output.clone().into();
     (
         launch.limits,

@@ -1,11 +1,16 @@
 //! A run's processes, and what they use.
 
-use mw_protocol::Process;
+use std::time::{Duration, Instant};
+
+use mw_protocol::{Activity, Process};
+use mw_sys::doing::Sample;
 use mw_sys::process::{self, ProcessId, Stat, resident_bytes, seconds};
 
 use crate::runner::TreeUsage;
 
 const MAX_LISTED: usize = 500;
+/// The kernel counts processor time in steps of 10 ms, so this tells it to 5% of a core.
+const MOMENT: Duration = Duration::from_millis(200);
 
 /// What the processes below a keeper use. None if the keeper is gone.
 pub fn below(keeper: ProcessId) -> Option<TreeUsage> {
@@ -29,4 +34,16 @@ pub fn below(keeper: ProcessId) -> Option<TreeUsage> {
         memory_bytes: members.iter().map(resident_bytes).sum(),
         held_bytes: members.iter().map(mw_sys::usage::held_bytes).sum(),
     })
+}
+
+/// What the processes below a keeper do over the next moment. It blocks for that long.
+pub fn activity_below(keeper: ProcessId) -> Activity {
+    let (before, since) = (Sample::below(keeper.pid), Instant::now());
+    std::thread::sleep(MOMENT);
+    let after = Sample::below(keeper.pid);
+    Activity {
+        silent_seconds: None,
+        cpu_percent: (100.0 * after.seconds_since(&before) / since.elapsed().as_secs_f64()).round(),
+        busiest: after.busiest_since(&before),
+    }
 }

@@ -1,0 +1,261 @@
+//! Reading the lines of one or more jobs with their times, and following them over restarts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use mw_protocol::request::{Deadline, LineBookmark, LinePage, LinePlace, Period, ReadLines};
+use mw_protocol::{Error, JobId, Result, WorkId, words};
+use mw_store::{Record, Store};
+use mw_sys::clock::Clock;
+use mw_text::log::{self, Merged, Selection, Source};
+
+use super::output::Output;
+use crate::requester::Requester;
+use crate::table::{JobTable, Tracked};
+use crate::waiting::{in_bulk, within};
+
+/// The most logs in one merge.
+const MAX_JOBS: usize = 200;
+/// What the followed jobs print within this long shares a page, and so is put in order.
+const FRAME: Duration = Duration::from_millis(50);
+
+/// Merges the logs of jobs by time.
+pub struct Timeline {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) output: Arc<Output>,
+}
+
+impl Timeline {
+    /// The next page. A follower's request returns once there is something to tell.
+    pub async fn read(&self, requester: &Requester, read: ReadLines) -> Result<LinePage> {
+        let mut page = LinePage {
+            lines: Vec::new(),
+            jobs: Vec::new(),
+            warnings: Vec::new(),
+            next: None,
+        };
+        let mut bookmark = match &read.bookmark {
+            Some(bookmark) => bookmark.clone(),
+            None => self.choose(requester, &read, &mut page.warnings)?,
+        };
+        let (filter, period) = (read.filter.clone(), read.filter.period);
+        let selection = Arc::new(in_bulk(move || Selection::new(filter)).await?);
+        let follows_the_workspace = read.follows && read.jobs.is_empty();
+        loop {
+            let mut changes = self.table.changes();
+            let follows = read.follows && period.until.is_none_or(|until| self.clock.now() < until);
+            let (jobs, sources) = self.sources(&mut bookmark, follows)?;
+            let selection = Arc::clone(&selection);
+            let (merged, sources) =
+                in_bulk(move || (log::merge(&sources, &selection), sources)).await;
+            let Merged {
+                lines,
+                cursors,
+                has_more,
+                untimed,
+                cut,
+            } = merged?;
+            page.lines = lines;
+            let (mut open, mut places) = (Vec::new(), Vec::new());
+            for (((place, job), source), (cursor, seen_to)) in
+                bookmark.places.iter().zip(&jobs).zip(&sources).zip(cursors)
+            {
+                let is_done = source.is_complete && !has_more;
+                if place.cursor.is_none() || (is_done && follows) {
+                    page.jobs.push(job.view());
+                }
+                if place.cursor.is_none() && untimed.contains(&place.job) {
+                    page.warnings.push(lacks_times(&job.record(), period));
+                }
+                if place.cursor.is_none() && cut.contains(&place.job) {
+                    page.warnings.push(format!(
+                        "{} printed so much that some of this period was cut from its log",
+                        job.record().label()
+                    ));
+                }
+                if !is_done {
+                    places.push(LinePlace {
+                        cursor: Some(cursor),
+                        ..*place
+                    });
+                    open.push((job, seen_to));
+                } else if follows
+                    && let Some(next) = self
+                        .table
+                        .successor(place.job)
+                        .await?
+                        .filter(|_| place.is_named)
+                {
+                    places.push(from_the_start(next.id(), true));
+                    page.jobs.push(next.view());
+                }
+            }
+            bookmark.places = places;
+            if follows && follows_the_workspace {
+                self.add_new_jobs(requester, &mut bookmark, &mut page)?;
+            }
+            if bookmark.places.is_empty() {
+                return Ok(page);
+            }
+            if has_more || !page.lines.is_empty() || !page.jobs.is_empty() {
+                return Ok(LinePage {
+                    next: Some(bookmark),
+                    ..page
+                });
+            }
+            let mut outputs: FuturesUnordered<_> = open
+                .iter()
+                .map(|(job, seen_to)| self.output.until_more(job, *seen_to))
+                .collect();
+            let news = async {
+                tokio::select! {
+                    _ = outputs.next() => {}
+                    _ = changes.changed() => {}
+                }
+            };
+            within(
+                &self.clock,
+                period.until.map_or(Deadline::Never, Deadline::At),
+                news,
+            )
+            .await;
+            drop(outputs);
+            tokio::time::sleep(FRAME).await;
+        }
+    }
+
+    /// The jobs that a first request is about.
+    fn choose(
+        &self,
+        requester: &Requester,
+        read: &ReadLines,
+        warnings: &mut Vec<String>,
+    ) -> Result<LineBookmark> {
+        let mut bookmark = LineBookmark::default();
+        let unread = |job, is_named| LinePlace {
+            job,
+            cursor: None,
+            is_named,
+        };
+        if read.jobs.len() > MAX_JOBS {
+            return Err(Error::invalid(format!(
+                "at most {MAX_JOBS} logs can be merged"
+            )));
+        }
+        for wanted in &read.jobs {
+            let job = self.table.find(requester, wanted)?;
+            if bookmark.places.iter().all(|place| place.job != job.id()) {
+                let is_named = wanted.name().is_some() && wanted.name() == job.record().name();
+                bookmark.places.push(unread(job.id(), is_named));
+            }
+        }
+        if !read.jobs.is_empty() {
+            return Ok(bookmark);
+        }
+        let mut records = self.newer_than(requester, None)?;
+        bookmark.newest = records.last().map(Record::id);
+        let (period, now) = (read.filter.period, self.clock.now());
+        records.retain(|record| match record.end() {
+            // Whoever follows a workspace wants to see what runs there.
+            Some(_) if read.follows && period == Period::default() => false,
+            Some(end) => end.output_bytes > 0 && period.overlaps(record.run.started_at, end.at),
+            None => {
+                read.follows
+                    || (record.has_had_a_turn() && period.overlaps(record.run.started_at, now))
+            }
+        });
+        records.sort_by_key(|record| (record.is_under_way(), record.has_had_a_turn()));
+        if let older @ 1.. = records.len().saturating_sub(MAX_JOBS) {
+            records.drain(..older);
+            warnings.push(format!("at most {MAX_JOBS} logs can be merged, which leaves out {}; a shorter period reaches older ones", words::count(older, "job")));
+        }
+        bookmark.places = records
+            .iter()
+            .map(|record| unread(record.id(), false))
+            .collect();
+        Ok(bookmark)
+    }
+
+    /// Adds the workspace's new jobs, as far as there is room. The others get their turn when some have ended.
+    fn add_new_jobs(
+        &self,
+        requester: &Requester,
+        bookmark: &mut LineBookmark,
+        page: &mut LinePage,
+    ) -> Result<()> {
+        let room = MAX_JOBS.saturating_sub(bookmark.places.len());
+        for record in self
+            .newer_than(requester, bookmark.newest)?
+            .iter()
+            .take(room)
+        {
+            bookmark.places.push(from_the_start(record.id(), false));
+            bookmark.newest = Some(record.id());
+            page.jobs.push(record.view());
+        }
+        Ok(())
+    }
+
+    fn newer_than(&self, requester: &Requester, job: Option<WorkId>) -> Result<Vec<Record>> {
+        let (workspace, job) = (requester.workspace()?, job.unwrap_or(JobId::NONE.into()));
+        Ok(self.table.up_to_date(
+            self.store
+                .read(|db| db.jobs_at_after(workspace, None, job))?,
+        ))
+    }
+
+    /// The job and the log of each place. A job that has been removed loses its place.
+    fn sources(
+        &self,
+        bookmark: &mut LineBookmark,
+        follows: bool,
+    ) -> Result<(Vec<Tracked>, Vec<Source>)> {
+        let (mut jobs, mut sources) = (Vec::new(), Vec::new());
+        for place in std::mem::take(&mut bookmark.places)
+            .into_iter()
+            .take(MAX_JOBS)
+        {
+            let Some(job) = self.table.get(place.job)? else {
+                continue;
+            };
+            let record = job.record().clone();
+            sources.push(Source {
+                job: place.job,
+                cursor: place.cursor,
+                is_complete: !follows || record.has_ended(),
+                life: (
+                    record.run.started_at,
+                    record.end().map_or(self.clock.now(), |end| end.at),
+                ),
+                log: record.log,
+            });
+            bookmark.places.push(place);
+            jobs.push(job);
+        }
+        Ok((jobs, sources))
+    }
+}
+
+fn from_the_start(job: WorkId, is_named: bool) -> LinePlace {
+    LinePlace {
+        job,
+        cursor: Some(Default::default()),
+        is_named,
+    }
+}
+
+fn lacks_times(record: &Record, period: Period) -> String {
+    let effect = if period == Period::default() {
+        "its lines stand where the job began"
+    } else {
+        "it is shown only if the whole job lies in the period"
+    };
+    format!(
+        "the log of {} has no times, like every log that version 0.1.0 wrote, so {effect}",
+        record.label()
+    )
+}
