@@ -51,7 +51,7 @@ async def starts_follow_the_session(client):
         output = hook("PreToolUse", "first", cwd=str(session), tool_input=given)
         assert set(output["hookSpecificOutput"]) == {"hookEventName", "updatedInput"}
         started = await client.call_tool(tool, output["hookSpecificOutput"]["updatedInput"])
-        assert f'Directory: "{expected}"' in started.structured_content["text"]
+        assert started.structured_content["job"]["cwd"] == str(expected)
 
 
 async def main():

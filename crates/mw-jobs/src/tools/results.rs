@@ -20,6 +20,21 @@ const ESSENTIAL_FIELDS: [&str; 8] = [
     "port",
 ];
 
+/// The fields of a job that [`slim`] keeps while there is room, the most useful first.
+const FIELDS_BY_USE: [&str; 11] = [
+    "id",
+    "state",
+    "exit_code",
+    "signal",
+    "stopped_by",
+    "name",
+    "conversation",
+    "cwd",
+    "port",
+    "ready",
+    "pid",
+];
+
 /// What a job tool has to say.
 pub struct ToolOutput {
     /// What the model reads.
@@ -85,7 +100,7 @@ impl From<ToolOutput> for ToolResult {
 /// text in it, it is then at most twice as long. None if not even the text alone is.
 pub fn slim(whole: &Value, text: &str) -> Option<Value> {
     let with_fields = |count: usize| {
-        let fields = &ESSENTIAL_FIELDS[..count];
+        let fields = &FIELDS_BY_USE[..count];
         let brief = |job: &Value| -> Value {
             let kept = fields.iter().filter(|&&field| !job[field].is_null());
             kept.map(|&field| (field, job[field].clone())).collect()
@@ -98,7 +113,7 @@ pub fn slim(whole: &Value, text: &str) -> Option<Value> {
             (job, _) => json!({"job": brief(job), "text": text}),
         }
     };
-    (0..=ESSENTIAL_FIELDS.len())
+    (0..=FIELDS_BY_USE.len())
         .rev()
         .map(with_fields)
         .find(|slim| slim.to_string().len() <= 2 * text.len())
