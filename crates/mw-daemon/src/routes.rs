@@ -101,7 +101,7 @@ impl ClientState {
                 output
             },
             Look(look) => jobs.output.screen(requester, &look.job).await?,
-            ReadLines(read) => jobs.timeline.read(requester, *read).await?,
+            ReadLines(read) => jobs.timeline.read(requester, *read, self.inside.map(|job| job.id)).await?,
             Successor(of) => jobs.table.successor(of.job).await?.map(|job| job.view()),
             ListMatching(list) => jobs.views.list_matching(requester, *list).await?,
             SearchJobs(search) => jobs.views.search(&search.text)?,

@@ -33,9 +33,7 @@ fn with_directory(mut input: Value, session: Option<PathBuf>) -> Value {
     input["cwd"] = match take_directory(&mut input) {
         Some(given) if Path::new(&given).starts_with("~") => given.into(),
         Some(given) => session.join(given).to_string_lossy().into(),
-        None if input["cwd"].is_null() || input["cwd"].is_string() => {
-            session.to_string_lossy().into()
-        }
+        None if input["cwd"].is_null() || input["cwd"] == "" => session.to_string_lossy().into(),
         None => return json!({}),
     };
     json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": input}})

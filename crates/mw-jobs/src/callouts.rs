@@ -15,7 +15,7 @@ use mw_protocol::{JobId, NoticeKind, Result};
 use mw_store::{Callout, ConversationOwner, Reader, Store, Waiting};
 use mw_sys::process::ProcessId;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use self::burst::{Burst, Event};
 use crate::alerts::Alerts;
@@ -24,7 +24,7 @@ use crate::waiting::off_thread;
 
 /// What happens within this long goes together. What a person sees or answers within it is not sent.
 const GRACE: Duration = Duration::from_millis(700);
-/// While events keep coming, the pause between two sendings doubles from the first to the last.
+/// The pause after each sending doubles from the first to the last, until nothing has happened for as long as the last.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LAST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -47,14 +47,17 @@ impl Callouts {
     pub(crate) async fn run(self: Arc<Self>) {
         let mut pause = FIRST_PAUSE;
         loop {
+            let quiet_since = Instant::now();
             while self
                 .store
                 .read(Reader::callouts)
                 .unwrap_or_default()
                 .is_empty()
             {
-                pause = FIRST_PAUSE;
                 self.alerts.news.notified().await;
+            }
+            if quiet_since.elapsed() >= LAST_PAUSE {
+                pause = FIRST_PAUSE;
             }
             sleep(GRACE).await;
             match self.send_all().await {

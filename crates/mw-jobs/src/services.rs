@@ -124,7 +124,7 @@ impl Services {
         let deletions = part!(Deletions { store, table, control; changed });
         let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher; is_closed });
         let dispatcher = part!(Dispatcher { clock, table, runner, queues, supervisors, scheduler });
-        let steering = part!(Steering { settings, clock, table, runner, queues, views, dispatcher });
+        let steering = part!(Steering { settings, clock, table, runner, queues, views, dispatcher; turns });
         let stacks = part!(Stacks {
             settings, store, clock, table, conversations, notices, ports, views, waits, control, scheduler; rollouts
         });

@@ -1,13 +1,15 @@
 //! Acting on jobs and queues without ending anything: skipping the line, pausing, sending signals, and changing time limits.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
 use mw_config::Settings;
 use mw_protocol::request::{Action, QueueView, SetQueue, Steer};
-use mw_protocol::{Error, HumanDuration, JobView, LimitChange, RequestId, Result};
-use mw_store::Work;
+use mw_protocol::{Error, HumanDuration, JobView, LimitChange, RequestId, Result, WorkId};
+use mw_store::{RunState, Work};
 use mw_sys::clock::Clock;
 use mw_sys::signals;
+use parking_lot::Mutex;
 
 use crate::dispatcher::Dispatcher;
 use crate::observe::Views;
@@ -16,6 +18,8 @@ use crate::queues::Queues;
 use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked};
+
+type Turn = tokio::sync::Mutex<()>;
 
 /// Passes such requests on, for those who may make them.
 pub struct Steering {
@@ -26,6 +30,8 @@ pub struct Steering {
     pub(crate) queues: Arc<Queues>,
     pub(crate) views: Arc<Views>,
     pub(crate) dispatcher: Arc<Dispatcher>,
+    /// A change of a limit starts from the one before, so those of one job take turns.
+    pub(crate) turns: Mutex<HashMap<WorkId, Weak<Turn>>>,
 }
 
 impl Steering {
@@ -59,6 +65,14 @@ impl Steering {
             .ok_or_else(|| Error::failed("the queue is not listed"))
     }
 
+    fn turn_for(&self, job: WorkId) -> Arc<Turn> {
+        let mut turns = self.turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(&job).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(job, Arc::downgrade(&turn));
+        turn
+    }
+
     async fn change_limit(
         &self,
         requester: &Requester,
@@ -66,6 +80,8 @@ impl Steering {
         change: LimitChange,
         request: &RequestId,
     ) -> Result<()> {
+        let turn = self.turn_for(job.id());
+        let _turn = turn.lock().await;
         job.started().await;
         let mut record = job.record().clone();
         if record.run.series.limit_request.as_ref() == Some(request) {
@@ -73,9 +89,11 @@ impl Steering {
         }
         let most = HumanDuration::seconds(self.settings.config()?.jobs.max_minutes * 60);
         let (started_at, has_started) = (record.run.started_at, record.has_had_a_turn());
+        // Only its keeper knows when a pause began, and that checks the limit itself.
+        let is_counting = has_started && record.run.state != RunState::Paused;
         let used = HumanDuration::between(
             started_at,
-            if has_started {
+            if is_counting {
                 self.clock.now()
             } else {
                 started_at

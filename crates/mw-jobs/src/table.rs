@@ -56,6 +56,7 @@ pub struct Publisher(watch::Sender<Record>);
 /// The job or call inside which a client runs.
 #[derive(Clone, Copy)]
 pub struct Enclosing {
+    pub id: WorkId,
     pub conversation: ConversationId,
     pub is_an_agents: bool,
 }
@@ -305,6 +306,7 @@ impl JobTable {
         })?;
         let record = job.record();
         Some(Enclosing {
+            id: record.id(),
             conversation: record.conversation,
             is_an_agents: record.work.is_an_agents(),
         })

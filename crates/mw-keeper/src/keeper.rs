@@ -72,6 +72,7 @@ struct Keeper {
     /// When to report that the command is suspended, unless it is continued before.
     suspension_due: Option<Instant>,
     is_reported_suspended: bool,
+    is_reported_waiting: bool,
     /// The nice value that the command's session is yet to get, and the attempts at that.
     session_nice: (u8, Looks),
     spec: Option<(File, PathBuf)>,
@@ -276,7 +277,7 @@ impl Keeper {
             .filter(|_| self.pause.is_none())
             .and_then(|input| input.look(now))
         {
-            self.journal.push(&entry);
+            self.report_input(&entry, now);
         }
         if is_due(self.log.alarm()) {
             self.log.cut();
@@ -303,7 +304,7 @@ impl Keeper {
                     let reason = "it asked for a password, which a job cannot be given";
                     self.stop(StoppedBy::Daemon, false, Some(reason.to_owned()));
                 } else {
-                    self.journal.push(&entry);
+                    self.report_input(&entry, now);
                 }
             }
         }

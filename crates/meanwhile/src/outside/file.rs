@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use mw_client::launcher::await_readable;
@@ -14,7 +15,8 @@ use rustix::io::Errno;
 use super::Waited;
 
 /// A save often takes several steps. It is over when nothing has happened for this long, or at the latest after a second.
-const QUIET: std::time::Duration = std::time::Duration::from_millis(50);
+const QUIET: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(10);
 const SECOND: HumanDuration = HumanDuration::seconds(1);
 /// The kernel follows no longer chain of links either.
 const MAX_LINKS: usize = 40;
@@ -31,15 +33,15 @@ pub fn wait(path: &Path, until: Option<Timestamp>) -> Result<Waited> {
         let soon = mw_sys::system::is_on_the_network(&whole).then(|| SECOND.from_now());
         soon.into_iter().chain(until).min()
     };
+    let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+        .map_err(|errno| explain(errno, &name))?;
     loop {
         // The watches come first, so that no change falls between them and the look.
-        let events = watch(&whole).map_err(|errno| explain(errno, &name))?;
+        watch(&events, &whole).map_err(|errno| explain(errno, &name))?;
         if version(&whole).is_ok_and(|now| now != first) {
             break;
         }
-        if !await_readable(&events, next_look())
-            && until.is_some_and(|until| until <= Timestamp::now())
-        {
+        if until.is_some_and(|until| until <= Timestamp::now()) {
             let awaited = if first.is_some() {
                 "a change of"
             } else {
@@ -47,6 +49,10 @@ pub fn wait(path: &Path, until: Option<Timestamp>) -> Result<Waited> {
             };
             return Ok(Waited::timed_out(&format!("{awaited} {name}")));
         }
+        await_readable(&events, next_look());
+        // A busy directory on the way must not keep this one busy. The events say nothing, and only ended the sleep.
+        std::thread::sleep(PAUSE);
+        let _ = rustix::io::read(&events, &mut vec![0; 256 << 10][..]);
     }
     let (latest, mut last) = (SECOND.from_now(), version(&whole).unwrap_or_default());
     while Timestamp::now() < latest {
@@ -88,21 +94,15 @@ fn version(path: &Path) -> io::Result<Version> {
 }
 
 /// Watches the path, and each name that could make it lead elsewhere.
-fn watch(path: &Path) -> Result<OwnedFd, Errno> {
-    let events = inotify::init(CreateFlags::CLOEXEC)?;
-    let add = |path: &Path, flags| match inotify::add_watch(
-        &events,
-        path,
-        flags | WatchFlags::MASK_ADD,
-    ) {
-        // What is not there yet is announced by the directory above it.
-        Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(()),
-        Err(errno) => Err(errno),
-    };
-    let (names, itself) = (
-        WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVED_TO,
-        WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF,
-    );
+fn watch(events: &OwnedFd, path: &Path) -> Result<(), Errno> {
+    let add =
+        |path: &Path, flags| match inotify::add_watch(events, path, flags | WatchFlags::MASK_ADD) {
+            // What is not there yet is announced by the directory above it.
+            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(()),
+            Err(errno) => Err(errno),
+        };
+    let names =
+        WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVED_TO;
     let mut ways: Vec<PathBuf> = vec![path.to_owned()];
     for _ in 0..MAX_LINKS {
         let Some(way) = ways.pop() else { break };
@@ -111,19 +111,11 @@ fn watch(path: &Path) -> Result<OwnedFd, Errno> {
             let Some(parent) = step.parent() else {
                 continue;
             };
-            let is_a_plain_directory = step.symlink_metadata().is_ok_and(|found| found.is_dir());
-            if is_a_plain_directory {
-                // One that may be passed but not read cannot be watched, and is seldom moved.
-                add(step, itself).or_else(|errno| {
-                    if errno == Errno::ACCESS {
-                        Ok(())
-                    } else {
-                        Err(errno)
-                    }
-                })?;
-                continue;
+            match add(parent, names) {
+                // A directory that may be passed but not read cannot be watched. That matters only if something is yet to appear in it.
+                Err(Errno::ACCESS) if step.exists() => {}
+                added => added?,
             }
-            add(parent, names)?;
             if let (Ok(target), Ok(rest)) = (step.read_link(), way.strip_prefix(step)) {
                 ways.push(parent.join(target).join(rest).components().collect());
                 break;
@@ -134,7 +126,6 @@ fn watch(path: &Path) -> Result<OwnedFd, Errno> {
         path,
         names | WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE,
     )
-    .map(|()| events)
 }
 
 fn explain(errno: Errno, name: &str) -> Error {

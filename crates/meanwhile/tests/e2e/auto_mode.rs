@@ -364,6 +364,28 @@ fn rights_secrets_and_start_up_files_always_go_to_the_user() {
 }
 
 #[test]
+fn a_restart_does_not_renew_a_grant() {
+    let agent = Agent::new(AUTO);
+    let (client, exchange) = agent.ask("go");
+    let exchange = step(
+        &agent,
+        exchange,
+        json!({"command": "sleep 300", "background": true}),
+    );
+    let granted = json!({"command": "sleep 301", "background": true, "needs": {"network": true}});
+    let (_, mut exchange) = reviewed(&agent, exchange, granted, "ALLOW");
+    for (id, result) in [("j1", "Started j3"), ("j2", "nobody was there")] {
+        exchange.call("job_restart", json!({"id": id}));
+        exchange = agent.model.next();
+        assert_has!(exchange.news(), result);
+    }
+    exchange.say("done");
+    client.finish();
+    assert_fields!(agent.home.json(&["show", "j3"]), {"sandboxed": true});
+    assert_fields!(agent.home.json(&["show", "j2"]), {"state": "running"});
+}
+
+#[test]
 fn grants_open_the_network_and_a_socket_and_rules_still_hold() {
     let (port, server) = (free_port(), TcpListener::bind("127.0.0.1:0").unwrap());
     let agent = Agent::new(&format!(

@@ -55,6 +55,15 @@ fn an_end_rings_its_terminal_and_reaches_the_command_without_any_output() {
 }
 
 #[test]
+fn a_schedule_tells_each_new_result() {
+    let home = Home::with_config(RECORD);
+    home.start(&["--notify", "--every", "1s"], "test ! -e broken");
+    assert_has!(events(&home, 1)[0]["summary"], "j1 exited with code 0");
+    home.write("broken", "");
+    assert_has!(events(&home, 2)[1]["summary"], "j1 exited with code 1");
+}
+
+#[test]
 fn a_burst_is_merged_and_outlasts_the_daemon() {
     let home = Home::with_config(RECORD);
     let ids: Vec<String> = (0..12)

@@ -16,7 +16,7 @@ job_start {"command": "true", "dangerouslyDisableSandbox": true} ! leave it out 
 job_output {"bash_id": "j1", "all": true} | three
 job_output {"bash_id": "j1", "filter": "tw."} matching lines
 job_output {"task_id": "j2", "block": false} j2 (repl)
-job_output {"task_id": "j2", "block": false, "timeout": 0} j2 (repl)
+job_output {"task_id": "j2", "block": false, "timeout": 30000} j2 (repl)
 job_output {"task_id": "j1", "block": true} exited with code 0
 job_output {"task_id": "j1", "block": true, "timeout": 30000} ! use `wait_seconds` => {"task_id": "j1", "block": true, "wait_seconds": 30}
 job_stop {"shell_id": "j1"} j1 (done)
@@ -52,6 +52,7 @@ job_start {"command": "true", "cwd": "~"} Started
 job_start {"command": "true", "timeout": 120} ! `wait_seconds` for how long this call waits => {"command": "true", "wait_seconds": 120}
 job_start {"command": "true", "timeout": null, "workdir": null} Started
 job_start {"command": "true", "cwd": "sub", "workdir": "sub"} /work/sub"
+job_start {"command": "true", "cwd": "sub", "workdir": "/"} ! give only `cwd` => {"command": "true", "cwd": "sub"}
 # Any of them, guessing at ours
 job_start {"command": "true", "background": true} Started
 job_start {"command": "echo now", "timeout_seconds": 60} | now

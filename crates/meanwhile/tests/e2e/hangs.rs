@@ -142,6 +142,7 @@ fn only_an_agents_plain_job_has_a_stall_limit_unasked() {
         home.start_k(&["--service"], "read <gate"),
         home.start_k(&["--monitor"], "read <gate"),
         home.start_k(&["--stall", "0"], "read <gate"),
+        home.start(&["--stall", "1s", "--tty"], "read -p Name:"),
         home.start_k(&[], "sleep 300"),
         home.start_k(&[], "mw wait --file 'never; seen'"),
     ];
@@ -165,10 +166,15 @@ fn a_time_limit_is_raised_lowered_and_removed() {
     assert_eq!(limit_in_seconds(&home.json(&["show", &id])), Some(600));
     home.ok(&["pause", &id]);
     home.ok(&["limit", &id, "3h"]);
+    home.fails(&["limit", &id, "0.001"], 1, "would stop it");
     assert!(
         limit_in_seconds(&home.json(&["unpause", &id])[0])
             .is_some_and(|limit| (10_800..11_000).contains(&limit))
     );
+    home.sh(&format!(
+        "mw limit {id} 1h; for n in 1 2 3 4; do mw limit {id} +1h & done; wait"
+    ));
+    assert_eq!(limit_in_seconds(&home.json(&["show", &id])), Some(5 * 3600));
     home.fails(&["limit", &id, "0.001"], 1, "would stop it now");
     home.fails(&["limit", &id, "longer"], 2, "+30m, 2h or none");
 

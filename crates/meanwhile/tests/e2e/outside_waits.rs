@@ -62,6 +62,15 @@ fn a_file_ends_a_wait_however_it_is_saved() {
         home.sh(change);
         assert_eq!(event(waiter), expected, "{change}");
     }
+    // While a process is in a directory, the kernel does not say that this is deleted.
+    let _inside = Running::new(
+        home.command("sleep")
+            .arg("300")
+            .current_dir(home.work.join("v1")),
+    );
+    let waiter = wait(&home, &["--file", "v1/app.js"]);
+    home.sh("rm -r v1; mkdir v1; touch v1/app.js");
+    assert_eq!(event(waiter), "created");
     home.fails(
         &["wait", "--file", "link", "--timeout", "0.1"],
         124,

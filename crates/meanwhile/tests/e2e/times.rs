@@ -136,6 +136,24 @@ fn logs_are_merged_in_the_order_of_time_and_a_period_finds_them_in_the_workspace
 }
 
 #[test]
+fn a_read_ends_where_the_log_was_and_a_follower_does_not_follow_itself() {
+    let home = Home::new();
+    let id = home.start(&[], "seq 50000; read <gate; echo later; sleep 300");
+    home.ok(&["wait", &id, "--line", "^50000"]);
+    let mut reader = home.spawn(&["logs", "-t", "--all", &id]);
+    reader.read_until(" 1\n");
+    home.open_gate();
+    home.ok(&["wait", &id, "--line", "later"]);
+    assert!(reader.finish().stdout.ends_with(" 50000\n"));
+
+    let follower = home.start(&[], "echo own; mw logs -f --here -n 1");
+    home.await_output(&follower, "later\n");
+    home.ok(&["stop", &id]);
+    home.ok(&["wait", &follower]);
+    assert!(!home.log(&follower).contains("| own"));
+}
+
+#[test]
 fn a_log_without_times_says_so() {
     let home = Home::new();
     let job = home.finish(&[], "echo old");

@@ -52,16 +52,35 @@ impl Tool for JobStop {
 impl Tool for JobRestart {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
         let mut job_context = job_context(context).await;
-        let job = job_context.find(&self.id)?.view();
-        job_context.sandbox =
-            (job.sandboxed && context.approver.mode == Mode::Auto).then(|| context.shell.sandbox());
-        // Its command is judged like typed text, and so meets the user's rules.
+        let old = job_context.find(&self.id)?;
+        let job = old.view();
+        if job.sandboxed && context.approver.mode == Mode::Auto {
+            let limit = job.time_limit().unwrap_or_default().rough().to_string();
+            job_context.sandbox = context
+                .approver
+                .route(
+                    context.shell,
+                    &job.command,
+                    &Declared::default(),
+                    Some(&limit),
+                )
+                .await?
+                .sandbox;
+        }
+        let is_confined = job_context.is_confined(&old)?;
+        job_context.sandbox.take_if(|_| !is_confined);
+        // Unless the sandbox holds it, its command is judged like typed text.
+        let question = if job.sandboxed && !is_confined {
+            "Run this job again, with all that its sandbox let through before?"
+        } else {
+            "Run this job again?"
+        };
         permit_control(
             context,
             Self::NAME,
-            job.sandboxed,
+            is_confined,
             &job.command,
-            "Run this job again?",
+            question,
             &described(&job),
         )
         .await?;

@@ -4,7 +4,7 @@ use mw_keeper::journal::JournalEntry;
 use mw_protocol::agent::Event;
 use mw_protocol::request::PromptAlert;
 use mw_protocol::{CalloutKind, ConversationId, HumanDuration, State, StoppedBy, words};
-use mw_store::{Callout, Job, Record, Role, RunState, Topic, Writer};
+use mw_store::{Callout, Job, Record, Role, Topic, Writer};
 use mw_text::phrases;
 
 /// Something about a job that its user is told, in a view or before their next shell prompt.
@@ -16,6 +16,8 @@ pub enum JobNews {
     Port(String),
     Ended {
         text: String,
+        /// That text without the reason for a stop, which may quote a command.
+        outcome: String,
         state: State,
         last_lines: String,
     },
@@ -54,11 +56,11 @@ impl JobNews {
             JournalEntry::Suspended => {
                 Some(Self::NeedsSomeone(phrases::outcome(&record.view()), None))
             }
-            JournalEntry::Stalled(_) if record.run.is_stalled => Some(Self::NeedsSomeone(
+            JournalEntry::Stalled(_) => Some(Self::NeedsSomeone(
                 phrases::outcome(&record.view()),
                 record.job()?.notify.then_some((CalloutKind::Stalled, true)),
             )),
-            JournalEntry::Unstalled if record.run.state != RunState::Running => None,
+
             JournalEntry::Resumed
             | JournalEntry::Unstalled
             | JournalEntry::Paused
@@ -70,6 +72,7 @@ impl JobNews {
                     }
                     _ => phrases::outcome(&record.view()),
                 },
+                outcome: phrases::outcome(&record.view()),
                 state: ending.state,
                 last_lines: last_lines(),
             }),
@@ -97,10 +100,10 @@ impl JobNews {
                 text.clone(),
                 record.work.is_an_agents() && !needs_a_person,
             ),
-            Self::Ended { state, .. }
+            Self::Ended { state, outcome, .. }
                 if job.notify && *state != State::Stopped(StoppedBy::User) =>
             {
-                (CalloutKind::Ended, phrases::outcome(&record.view()), false)
+                (CalloutKind::Ended, outcome.clone(), false)
             }
             Self::Ended { .. } => return db.withdraw_needs(job.id),
         };
@@ -155,6 +158,7 @@ impl JobNews {
                 text,
                 state,
                 last_lines,
+                ..
             } => {
                 if job.sandboxed {
                     db.withdraw_alert(conversation, Topic::Ports(job.id))?;

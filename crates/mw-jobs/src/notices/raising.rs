@@ -54,7 +54,7 @@ impl Change {
             | JournalEntry::Unstalled
             | JournalEntry::LimitChanged { .. }
             | JournalEntry::Resumed => None,
-            JournalEntry::Stalled(activity) => record.run.is_stalled.then(|| Event::Stalled {
+            JournalEntry::Stalled(activity) => Some(Event::Stalled {
                 activity: activity.clone(),
                 last_lines: last_lines(record, PROMPT_LINES),
             }),

@@ -31,7 +31,13 @@ pub struct Timeline {
 
 impl Timeline {
     /// The next page. A follower's request returns once there is something to tell.
-    pub async fn read(&self, requester: &Requester, read: ReadLines) -> Result<LinePage> {
+    /// `reader` is the job in which the client runs, which is left out of a workspace since it would echo itself.
+    pub async fn read(
+        &self,
+        requester: &Requester,
+        read: ReadLines,
+        reader: Option<WorkId>,
+    ) -> Result<LinePage> {
         let mut page = LinePage {
             lines: Vec::new(),
             jobs: Vec::new(),
@@ -42,6 +48,9 @@ impl Timeline {
             Some(bookmark) => bookmark.clone(),
             None => self.choose(requester, &read, &mut page.warnings)?,
         };
+        bookmark
+            .places
+            .retain(|place| !read.jobs.is_empty() || Some(place.job) != reader);
         let (filter, period) = (read.filter.clone(), read.filter.period);
         let selection = Arc::new(in_bulk(move || Selection::new(filter)).await?);
         let follows_the_workspace = read.follows && read.jobs.is_empty();
@@ -80,6 +89,7 @@ impl Timeline {
                 if !is_done {
                     places.push(LinePlace {
                         cursor: Some(cursor),
+                        end: place.end.or((!follows).then_some(seen_to)),
                         ..*place
                     });
                     open.push((job, seen_to));
@@ -139,6 +149,7 @@ impl Timeline {
         let unread = |job, is_named| LinePlace {
             job,
             cursor: None,
+            end: None,
             is_named,
         };
         if read.jobs.len() > MAX_JOBS {
@@ -226,6 +237,7 @@ impl Timeline {
             sources.push(Source {
                 job: place.job,
                 cursor: place.cursor,
+                end: place.end,
                 is_complete: !follows || record.has_ended(),
                 life: (
                     record.run.started_at,
@@ -244,6 +256,7 @@ fn from_the_start(job: WorkId, is_named: bool) -> LinePlace {
     LinePlace {
         job,
         cursor: Some(Default::default()),
+        end: None,
         is_named,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mw_protocol::request::{Restart, Started};
-use mw_protocol::{Context, Error, JobRef, JobSpec, ProcessEnv, Result, WorkId};
+use mw_protocol::{Context, Error, JobRef, JobSpec, ProcessEnv, Result, Sandbox, WorkId};
 use mw_store::{Record, Role, Starter};
 use mw_text::phrases;
 
@@ -11,6 +11,7 @@ use super::namesakes::Namesake;
 use super::{Order, Scheduler, lets_others_start};
 use crate::control::Intent;
 use crate::requester::Requester;
+use crate::table::Tracked;
 
 impl Scheduler {
     /// Restarts a job. With `fresh`, the new job inherits that, and not what the old one did.
@@ -91,6 +92,11 @@ impl Scheduler {
                 })
         });
         both_halves.await.cannot("restart the job")?
+    }
+
+    /// The sandbox that a restart of a job would get.
+    pub(crate) fn sandbox_of(&self, job: &Tracked) -> Result<Option<Sandbox>> {
+        Ok(self.spec_of(&job.record())?.sandbox)
     }
 
     /// What a restarted job comes after: for each job that the old one came after, the newest with that command.

@@ -53,8 +53,7 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
         JournalEntry::Unpaused { deadline } => {
             (run.state, run.deadline) = (RunState::Running, deadline);
         }
-        // A job that waits for input has said so already.
-        JournalEntry::Stalled(_) => run.is_stalled = run.state == RunState::Running,
+        JournalEntry::Stalled(_) => run.is_stalled = true,
         JournalEntry::Unstalled => run.is_stalled = false,
         JournalEntry::NearLimit => run.series.was_warned = true,
         JournalEntry::LimitChanged { deadline } => {

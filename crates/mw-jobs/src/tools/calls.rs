@@ -17,6 +17,7 @@ use super::arguments::{
 use super::context::{Context, JobTool};
 use super::results::{self, About, ToolOutput};
 use crate::observe::Skip;
+use crate::table::Tracked;
 use crate::wording::MAX_OUTPUT_BYTES;
 
 /// Hosts cut a call at 60 seconds.
@@ -119,10 +120,7 @@ impl JobTool for JobRestart {
             .transpose()?;
         let old = context.attend(&self.id)?;
         let (record, was_running) = (old.record().clone(), !old.has_ended());
-        // The new job gets the old one's sandbox, or none.
-        if context.sandbox.is_some()
-            && !(record.work.is_sandboxed() && context.requester.is_in(record.conversation))
-        {
+        if context.sandbox.is_some() && !context.is_confined(&old)? {
             return Err(Error::denied(format!(
                 "a sandboxed agent can restart only its own sandboxed jobs, and {} is none",
                 record.label()
@@ -339,6 +337,16 @@ impl JobTool for JobStop {
 }
 
 impl Context<'_> {
+    /// Whether a job is this conversation's, and a restart of it would get the sandbox that this call gives. A grant is for one job only.
+    pub fn is_confined(&self, job: &Tracked) -> Result<bool> {
+        let (Some(now), Some(then)) = (&self.sandbox, self.tools.scheduler.sandbox_of(job)?) else {
+            return Ok(false);
+        };
+        Ok(self.requester.is_in(job.record().conversation)
+            && (&now.anchor, &now.grants, &now.hidden, &now.frozen)
+                == (&then.anchor, &then.grants, &then.hidden, &then.frozen))
+    }
+
     fn spec(&self, line: String) -> JobSpec {
         JobSpec {
             shell: self.shell.clone(),

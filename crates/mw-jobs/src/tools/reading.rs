@@ -125,9 +125,7 @@ impl Context<'_> {
             calendar::zone(self.process_env.text("TZ").as_deref())?,
             self.tools.clock.now(),
         );
-        let mut period = period::parse(since, until, &zone, now)?;
-        // Otherwise a flood would have no last page.
-        period.until = Some(period.until.map_or(now, |until| until.min(now)));
+        let period = period::parse(since, until, &zone, now)?;
         let view = job.view();
         let (mut text, mut lines) = (results::state(&view), Ends::default());
         let mut read = ReadLines {
@@ -140,7 +138,7 @@ impl Context<'_> {
             let page = self
                 .tools
                 .timeline
-                .read(&self.requester, read.clone())
+                .read(&self.requester, read.clone(), None)
                 .await?;
             text.extend(
                 page.warnings

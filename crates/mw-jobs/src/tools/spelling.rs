@@ -81,6 +81,7 @@ pub fn respell(given: &Value, schema: &Value) -> Result<Value> {
             .find(|name| has(name)),
         has("command"),
     );
+    let does_not_block = given.get("block") == Some(&Value::Bool(false));
     let mut ours = Map::new();
     for (name, value) in given {
         let name = name.as_str();
@@ -99,6 +100,7 @@ pub fn respell(given: &Value, schema: &Value) -> Result<Value> {
             (None, _) if is_a_start && ["timeout", "timeout_ms"].contains(&name) => {
                 return Err(two_meanings(name, wait));
             }
+            (None, Some(_)) if name == "timeout" && does_not_block => continue,
             (None, Some(wait)) if name == "timeout" => (wait, with_a_unit(value, wait)?),
             (None, Some(wait))
                 if let Some(length) = number(value).filter(|_| MILLISECONDS.contains(&name)) =>
@@ -114,7 +116,7 @@ pub fn respell(given: &Value, schema: &Value) -> Result<Value> {
             (None, None) if name == "yield_time_ms" => continue,
             (None, _) => (name, value.clone()),
         };
-        let is_decided = Some(our_name) == wait && given.get("block") == Some(&Value::Bool(false));
+        let is_decided = Some(our_name) == wait && does_not_block;
         match ours.get(our_name).filter(|earlier| !is_blank(earlier)) {
             Some(_) if is_blank(&value) || is_decided => {}
             Some(earlier) if *earlier != value => {
@@ -133,18 +135,20 @@ pub fn respell(given: &Value, schema: &Value) -> Result<Value> {
     Ok(ours.into())
 }
 
-/// Takes the directory out of a call's arguments, under whichever name it is.
+/// Takes the directory out of a call's arguments, under whichever name it is. Two that differ are left, and so are refused.
 pub fn take_directory(arguments: &mut Value) -> Option<String> {
     let arguments = arguments.as_object_mut()?;
-    let name = ["cwd"].into_iter().chain(DIRECTORY_NAMES).find(|name| {
-        arguments
-            .get(*name)
-            .is_some_and(|value| value.is_string() && value != "")
-    })?;
-    let directory = arguments.shift_remove(name)?;
-    arguments
-        .retain(|name, value| *value != directory || !DIRECTORY_NAMES.contains(&name.as_str()));
-    directory.as_str().map(String::from)
+    let is_a_directory = |name: &str| name == "cwd" || DIRECTORY_NAMES.contains(&name);
+    let mut given = arguments
+        .iter()
+        .filter(|(name, value)| is_a_directory(name) && !is_blank(value))
+        .map(|(_, value)| value);
+    let directory = given.next()?.as_str()?.to_owned();
+    if given.any(|other| *other != directory) {
+        return None;
+    }
+    arguments.retain(|name, _| !is_a_directory(name));
+    Some(directory)
 }
 
 /// The error for an argument that a tool does not have.

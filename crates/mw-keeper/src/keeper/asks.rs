@@ -107,7 +107,7 @@ impl Keeper {
                     };
                     keeper.note_life(now);
                     if let Some(entry) = &resumed {
-                        keeper.journal.push(entry);
+                        keeper.report_input(entry, now);
                     }
                     Ok(())
                 })?;

@@ -36,6 +36,7 @@ impl Keeper {
             });
             self.tree.freeze();
             (self.suspension_due, self.is_reported_suspended) = (None, false);
+            self.note_life(Instant::now());
             self.journal.push(&JournalEntry::Paused);
         }
         Ok(())
@@ -69,6 +70,11 @@ impl Keeper {
         }
         let paused_for = self.pause.as_ref().map(|pause| pause.since.elapsed());
         let from = Timestamp::now() - paused_for.unwrap_or_default();
+        if paused_for.is_some() && deadline.is_some_and(|deadline| deadline <= from) {
+            return Err(Error::invalid(
+                "it has run for longer than that already, so that limit would stop it",
+            ));
+        }
         let left = deadline
             .map(|deadline| HumanDuration::between(from, deadline).max(HumanDuration::LEAST));
         match &mut self.pause {

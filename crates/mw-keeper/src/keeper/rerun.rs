@@ -60,6 +60,7 @@ impl Keeper {
         let pid = self.command.pid;
         self.tree.renew(pid, &self.launch);
         self.restarts.begin(Instant::now());
+        self.is_reported_waiting = false;
         self.note_life(Instant::now());
         (self.has_reported_end, self.session_nice) = (false, session_nice(&self.launch));
         self.journal.push(&JournalEntry::Restarted {

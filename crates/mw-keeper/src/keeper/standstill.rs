@@ -1,4 +1,4 @@
-//! Noticing that the job stands still by itself: it is suspended, or has stalled.
+//! Noticing that the job stands still by itself: it waits for input, is suspended, or has stalled.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,18 @@ const SUSPENDED_AFTER: Duration = Duration::from_millis(250);
 
 impl Keeper {
     pub(super) fn next_look_for_a_stall(&self) -> Option<Instant> {
-        let may_work =
-            self.life.is_running() && self.pause.is_none() && !self.is_reported_suspended;
+        let may_work = self.life.is_running()
+            && self.pause.is_none()
+            && !self.is_reported_suspended
+            && !self.is_reported_waiting;
         self.stall.as_ref().filter(|_| may_work).map(Stall::alarm)
+    }
+
+    /// Notes that the job waits for input, or no longer does. A job that waits has not stalled.
+    pub(super) fn report_input(&mut self, entry: &JournalEntry, now: Instant) {
+        self.is_reported_waiting = matches!(entry, JournalEntry::WaitsForInput(_));
+        self.note_life(now);
+        self.journal.push(entry);
     }
 
     /// Begins the wait for a stall anew.
@@ -43,6 +52,7 @@ impl Keeper {
     /// The entry replaces what was said about a wait for input.
     pub(super) fn report_suspension(&mut self, entry: JournalEntry) {
         self.is_reported_suspended = entry == JournalEntry::Suspended;
+        self.is_reported_waiting = false;
         self.note_life(Instant::now());
         self.journal.push(&entry);
         if let Some(terminal) = &mut self.command.terminal {

@@ -162,6 +162,7 @@ impl Keeper {
             helper_looks: Looks::default(),
             suspension_due: None,
             is_reported_suspended: false,
+            is_reported_waiting: false,
             session_nice: session_nice(launch),
             spec: launch.spec.as_ref().and_then(|path| {
                 Some((File::open(path.as_path()).ok()?, path.as_path().to_owned()))

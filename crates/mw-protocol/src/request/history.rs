@@ -58,6 +58,8 @@ pub struct LineBookmark {
 pub struct LinePlace {
     pub job: WorkId,
     pub cursor: Option<LineCursor>,
+    /// For a reader that does not follow: how far the log had got at the first page.
+    pub end: Option<u64>,
     /// It was asked for by its name.
     pub is_named: bool,
 }

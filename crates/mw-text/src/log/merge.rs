@@ -30,6 +30,8 @@ pub struct Source {
     pub log: PathBuf,
     /// None before the first page.
     pub cursor: Option<LineCursor>,
+    /// No line that begins here or later is given.
+    pub end: Option<u64>,
     /// An unfinished last line is given too.
     pub is_complete: bool,
     /// When the job began and ended. That is all that is known of a line that has no time.
@@ -217,7 +219,9 @@ impl<'a> Scan<'a> {
         let (mut before, mut bytes) = (VecDeque::new(), 0);
         log.for_each_line(cursor.position, |position, raw| {
             let end = position + raw.len() as u64;
-            if end == log.end() && !raw.ends_with(b"\n") && !self.source.is_complete {
+            let is_unfinished =
+                end == log.end() && !raw.ends_with(b"\n") && !self.source.is_complete;
+            if is_unfinished || self.source.end.is_some_and(|last| position >= last) {
                 return Break(());
             }
             let at = times.as_mut().and_then(|times| times.at(end - 1));

@@ -16,6 +16,7 @@ fn source(directory: &tempfile::TempDir, number: i64) -> (Source, Writer) {
             job: JobId(number).into(),
             log,
             cursor: None,
+            end: None,
             is_complete: true,
             life: (time(0), time(1000)),
         },
