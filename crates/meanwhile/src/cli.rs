@@ -31,6 +31,16 @@ pub fn parse() -> Cli {
         conversation,
         command,
     } = Cli::<JobCommand>::try_parse().unwrap_or_else(|error| refuse(&error));
+    if let JobCommand::Logs(logs) = &command
+        && logs.cursor().is_some()
+        && (logs.tail.is_some() || logs.all)
+    {
+        let message = "a cursor for '--since' cannot be used with '--tail' or '--all'\n";
+        refuse(&clap::Error::raw(
+            clap::error::ErrorKind::ArgumentConflict,
+            message,
+        ));
+    }
     Cli {
         json,
         conversation,

@@ -159,12 +159,11 @@ impl ServerHandler for Relay {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if !tools::definitions()
-            .iter()
-            .any(|tool| tool.name == request.name)
-        {
+        let known = tools::definitions();
+        if known.iter().all(|tool| tool.name != request.name) {
+            let error = tools::unknown_tool(&request.name, known.iter());
             return Err(ErrorData::invalid_params(
-                format!("there is no tool {:?}", request.name),
+                format!("{error}; {}", error.hint.as_deref().unwrap_or_default()),
                 None,
             ));
         }

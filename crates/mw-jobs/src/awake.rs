@@ -17,7 +17,7 @@ const DELAY: Duration = Duration::from_secs(1);
 pub async fn keep(settings: Settings, table: Arc<JobTable>) {
     let mut changes = table.changes();
     let is_due = || {
-        settings.last_good_config().jobs.keep_awake && !table.unfinished_jobs(is_at_work).is_empty()
+        !table.unfinished_jobs(is_at_work).is_empty() && settings.last_good_config().jobs.keep_awake
     };
     loop {
         while !is_due() {

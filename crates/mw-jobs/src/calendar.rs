@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ToSpan, civil};
 use mw_protocol::{Context, Error, HumanDuration, Result, words};
 use mw_store::{Due, Schedule, Terms};
+use mw_text::phrases;
 
 /// A clock that is set back by less is taken to repeat that time, so a cron job does not run in it again.
 const CORRECTION: SignedDuration = SignedDuration::from_hours(3);
@@ -53,7 +54,10 @@ pub fn instant_of(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timesta
         })?)?
     };
     if at < now {
-        return Err(Error::invalid(format!("{} has passed", in_words(at, zone))));
+        return Err(Error::invalid(format!(
+            "{} has passed",
+            phrases::time(at, zone)
+        )));
     }
     Ok(at)
 }
@@ -126,13 +130,6 @@ pub fn zone_of(terms: &Terms) -> TimeZone {
     zone(terms.zone.as_deref()).unwrap_or_else(|_| TimeZone::system())
 }
 
-/// `2031-05-17 14:30:00 CEST`.
-pub fn in_words(at: Timestamp, zone: &TimeZone) -> String {
-    at.to_zoned_datetime(zone.clone())
-        .strftime("%Y-%m-%d %H:%M:%S %Z")
-        .to_string()
-}
-
 fn parse_cron(line: &str) -> Result<Cron> {
     let refuse = |cause: &dyn std::fmt::Display| {
         let cause = words::one_line(&words::shorten(&cause.to_string(), 200));
@@ -194,7 +191,7 @@ mod tests {
             .skip(1)
             .take(count);
         times
-            .map(|time| in_words(time, &zone_of(terms))[5..].replace(":00 ", " "))
+            .map(|time| phrases::time(time, &zone_of(terms))[5..].replace(":00 ", " "))
             .collect()
     }
 

@@ -105,7 +105,7 @@ pub fn changed_limit(
     }
     match changed {
         Some(changed) if changed <= used => Err(Error::invalid(format!("a limit counts from its start, and {} have gone already, so {changed} would stop it now", used.rough()))
-            .hint("give a longer limit, add to the one that it has, or stop it")),
+            .hint("give a longer limit, or add to the one that it has; the user can also give `none`")),
         changed => Ok(changed),
     }
 }

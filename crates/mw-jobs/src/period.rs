@@ -4,8 +4,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, civil};
 use mw_protocol::request::Period;
 use mw_protocol::{Error, HumanDuration, Result, words};
-
-use crate::calendar;
+use mw_text::phrases;
 
 /// The period between two written times, in the caller's time zone.
 ///
@@ -23,10 +22,7 @@ pub fn parse(
         .map(|text| instant(text, zone, now, since))
         .transpose()?;
     if let Some((since, until)) = since.zip(until).filter(|(since, until)| until < since) {
-        let (since, until) = (
-            calendar::in_words(since, zone),
-            calendar::in_words(until, zone),
-        );
+        let (since, until) = (phrases::time(since, zone), phrases::time(until, zone));
         return Err(Error::invalid(format!(
             "the period ends at {until}, before it begins at {since}"
         )));
@@ -52,6 +48,25 @@ fn read(
     now: Timestamp,
     after: Option<Timestamp>,
 ) -> Option<Timestamp> {
+    // We write times with their zone's short name. Only that of the caller's own zone, and UTC, has one meaning.
+    if let Some((time, name)) = text.rsplit_once(' ') {
+        if name == "utc" && !time.contains("utc") {
+            return read(time, &TimeZone::UTC, now, after);
+        }
+        let is_its_name = |at: &Timestamp| {
+            zone.to_offset_info(*at)
+                .abbreviation()
+                .eq_ignore_ascii_case(name)
+        };
+        if let Some(at) = time
+            .parse()
+            .ok()
+            .and_then(|time| zone.to_timestamp(time).ok())
+            .filter(is_its_name)
+        {
+            return Some(at);
+        }
+    }
     let today = zone.to_datetime(now).date();
     let on = |day: civil::Date, time| zone.to_timestamp(day.to_datetime(time)).ok();
     if let Some(time) = time_of_day(text) {
@@ -121,6 +136,8 @@ mod tests {
             ("Yesterday 08:00", "2031-03-29T07:00:00Z"),
             ("2031-03-01", "2031-02-28T23:00:00Z"),
             ("2031-03-30 08:00", "2031-03-30T06:00:00Z"),
+            ("2031-03-30 08:00:00 CEST", "2031-03-30T06:00:00Z"),
+            ("2031-03-30 05:00:00 UTC", "2031-03-30T05:00:00Z"),
             ("2031-03-30 08:00:01.500", "2031-03-30T06:00:01.5Z"),
             ("2031-03-30T08:00:00Z", "2031-03-30T08:00:00Z"),
             ("2031-03-30T08:00+05:00", "2031-03-30T03:00:00Z"),

@@ -2,12 +2,12 @@
 
 mod admission;
 mod auto_queue;
+mod checking;
 mod namesakes;
 mod queueing;
 mod restart;
 mod terms;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,35 +15,31 @@ use std::time::Duration;
 use mw_config::Settings;
 use mw_protocol::request::{Start, Started};
 use mw_protocol::{
-    CallId, ConversationId, Error, HumanDuration, JobId, JobSpec, Kind, Lifetime, Limits,
-    NoticeKind, PortChoice, RequestId, Result, State, WorkId,
+    CallId, ConversationId, Error, HumanDuration, JobId, JobSpec, Lifetime, NoticeKind, RequestId,
+    Result, State, WorkId,
 };
-use mw_store::{
-    Call, Due, HabitKey, Job, Member, Record, Role, Starter, Store, Terms, Work, Writer,
-};
+use mw_store::{Call, Job, Member, Record, Role, Starter, Store, Work, Writer};
 use mw_sys::clock::Clock;
 use rustix::process::{Resource, getrlimit};
 
 pub use self::admission::{agent_limit_for, agent_time_limit};
 pub use self::auto_queue::queue_for;
+use self::checking::Checked;
 use self::namesakes::Namesake;
 pub(crate) use self::queueing::{NotStarted, lets_others_start};
-use crate::control::{Control, bound_watch};
+use crate::control::Control;
 use crate::conversations::Conversations;
 use crate::files::SpecFile;
 use crate::flusher::Flusher;
-use crate::forwards::{Guest, Mirrors};
-use crate::judge::{Judges, Standard};
-use crate::observe::check_condition;
-use crate::policy::{lines_to_judge, plain_context};
+use crate::forwards::Mirrors;
+use crate::judge::Judges;
 use crate::ports::Ports;
-use crate::queues::{Queues, machine};
+use crate::queues::Queues;
 use crate::requester::Requester;
-use crate::runner::{Prepared, Runner};
+use crate::runner::Runner;
 use crate::supervisor::{Launching, Supervisors};
 use crate::table::{Beginning, JobTable, Tracked};
-use crate::variables::{self, FromFiles};
-use crate::{patience, workspace};
+use crate::variables;
 
 /// A quick job that is waited for then takes one round trip.
 const LINGER: Duration = Duration::from_millis(20);
@@ -88,35 +84,6 @@ impl Order {
             members: Vec::new(),
             lingers: false,
         }
-    }
-}
-
-/// A start that has passed every check that does not depend on other jobs.
-struct Checked {
-    spec: JobSpec,
-    workspace: PathBuf,
-    /// Other conversations will be able to join it.
-    is_shared: bool,
-    limit: Option<HumanDuration>,
-    limits: Limits,
-    habit: Option<HabitKey>,
-    /// None if it is to start at once.
-    terms: Option<(Terms, Option<Due>)>,
-    from_files: FromFiles,
-    prepared: Box<dyn Prepared>,
-    guest: Option<Arc<Guest>>,
-}
-
-impl Checked {
-    /// The start with the variables that its command will see, but for the number of its port.
-    fn spec_with_variables(&self) -> Result<JobSpec> {
-        let mut spec = self.spec.clone();
-        spec.process_env.env.extend(variables::all(
-            &self.spec,
-            self.from_files.clone(),
-            some_port(&self.spec),
-        )?);
-        Ok(spec)
     }
 }
 
@@ -332,144 +299,6 @@ impl Scheduler {
         })
     }
 
-    async fn check(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
-        let (config, conversation) = (self.settings.config()?, requester.conversation()?.id);
-        admission::check_spec(&spec)?;
-        if let Some(condition) = spec.ready_condition(some_port(&spec)) {
-            check_condition(&condition).await?;
-        }
-        for watch in &mut spec.watches {
-            bound_watch(watch, &config.jobs).await?;
-        }
-        let (is_agent, is_a_subagent) = (requester.is_agent(), spec.title.is_some());
-        // Whoever gives a terminal, a port or a ready condition needs the job now, and a stack waits for its tasks.
-        let can_wait = spec.kind == Kind::Job
-            && !spec.tty
-            && spec.port.is_none()
-            && spec.ready.is_none()
-            && spec.entry.is_none();
-        if is_agent && can_wait && !is_a_subagent && spec.scheduling.queue.is_none() {
-            spec.scheduling.queue = queue_for(&spec.command.to_line(), &config.queue);
-        }
-        terms::check_limits(&spec.limits, machine)?;
-        let limits = spec.limits.or(if is_agent && !is_a_subagent {
-            config.jobs.agent_limits()
-        } else {
-            Limits::default()
-        });
-        spec.stall = patience::stall_limit(&spec, is_agent, &config.jobs)?;
-        let limit = admission::time_limit(&spec, is_agent, &config.jobs)?;
-        let terms = terms::of(&spec, limit, is_agent, self.clock.now())?;
-        let mut checked = Checked {
-            limit,
-            limits,
-            terms,
-            ..self.prepare(requester, spec).await?
-        };
-        checked.from_files = variables::read_files(
-            &self.settings,
-            conversation,
-            &checked.spec,
-            requester.is_agent(),
-        )
-        .await?;
-        checked.is_shared = new_job(
-            JobId(0),
-            &checked.spec,
-            Starter::User,
-            config.jobs.default_lifetime,
-        )
-        .is_shared();
-        if requester.is_agent() {
-            self.judge(
-                conversation,
-                &checked.spec_with_variables()?,
-                checked.prepared.grants(),
-            )
-            .await?;
-        }
-        Ok(checked)
-    }
-
-    /// Looks up all that a run needs in the user's file systems.
-    async fn prepare(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
-        let conversation = requester.conversation()?.id;
-        let prepared = self.runner.prepare(conversation, &mut spec).await?;
-        let (own, habit) = workspace::find_with_habit(&self.settings, &spec).await;
-        let workspace = self.workspace_of(conversation, &spec, own).await;
-        Ok(Checked {
-            habit: Some(habit),
-            ..self.readied(conversation, spec, prepared, workspace).await
-        })
-    }
-
-    /// A prepared start, once its sandbox can reach the workspace's services.
-    async fn readied(
-        &self,
-        conversation: ConversationId,
-        spec: JobSpec,
-        prepared: Box<dyn Prepared>,
-        workspace: PathBuf,
-    ) -> Checked {
-        let guest = match &spec.sandbox {
-            Some(sandbox) => self.mirrors.admit(conversation, sandbox).await,
-            None => None,
-        };
-        Checked {
-            spec,
-            workspace,
-            is_shared: false,
-            limit: None,
-            limits: Limits::default(),
-            habit: None,
-            terms: None,
-            from_files: FromFiles::new(),
-            prepared,
-            guest,
-        }
-    }
-
-    /// `own` is the workspace of the start's directory.
-    async fn workspace_of(
-        &self,
-        conversation: ConversationId,
-        spec: &JobSpec,
-        own: PathBuf,
-    ) -> PathBuf {
-        if let Some(entry) = &spec.entry {
-            return entry.workspace.as_path().to_owned();
-        }
-        // A sandbox can run a command in any directory, and must not get another workspace's names and ports that way.
-        let home = match spec.sandbox.as_ref().map(|sandbox| &sandbox.anchor) {
-            None => return own,
-            Some(Some(anchor)) => workspace::find(&self.settings, anchor.as_path()).await,
-            Some(None) => self.settings.roots().scratch(conversation),
-        };
-        if own.starts_with(&home) { own } else { home }
-    }
-
-    /// Refuses what no agent's job may do in the sandbox, or what could not work outside it.
-    async fn judge(
-        &self,
-        conversation: ConversationId,
-        spec: &JobSpec,
-        grants: mw_protocol::Grants,
-    ) -> Result<()> {
-        let standard = match spec.sandbox {
-            Some(_) => Standard::Strict,
-            None if spec.tty => return Ok(()),
-            None => Standard::Workable,
-        };
-        let mut context = plain_context(self.settings.roots(), conversation, &spec.process_env);
-        context.grants = grants;
-        for line in lines_to_judge(spec, &context.cwd, std::iter::empty()) {
-            self.judges
-                .judge_job(conversation, line, context.clone(), standard)
-                .await?;
-        }
-        Ok(())
-    }
-
     /// Gives a start its name, its room and its port. This is not `async`, so no other start can take one of them meanwhile.
     fn admit(
         &self,
@@ -610,14 +439,6 @@ impl Scheduler {
     fn spec_of(&self, record: &Record) -> Result<JobSpec> {
         SpecFile::new(self.settings.roots(), record.run.began_as).read()
     }
-}
-
-/// A port to check a start with, before it is given one.
-fn some_port(spec: &JobSpec) -> Option<u16> {
-    spec.port.map(|choice| match choice {
-        PortChoice::Fixed(port) => port,
-        PortChoice::Auto | PortChoice::Offered => u16::MAX,
-    })
 }
 
 /// The job that a start asks for, before it has a workspace and a port.

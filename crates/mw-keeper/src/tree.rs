@@ -37,6 +37,8 @@ pub struct Tree {
     grace: Duration,
     /// How much the draining processes had done when that last changed.
     progress: Option<(u64, Instant)>,
+    /// Those that were draining at the last look. One may close its input, and still have its result to write.
+    draining: HashSet<ProcessId>,
     wave: Option<Wave>,
     is_killing: bool,
     /// Shared helpers, with what they need.
@@ -73,6 +75,7 @@ impl Tree {
             stop_order: launch.stop_order,
             grace: launch.grace.duration(),
             progress: None,
+            draining: HashSet::new(),
             wave: None,
             is_killing: false,
             spared: HashSet::new(),
@@ -162,9 +165,12 @@ impl Tree {
         let helpers = self.helpers_among(&members);
         members.retain(|stat| !helpers.contains(&stat.pid));
         // Only a sandbox has chores here, since nothing can outlive that.
-        let chores = members.iter().filter(|stat| helpers::is_chore(stat));
-        let draining = Plumbing::of(&members).draining(chores.map(|stat| stat.pid).collect());
+        let known = members
+            .iter()
+            .filter(|&stat| helpers::is_chore(stat) || self.draining.contains(&stat.into()));
+        let draining = Plumbing::of(&members).draining(known.map(|stat| stat.pid).collect());
         members.retain(|stat| draining.contains(&stat.pid));
+        self.draining = members.iter().map(ProcessId::from).collect();
         let done = members
             .iter()
             .map(|stat| stat.pid as u64 + process::activity(stat))
@@ -252,7 +258,7 @@ impl Tree {
             }
         } else if let Some(mut wave) = self.wave.take() {
             for stat in wave.take_due(&self.working(), Instant::now()) {
-                if !self.was_stopped {
+                if !self.was_stopped && !process::is_exiting(stat) {
                     self.name(stat.pid, || process::describe(stat), Fate::Stopped);
                 }
                 // A suspended process handles nothing until it is continued.

@@ -13,7 +13,7 @@ pub struct Activity {
     pub busiest: Option<BusiestProcess>,
 }
 
-/// The process that uses the most processor time. If none uses any, the newest that has no child.
+/// The process that uses the most processor time. If none uses any, the one that the others seem to wait for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BusiestProcess {
     pub pid: u32,

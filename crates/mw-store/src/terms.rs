@@ -77,6 +77,8 @@ pub struct Series {
     pub fired: BTreeMap<String, u32>,
     /// Its agent has been told that its time limit is near.
     pub was_warned: bool,
+    /// Its restart policy has taken back a failure.
+    pub has_crashed: bool,
     /// The last request that changed its time limit while it was queued.
     pub limit_request: Option<RequestId>,
 }

@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 
 use mw_protocol::{Error, OsText, ProcessEnv};
 use procfs::FromRead;
-use procfs::process::Process;
 pub use procfs::process::Stat;
+use procfs::process::{Process, StatFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{
@@ -184,6 +184,11 @@ fn read_stat(pid: u32) -> Result<Option<Stat>, Errno> {
 /// Whether it has ended and only waits to be reaped. A zombie leader may still have live threads.
 pub fn is_dead(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
+}
+
+/// Whether it has begun to exit. It has closed its files then, and is not yet dead.
+pub fn is_exiting(stat: &Stat) -> bool {
+    stat.flags & StatFlags::PF_EXITING.bits() != 0 && stat.num_threads <= 1
 }
 
 /// The first 64 KiB of a process's arguments.

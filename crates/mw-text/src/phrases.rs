@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mw_protocol::agent::Outcome;
-use mw_protocol::request::{EntryProgress, QueueView, Stage};
+use mw_protocol::request::{EntryProgress, Period, QueueView, Stage};
 use mw_protocol::words::{count, one_line, quoted, size};
 use mw_protocol::{
     Activity, BusiestProcess, Condition, Delivery, Exit, Fate, HumanDuration, JobView, Leftover,
@@ -44,14 +44,17 @@ pub fn outcome(job: &JobView) -> String {
         (
             State::Stopped(by @ (StoppedBy::User | StoppedBy::Agent | StoppedBy::Conversation)),
             _,
-        ) if job.started_at.is_none() => {
-            format!("{label} was stopped by the {by} before it started")
-        }
+        ) if job.started_at.is_none() => stopped_unstarted(&label, by),
         (State::Running, Some(usual)) => {
             format!("{label} is still running after {time}, and usually takes {usual}")
         }
         (state, _) => state_after(&label, state, time),
     }
+}
+
+/// The outcome of a job that was stopped while it waited for its first turn.
+pub fn stopped_unstarted(label: &str, by: StoppedBy) -> String {
+    format!("{label} was stopped by the {by} before it started")
 }
 
 /// Like [`outcome`], for a job that is known only by its label.
@@ -319,11 +322,24 @@ pub fn queue(queue: &QueueView) -> String {
     )
 }
 
-/// `2031-05-17 14:30:00 CEST`, in this process's time zone.
-pub fn local_time(at: Timestamp) -> String {
-    at.to_zoned_datetime(TimeZone::system())
+/// `2031-05-17 14:30:00 CEST`.
+pub fn time(at: Timestamp, zone: &TimeZone) -> String {
+    at.to_zoned_datetime(zone.clone())
         .strftime("%Y-%m-%d %H:%M:%S %Z")
         .to_string()
+}
+
+/// The same in this process's time zone.
+pub fn local_time(at: Timestamp) -> String {
+    time(at, &TimeZone::system())
+}
+
+/// ` from 2031-05-17 14:30:00 CEST to …`, or nothing for all time.
+pub fn period(Period { since, until }: Period, zone: &TimeZone) -> String {
+    let ends = [("from", since), ("up to", until)];
+    ends.into_iter()
+        .filter_map(|(word, at)| Some(format!(" {word} {}", time(at?, zone))))
+        .collect()
 }
 
 /// The time of a line of output, always equally wide.

@@ -4,6 +4,7 @@ use mw_client::print::Style;
 use mw_protocol::words;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+const INDENT: &str = "    ";
 const GAP: usize = 2;
 const MIN_LAST_WIDTH: usize = 12;
 
@@ -46,7 +47,7 @@ impl Table {
     pub fn remark(&mut self, text: &str) {
         self.remarks.push((
             self.rows.len().saturating_sub(1),
-            format!("    {}", words::one_line(text)),
+            format!("{INDENT}{}", words::one_line(text)),
         ));
     }
 
@@ -57,7 +58,7 @@ impl Table {
         ]);
     }
 
-    /// Columns that are empty in every row take no room. Given a width, the last column is cut to it.
+    /// Columns that are empty in every row take no room. Given a width, the last column is cut to it, or gets a line of its own.
     pub fn render(&self, width: Option<usize>) -> String {
         let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
         let widest = |column| {
@@ -81,6 +82,14 @@ impl Table {
                 cell.style.append(&mut out, &cell.text);
                 out.extend(std::iter::repeat_n(' ', width - cell.width + GAP));
                 used += width + GAP;
+            }
+            // The terminal would break the line in the middle of a word.
+            if width.is_some_and(|width| used + last.width.min(MIN_LAST_WIDTH) > width)
+                && last.width > 0
+            {
+                out.truncate(out.trim_end_matches(' ').len());
+                out.extend(["\n", INDENT]);
+                used = INDENT.len();
             }
             match width.map(|width| width.saturating_sub(used).max(MIN_LAST_WIDTH)) {
                 Some(room) if last.width > room => {

@@ -30,29 +30,19 @@ pub struct List {
 #[command(group = ArgGroup::new("range"))]
 pub struct Logs {
     /// Ids or names; the lines of several are merged, each behind its job's name
-    #[arg(required_unless_present = "here", value_name = "ID", add = job_ids())]
+    #[arg(required_unless_present_any = ["here", "since", "until"], value_name = "ID", add = job_ids())]
     pub ids: Vec<JobRef>,
-    /// Merge the logs of this workspace's jobs
+    /// Merge the logs of this workspace's jobs, as a time without ids does
     #[arg(long, conflicts_with = "ids")]
     pub here: bool,
     /// The last N lines of each job [default: 100, or all with --grep, --raw or a time]
     #[arg(short = 'n', long, value_name = "N", group = "range")]
     pub tail: Option<usize>,
     /// From a time on, such as 10m, 08:30 or '2031-05-17 14:30'; a bare number is a cursor from `mw logs --json`
-    #[arg(
-        long,
-        value_name = "TIME|CURSOR",
-        group = "range",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "TIME|CURSOR", allow_hyphen_values = true)]
     pub since: Option<String>,
     /// Up to this time
-    #[arg(
-        long,
-        value_name = "TIME",
-        conflicts_with = "tail",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub until: Option<String>,
     /// All that the log holds
     #[arg(short, long, group = "range")]
@@ -82,6 +72,13 @@ pub struct Logs {
     /// The bytes as the job wrote them, escape sequences included
     #[arg(long, conflicts_with = "grep")]
     pub raw: bool,
+}
+
+impl Logs {
+    /// What `--since` is if it is a bare number.
+    pub fn cursor(&self) -> Option<u64> {
+        self.since.as_ref()?.parse().ok()
+    }
 }
 
 #[derive(Args)]

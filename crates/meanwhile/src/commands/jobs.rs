@@ -8,7 +8,7 @@ use mw_protocol::{HumanDuration, JobRef, Kind, Lifetime, Process, State, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
 
-use super::App;
+use super::{App, wait};
 use crate::cli;
 
 pub fn list(app: &mut App, options: &cli::List) -> Outcome {
@@ -41,7 +41,10 @@ pub fn list(app: &mut App, options: &cli::List) -> Outcome {
 }
 
 pub fn show(app: &mut App, job: JobRef) -> Outcome {
-    let details = app.client.call(&Show { job })?;
+    let mut details = app.client.call(&Show { job })?;
+    if details.job.stalled {
+        wait::diagnose(app, std::slice::from_mut(&mut details.job));
+    }
     app.present(&details, |details| {
         print::outcome(&details.job)?;
         print::data(fields(details).render(None))?;
@@ -131,7 +134,10 @@ fn fields(
         table.field("ready", "not yet");
     }
     match job.started_at {
-        Some(at) => table.field("started", format_args!("{at:.0} by {}", job.started_by)),
+        Some(at) => table.field(
+            "started",
+            format_args!("{} by {}", phrases::local_time(at), job.started_by),
+        ),
         None => table.field("queued by", &job.started_by),
     }
     if let Some(queue) = &job.queue {
@@ -148,7 +154,13 @@ fn fields(
             .time_limit()
             .map(|limit| format!("{limit}, "))
             .unwrap_or_default();
-        table.field("time limit", format_args!("{length}until {deadline:.0}"));
+        table.field(
+            "time limit",
+            format_args!("{length}until {}", phrases::local_time(deadline)),
+        );
+    }
+    if let Some(activity) = &job.activity {
+        table.field("activity", phrases::activity(activity));
     }
     if job.notify {
         table.field("notify", "you are told when it ends");
@@ -157,7 +169,7 @@ fn fields(
         table.field("limits", phrases::limits(limits));
     }
     if let Some(ended) = job.ended_at {
-        table.field("ended", format_args!("{ended:.0}"));
+        table.field("ended", phrases::local_time(ended));
     }
     table.field("conversation", &job.conversation);
     if let Some(seconds) = job.cpu_seconds {

@@ -26,7 +26,7 @@ pub fn logs(app: &mut App, options: cli::Logs) -> Outcome {
         || options.since.is_some()
         || options.until.is_some();
     let tail = options.tail.or((!is_whole).then_some(USUAL_LINES));
-    let cursor = options.since.as_ref().and_then(|since| since.parse().ok());
+    let cursor = options.cursor();
     let needs_times = options.timestamps
         || options.until.is_some()
         || (options.since.is_some() && cursor.is_none());

@@ -20,6 +20,8 @@ const COLOURS: [Style; 5] = [
     Style::Blue,
 ];
 const MAX_NAME_CHARS: usize = 24;
+/// After the lines, this many of the jobs that failed meanwhile are named.
+const MAX_FAILURES: usize = 20;
 
 pub fn show(app: &mut App, options: cli::Logs, grep: Option<Grep>, tail: Option<usize>) -> Outcome {
     if options.raw {
@@ -28,11 +30,7 @@ pub fn show(app: &mut App, options: cli::Logs, grep: Option<Grep>, tail: Option<
         )
         .into());
     }
-    if options
-        .since
-        .as_ref()
-        .is_some_and(|since| since.parse::<u64>().is_ok())
-    {
+    if options.cursor().is_some() {
         let error = Error::invalid(
             "a bare number for --since is a cursor, which cannot go with times or with several jobs",
         );
@@ -43,12 +41,10 @@ pub fn show(app: &mut App, options: cli::Logs, grep: Option<Grep>, tail: Option<
         has_names: options.ids.len() != 1,
         ..Printer::default()
     };
+    let period = App::period(options.since.as_deref(), options.until.as_deref())?;
+    let mut failures = Vec::new();
     let mut read = ReadLines {
-        filter: LineFilter {
-            period: App::period(options.since.as_deref(), options.until.as_deref())?,
-            grep,
-            tail,
-        },
+        filter: LineFilter { period, grep, tail },
         jobs: options.ids,
         follows: options.follow,
         bookmark: None,
@@ -84,22 +80,38 @@ pub fn show(app: &mut App, options: cli::Logs, grep: Option<Grep>, tail: Option<
                 .filter(|job| job.has_ended() && !is_open(job))
                 .collect();
             for job in ended.iter().filter(|_| !app.json) {
-                print::note(phrases::outcome(job));
+                print::note(printer.end_of(job));
                 print::caveats(job);
             }
             app.shown(ended);
+        } else {
+            let has_failed = |job: &JobView| {
+                job.state.is_a_failure() && job.ended_at.is_some_and(|at| period.contains(at))
+            };
+            failures.extend(page.jobs.into_iter().filter(has_failed));
         }
         read.bookmark = page.next;
         if read.bookmark.is_none() {
             break;
         }
     }
-    if is_empty && !app.json {
-        print::note(if printer.names.is_empty() {
-            "No job of this workspace has such output."
+    if app.json {
+        return Ok(());
+    }
+    if is_empty {
+        let of_whom = if printer.names.is_empty() {
+            " in this workspace"
         } else {
-            "There is no such line."
-        });
+            ""
+        };
+        print::note(format_args!(
+            "No such line{of_whom}{}.",
+            phrases::period(period, &TimeZone::system())
+        ));
+    }
+    failures.sort_by_key(|job| job.ended_at);
+    for job in &failures[failures.len().saturating_sub(MAX_FAILURES)..] {
+        print::note(printer.end_of(job));
     }
     Ok(())
 }
@@ -130,6 +142,14 @@ impl Printer {
     fn label(&self, job: WorkId) -> String {
         self.name(job)
             .map_or(job.to_string(), |name| words::shorten(name, MAX_NAME_CHARS))
+    }
+
+    fn end_of(&self, job: &JobView) -> String {
+        let time = self
+            .zone
+            .as_ref()
+            .map(|zone| phrases::line_time(job.ended_at, zone) + " ");
+        time.unwrap_or_default() + &phrases::outcome(job)
     }
 
     fn as_text(&self, lines: &[TimedLine]) -> String {

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use jiff::Timestamp;
 use mw_client::print::{self, Outcome, Style};
+use mw_config::Config;
 use mw_jobs::wording::unquote;
 use mw_protocol::request::{
     Acknowledge, AddWatch, Caller, Deadline, DeliveryMode, Notices, Notify, Watching,
@@ -61,11 +62,7 @@ fn show(app: &App, delivery: &Delivery) -> Outcome {
         return Ok(());
     }
     if !app.json {
-        // An agent's call has a terminal too.
-        let is_for_a_person = matches!(app.client.caller, Caller::User { .. })
-            && std::env::var_os("MW_JOB_ID").is_none()
-            && io::stdout().is_terminal();
-        return if is_for_a_person {
+        return if is_a_persons(app, &io::stdout()) {
             show_to_a_person(delivery)
         } else {
             print::data(phrases::notices(delivery))
@@ -77,6 +74,13 @@ fn show(app: &App, delivery: &Delivery) -> Outcome {
         print::json_line(&object)
     });
     print::data(lines.collect::<Result<String, _>>()?)
+}
+
+/// Whether a person reads this stream. An agent's call has a terminal too.
+fn is_a_persons(app: &App, stream: &impl IsTerminal) -> bool {
+    matches!(app.client.caller, Caller::User { .. })
+        && std::env::var_os("MW_JOB_ID").is_none()
+        && stream.is_terminal()
 }
 
 fn show_to_a_person(Delivery { notices, more }: &Delivery) -> Outcome {
@@ -132,6 +136,21 @@ pub fn notify(app: &mut App, words: &[OsString]) -> Outcome {
             "no agent is known by the key {} now, so the notice waits for one; `mw show JOB` names a job's key",
             words::quoted(&notified.conversation)
         ));
+    }
+    if !app.json && is_a_persons(app, &io::stderr()) {
+        let file = app.client.roots.config_file();
+        match Config::load(&file) {
+            Ok(config) if config.notify.command.is_empty() => print::note(format_args!(
+                "It is on its way to you. {} sets no notify.command.",
+                file.display()
+            )),
+            Ok(_) => print::note(
+                "It is on its way to you. If notify.command fails, `mw status` will say why.",
+            ),
+            Err(error) => print::warning(format_args!(
+                "it goes by the settings from before this mistake: {error}"
+            )),
+        }
     }
     app.present(
         &json!({"id": notified.id, "conversation": notified.conversation}),

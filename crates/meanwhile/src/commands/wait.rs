@@ -1,8 +1,8 @@
 //! `mw wait`.
 
-use mw_client::print::{self, Outcome};
+use mw_client::print::{self, Failure, Outcome};
 use mw_protocol::request::{Deadline, Diagnose, Verdict, Wait, WaitAfter, Waited};
-use mw_protocol::{Condition, HumanDuration, JobRef, JobView, State};
+use mw_protocol::{Condition, ErrorKind, HumanDuration, JobRef, JobView, State};
 use mw_text::phrases;
 
 use super::{App, progress};
@@ -13,6 +13,32 @@ pub fn wait(app: &mut App, options: cli::Wait) -> Outcome<u8> {
     if options.ids.is_empty() {
         return outside::wait(&options, app.json);
     }
+    let meant = options
+        .ids
+        .iter()
+        .filter_map(JobRef::name)
+        .find_map(option_for);
+    for_jobs(app, options).map_err(|failure| match (failure, meant) {
+        (Failure::Error(error), Some(hint)) if error.kind == ErrorKind::NotFound => {
+            error.hint(hint).into()
+        }
+        (failure, _) => failure,
+    })
+}
+
+/// The advice for a name that no job has, if it looks like something else that can be waited for.
+fn option_for(name: &str) -> Option<&'static str> {
+    match name {
+        _ if name.contains("://") => Some("to wait for a URL, use `mw wait --http URL`"),
+        _ if name.parse::<u32>().is_ok() => {
+            Some("to wait for a process or a port, use `mw wait --pid N` or `--port N`")
+        }
+        _ if name.contains(['/', '.']) => Some("to wait for a file, use `mw wait --file PATH`"),
+        _ => None,
+    }
+}
+
+fn for_jobs(app: &mut App, options: cli::Wait) -> Outcome<u8> {
     let until = condition(options.line, options.port, options.http);
     let wait = Wait {
         jobs: options.ids,

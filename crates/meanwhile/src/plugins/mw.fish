@@ -116,10 +116,13 @@ end
 function _mw_urgent --on-signal URG
     set -q _mw_is_at_prompt; and test -e $_mw_flag; or return
     # A repaint goes up to where fish believes the prompt to begin, so leave that much room below the lines.
-    set -l rows (string join \n (fish_prompt))
-    set -l typed (commandline --cut-at-cursor | string collect --no-trim-newlines --allow-empty)
+    set -l rows (fish_prompt)
+    set -l typed (commandline --cut-at-cursor)
+    set -q rows[1]; or set rows ''
+    set rows[-1] "$rows[-1]$typed[1]"
+    set -e typed[1]
     set -l above -1
-    for row in (string split \n -- (string join \n $rows | string collect)(string replace -r '\n$' '' -- $typed | string collect --allow-empty))
+    for row in $rows $typed
         set above (math $above + 1 + "floor($(string length --visible -- $row) / $COLUMNS)")
     end
     printf '\r%s\e[J' (string repeat --count $above \e\[A)

@@ -311,6 +311,10 @@ fn the_line_appears_above_an_idle_prompt_in_zsh_and_fish() {
         tmux("send-keys -l ' typed'");
         tmux("send-keys Enter");
         await_screen("half typed\ntheme\nready>");
+        tmux("send-keys 'mw run --notify -c \"read <gate; exit 5\" >/dev/null 2>&1; seq 3' Enter");
+        await_screen("3\ntheme\nready>");
+        home.open_gate();
+        assert_has!(await_screen("exit 5\ntheme\nready>"), "\n1\n2\n3\n");
         tmux("kill-server");
         server.finish();
         eventually("the shell's end", || home.job_processes().is_empty());

@@ -87,7 +87,13 @@ job_output {"job_id": 1, "tail": "2"} | two
 job_output {"ids": ["j1"], "tail": 2.0} | two
 job_output {"name": "done", "timeout_seconds": 0} j1 (done)
 job_output {"job": "1", "pattern": "three"} | three
-job_output {"ids": ["j1", "j2"]} ! call it once for each => {"ids": ["j1"]}
+job_output {"ids": ["j1", "j2"]} j2 got hello
+job_output {"id": "j1", "tail": 1, "timestamps": true, "since": 0} j1 three
+job_output {"id": "j1", "grep": "TWO", "ignore_case": true} ! begin the regex with (?i) => {"id": "j1", "grep": "(?i)TWO"}
+job_restart {"ids": ["j1", "j2"]} ! call it once for each => {"ids": ["j3"]}
+job_start {"command": "echo", "args": ["a"]} ! put them into `command` => {"command": "echo a"}
+job_update {"id": "j2", "limit": "+30m"} ! use `add_minutes` => {"id": "j2", "add_minutes": 30}
+job_control {"id": "j2", "action": "resume"} j2 (repl)
 job_input {"id": "repl", "input": "again"} | got again
 job_input {"job_id": 2, "text": 5} | got 5
 job_list {"all": "true", "description": "List"} j2 (repl)

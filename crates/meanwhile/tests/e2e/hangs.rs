@@ -22,14 +22,17 @@ fn a_timeout_says_what_the_job_is_doing() {
     for (line, doing) in [
         (
             "flock lock flock lock true".to_owned(),
-            "\"flock lock true\", waits for a lock on a file".to_owned(),
+            format!(
+                "\"flock lock true\", waits for a lock on \"{}/lock\", which pid",
+                home.work.display()
+            ),
         ),
         (
             "sleep 300 | cat >/dev/null & sleep .1; sleep 301".to_owned(),
             "\"sleep 301\", sleeps on a timer".to_owned(),
         ),
         (
-            format!("curl -s {address}"),
+            format!("curl -s {address} | cat"),
             format!("it has TCP connections to {address}"),
         ),
         (
@@ -117,6 +120,7 @@ fn a_stall_raises_one_notice_also_without_a_daemon_and_ends_with_the_next_output
         "| connecting"
     );
     assert_has!(home.ok(&["jobs", "--all"]), "stalled");
+    assert_has!(home.ok(&["show", &id]), "has been silent for");
     assert_eq!(home.notices(&["--wait", "1.5"]), [] as [Value; 0]);
 
     let mut follower = home.spawn(&["logs", "-f", &id]);

@@ -95,6 +95,7 @@ fn a_process_that_we_did_not_start_ends_a_wait() {
     assert_eq!(event(waiter), "ended");
     assert_fields!(home.json(&["wait", "--pid", "4194305"]), {"event": "absent"});
     home.fails(&["wait", "--pid", "0"], 2, "--pid");
+    home.fails(&["wait", "4321"], 125, "`mw wait --pid N`");
 }
 
 #[test]

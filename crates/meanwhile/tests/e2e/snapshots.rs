@@ -7,7 +7,7 @@ use serde_json::json;
 
 /// What differs from run to run, each with what stands for it.
 const FILTERS: [(&str, &str); 10] = [
-    (r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?", "[time]"),
+    (r"\d{4}-\d\d-\d\d(T[\d:.]+Z| [\d:]{8} \w+)?", "[time]"),
     (r"(after|for) \d[\d.hms]*", "$1 [duration]"),
     (r"\b\d+\.\d+s\b|\b\d+s\b", "[duration]"),
     (r#"([Pp]id"?:?\s+)\d+"#, "$1[pid]"),

@@ -124,8 +124,26 @@ fn logs_are_merged_in_the_order_of_time_and_a_period_finds_them_in_the_workspace
         &Timestamp::now().strftime("| %Y-").to_string()
     );
 
+    home.ok(&["stop", &home.start(&["--name", "api"], "true")]);
+    let third = time_of(&lines(&home, &["j2", "-t"])[1]).to_string();
+    assert_eq!(
+        home.ok(&["logs", "api", "--until", &third, "-n", "1"]),
+        "GET / 500\n"
+    );
+    assert_eq!(
+        home.ok(&["logs", "j3", "--until", &third, "-n", "1"]),
+        "task 1\n"
+    );
+    home.finish(&[], "exit 3");
+    assert_has!(
+        home.run(&["logs", "--since", "1h", "--grep", "none"])
+            .stderr,
+        "No such line from 20",
+        "j5 exited with code 3"
+    );
+
     // A bare number is a cursor, as it has always been.
-    assert_eq!(home.ok(&["logs", "api", "--since", "10"]), "GET / 500\n");
+    assert_eq!(home.ok(&["logs", "j2", "--since", "10"]), "GET / 500\n");
     home.fails(&["logs", "api", "j3", "--since", "10"], 1, "is a cursor");
     home.fails(
         &["logs", "api", "--since", "breakfast"],
@@ -133,6 +151,7 @@ fn logs_are_merged_in_the_order_of_time_and_a_period_finds_them_in_the_workspace
         "10m, 12h, 08:30",
     );
     home.fails(&["logs", "api", "-t", "--raw"], 1, "--raw");
+    home.fails(&["logs", "j2", "--since", "10", "-n", "1"], 2, "cursor");
 }
 
 #[test]
@@ -251,6 +270,19 @@ fn the_morning_after_shows_what_failed_and_a_search_finds_a_command() {
         home.ok(&["list", "-a", "--failed"]),
         "exited 2",
         "stopped by time limit"
+    );
+    home.start(
+        &["--restart", "on-failure", "--ready-line", "up"],
+        "[ -e again ] || { touch again; exit 1; }; echo up; sleep 300",
+    );
+    assert_eq!(ids(&["jobs", "--failed"]), ["j6", "j4", "j1"]);
+    assert_has!(
+        Mcp::connect(&home, &[]).text(
+            "job_list",
+            json!({"all": true, "failed": true, "since": evening})
+        ),
+        "j6",
+        "j2 exited 2"
     );
     home.fails(&["jobs", "--since", "12"], 1, "not a time");
 

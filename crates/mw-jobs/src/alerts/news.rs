@@ -57,7 +57,10 @@ impl JobNews {
                 Some(Self::NeedsSomeone(phrases::outcome(&record.view()), None))
             }
             JournalEntry::Stalled(_) => Some(Self::NeedsSomeone(
-                phrases::outcome(&record.view()),
+                format!(
+                    "{}; `mw show {id}` says what it waits for",
+                    phrases::outcome(&record.view())
+                ),
                 record.job()?.notify.then_some((CalloutKind::Stalled, true)),
             )),
 

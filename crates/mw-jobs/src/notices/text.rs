@@ -1,6 +1,6 @@
 //! A notice in words. It may reach a model in the user's role, so it says what it is.
 
-use mw_protocol::{JobId, Notice, NoticeId, Watch, words};
+use mw_protocol::{HumanDuration, JobId, Notice, NoticeId, State, StoppedBy, Watch, words};
 use mw_store::{Event, Report};
 use mw_text::lines::Matches;
 use mw_text::phrases;
@@ -53,10 +53,13 @@ pub fn render(id: NoticeId, report: &Report, has_log: bool) -> Notice {
             last_lines,
         } => {
             (outcome, notes) = (Some(*state), caveats.clone());
-            (
-                phrases::state_after(label, *state, *run_time),
-                quote_last(last_lines),
-            )
+            let summary = match state {
+                State::Stopped(
+                    by @ (StoppedBy::User | StoppedBy::Agent | StoppedBy::Conversation),
+                ) if *run_time == HumanDuration::ZERO => phrases::stopped_unstarted(label, *by),
+                _ => phrases::state_after(label, *state, *run_time),
+            };
+            (summary, quote_last(last_lines))
         }
         Event::Lines(matches) if matches.count == 0 => (
             format!("{label} has a change of watch after {run_time}"),

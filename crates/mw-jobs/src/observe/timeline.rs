@@ -1,12 +1,13 @@
 //! Reading the lines of one or more jobs with their times, and following them over restarts.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use mw_protocol::request::{Deadline, LineBookmark, LinePage, LinePlace, Period, ReadLines};
-use mw_protocol::{Error, JobId, Result, WorkId, words};
+use mw_protocol::{Error, JobId, Result, State, WorkId, words};
 use mw_store::{Record, Store};
 use mw_sys::clock::Clock;
 use mw_text::log::{self, Merged, Selection, Source};
@@ -161,10 +162,23 @@ impl Timeline {
             let job = self.table.find(requester, wanted)?;
             if bookmark.places.iter().all(|place| place.job != job.id()) {
                 let is_named = wanted.name().is_some() && wanted.name() == job.record().name();
+                let record = job.record().clone();
+                if is_named && read.filter.period != Period::default() {
+                    let earlier = self.predecessors(&record, read.filter.period)?;
+                    bookmark
+                        .places
+                        .extend(earlier.into_iter().map(|earlier| unread(earlier, false)));
+                }
                 bookmark.places.push(unread(job.id(), is_named));
             }
         }
         if !read.jobs.is_empty() {
+            let mut seen = HashSet::new();
+            bookmark.places.retain(|place| seen.insert(place.job));
+            bookmark
+                .places
+                .sort_by_key(|place| (place.is_named, place.job));
+            keep_the_last(&mut bookmark.places, warnings);
             return Ok(bookmark);
         }
         let mut records = self.newer_than(requester, None)?;
@@ -173,22 +187,36 @@ impl Timeline {
         records.retain(|record| match record.end() {
             // Whoever follows a workspace wants to see what runs there.
             Some(_) if read.follows && period == Period::default() => false,
-            Some(end) => end.output_bytes > 0 && period.overlaps(record.run.started_at, end.at),
+            Some(end) => {
+                (end.output_bytes > 0 || State::from(end.cause).is_a_failure())
+                    && period.overlaps(record.run.started_at, end.at)
+            }
             None => {
                 read.follows
                     || (record.has_had_a_turn() && period.overlaps(record.run.started_at, now))
             }
         });
         records.sort_by_key(|record| (record.is_under_way(), record.has_had_a_turn()));
-        if let older @ 1.. = records.len().saturating_sub(MAX_JOBS) {
-            records.drain(..older);
-            warnings.push(format!("at most {MAX_JOBS} logs can be merged, which leaves out {}; a shorter period reaches older ones", words::count(older, "job")));
-        }
+        keep_the_last(&mut records, warnings);
         bookmark.places = records
             .iter()
             .map(|record| unread(record.id(), false))
             .collect();
         Ok(bookmark)
+    }
+
+    /// The earlier jobs that had a job's name in its workspace, at some time in a period.
+    fn predecessors(&self, job: &Record, period: Period) -> Result<Vec<WorkId>> {
+        let mut namesakes = self
+            .store
+            .read(|db| db.jobs_at_after(job.work.workspace(), job.name(), JobId::NONE.into()))?;
+        namesakes.retain(|earlier| {
+            earlier.id() < job.id()
+                && earlier
+                    .end()
+                    .is_some_and(|end| period.overlaps(earlier.run.started_at, end.at))
+        });
+        Ok(namesakes.iter().map(Record::id).collect())
     }
 
     /// Adds the workspace's new jobs, as far as there is room. The others get their turn when some have ended.
@@ -249,6 +277,14 @@ impl Timeline {
             jobs.push(job);
         }
         Ok((jobs, sources))
+    }
+}
+
+fn keep_the_last<T>(jobs: &mut Vec<T>, warnings: &mut Vec<String>) {
+    if let older @ 1.. = jobs.len().saturating_sub(MAX_JOBS) {
+        jobs.drain(..older);
+        let left_out = words::count(older, "job");
+        warnings.push(format!("at most {MAX_JOBS} logs can be merged, which leaves out {left_out}; a shorter period reaches older ones"));
     }
 }
 

@@ -87,7 +87,9 @@ impl Views {
             period.overlaps(
                 record.run.started_at,
                 record.end().map_or(now, |end| end.at),
-            ) && (!failed || result.is_some_and(State::is_a_failure))
+            ) && (!failed
+                || record.run.series.has_crashed
+                || result.is_some_and(State::is_a_failure))
         });
         Ok(Listing {
             running_elsewhere: 0,

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use mw_protocol::{HumanDuration, JobId, JobView, words};
 use mw_store::{Record, Terms};
+use mw_text::phrases;
 
 use super::Queues;
 use super::board::{Name, Obstacle, Ticket};
@@ -63,7 +64,7 @@ impl Queues {
             Some(Obstacle::Time(at)) => {
                 let (left, time) = (
                     HumanDuration::between(now, at).rough(),
-                    calendar::in_words(at, &calendar::zone_of(terms)),
+                    phrases::time(at, &calendar::zone_of(terms)),
                 );
                 match (record.run.series.last_end, record.run.series.retries) {
                     (None, _) => format!("starts in {left}, at {time}"),

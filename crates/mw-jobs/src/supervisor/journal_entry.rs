@@ -1,7 +1,7 @@
 //! What each journal entry does to a record. A running daemon and a recovering one both use this.
 
 use mw_keeper::journal::JournalEntry;
-use mw_protocol::{Watch, words};
+use mw_protocol::{Exit, Watch, words};
 use mw_store::{End, EndCause, Place, Readiness, Record, RunState, Work};
 
 /// Changes a record as an entry says. Applying a whole journal again gives the same record, but for the count of each watch.
@@ -60,7 +60,8 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
             (run.deadline, run.series.was_warned) = (deadline, false);
         }
         JournalEntry::Ready => run.readiness = Readiness::Met,
-        JournalEntry::Restarting(_) => {
+        JournalEntry::Restarting(exit) => {
+            run.series.has_crashed |= exit != Exit::Code(0);
             (run.readiness, run.state) = (Readiness::Restarting, RunState::Running);
         }
         JournalEntry::Restarted {

@@ -3,6 +3,7 @@
 use mw_keeper::journal::{Ending, JournalEntry};
 use mw_protocol::{HumanDuration, NoticeKind, Result, State};
 use mw_store::{Place, Readiness, Record, RunState, Wait};
+use mw_text::phrases;
 
 use super::sequel::{self, LastRun};
 use super::{Supervisor, Supervisors, journal_entry};
@@ -120,7 +121,7 @@ impl Supervisor {
             run.run.started_at = took.unwrap_or_default().before(end.at);
             let next = Some(sequel.due.at)
                 .filter(|&at| record.run.deadline.is_none_or(|deadline| at < deadline))
-                .map(|at| calendar::in_words(at, &calendar::zone_of(terms)));
+                .map(|at| phrases::time(at, &calendar::zone_of(terms)));
             self.shared.complete_the_end(&mut run, false);
             self.pending_alerts
                 .extend(JobNews::of(entry, &run, || notices::alert_lines(&run)));

@@ -16,7 +16,9 @@ use super::spelling::unknown_argument;
 /// Arguments for which an empty text is a value.
 const MAY_BE_EMPTY: [&str; 4] = ["text", "content", "old_string", "new_string"];
 /// Arguments for which 0 is no value.
-const NEVER_ZERO: [&str; 15] = [
+const NEVER_ZERO: [&str; 17] = [
+    "since",
+    "until",
     "port",
     "add_minutes",
     "stall",
@@ -224,6 +226,10 @@ pub struct JobList {
     /// Include other conversations
     #[serde(default)]
     pub all: bool,
+    #[serde(default)]
+    pub failed: bool,
+    /// Such as 12h
+    pub since: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -231,7 +237,7 @@ pub struct JobList {
 pub struct JobOutput {
     /// Job id or name
     #[schemars(with = "String")]
-    pub id: JobRef,
+    pub id: OneOrMore,
     /// The last N lines, up to 2000
     pub tail: Option<usize>,
     /// Everything, cut in the middle to 32 KiB
@@ -239,9 +245,11 @@ pub struct JobOutput {
     pub all: bool,
     /// Lines that match this regex, with context
     pub grep: Option<String>,
-    /// Lines with times, from 10m ago, or 08:30
+    /// Such as 10m or 08:30
     pub since: Option<String>,
     pub until: Option<String>,
+    #[serde(default)]
+    pub timestamps: bool,
     /// Default 30, up to 600; 0 to peek
     pub wait_seconds: Option<f64>,
 }
@@ -287,6 +295,15 @@ pub enum OneOrMore {
     More(Vec<JobRef>),
 }
 
+impl OneOrMore {
+    pub fn as_slice(&self) -> &[JobRef] {
+        match self {
+            Self::One(job) => std::slice::from_ref(job),
+            Self::More(jobs) => jobs,
+        }
+    }
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobRestart {
@@ -319,6 +336,7 @@ pub struct JobControl {
 #[serde(rename_all = "snake_case")]
 pub enum ControlAction {
     Pause,
+    #[serde(alias = "resume", alias = "continue")]
     Unpause,
     Signal,
     Start,
@@ -335,8 +353,10 @@ pub struct Queue {
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum QueueAction {
+    #[serde(alias = "list", alias = "status")]
     Show,
     Pause,
+    #[serde(alias = "resume")]
     Unpause,
 }
 

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use mw_protocol::request::{
-    AddWatch, Deadline, Input, Restart, Start, Started, Stop, Stopped, Wait,
+    AddWatch, Deadline, Input, ListMatching, Restart, Scope, Start, Started, Stop, Stopped, Wait,
 };
 use mw_protocol::{
     Command, Error, HumanDuration, JobRef, JobSpec, JobView, Kind, Limits, Receipt, Result,
@@ -11,12 +11,12 @@ use mw_protocol::{
 };
 
 use super::arguments::{
-    JobInput, JobList, JobRestart, JobStart, JobStop, Monitor, OneOrMore, Ready, Variables,
-    minutes, seconds,
+    JobInput, JobList, JobRestart, JobStart, JobStop, Monitor, Ready, Variables, minutes, seconds,
 };
 use super::context::{Context, JobTool};
 use super::results::{self, About, ToolOutput};
 use crate::observe::Skip;
+use crate::period;
 use crate::table::Tracked;
 use crate::wording::MAX_OUTPUT_BYTES;
 
@@ -199,12 +199,33 @@ impl JobTool for Monitor {
 
 impl JobTool for JobList {
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
-        let mut jobs = context
-            .tools
-            .views
-            .list(&context.requester, self.all)
-            .await?
-            .jobs;
+        let (views, is_filtered) = (&context.tools.views, self.failed || self.since.is_some());
+        let mut jobs = if is_filtered {
+            let period = period::parse(
+                self.since.as_deref(),
+                None,
+                &context.zone()?,
+                context.tools.clock.now(),
+            )?;
+            let scope = if self.all {
+                Scope::All
+            } else {
+                Scope::Conversation
+            };
+            views
+                .list_matching(
+                    &context.requester,
+                    ListMatching {
+                        scope,
+                        failed: self.failed,
+                        period,
+                    },
+                )
+                .await?
+                .jobs
+        } else {
+            views.list(&context.requester, self.all).await?.jobs
+        };
         let (total, running) = (
             jobs.len(),
             jobs.iter().filter(|job| !job.has_ended()).count(),
@@ -225,7 +246,7 @@ impl JobTool for JobList {
             0 => {}
             older => text += &format!("Not listed: {}.\n", words::count(older, "older job")),
         }
-        let nearby = if self.all {
+        let nearby = if self.all || is_filtered {
             Vec::new()
         } else {
             context.tools.views.nearby(&context.requester).await?
@@ -291,10 +312,7 @@ impl JobTool for JobInput {
 
 impl JobTool for JobStop {
     fn jobs(&self) -> &[JobRef] {
-        match &self.id {
-            OneOrMore::One(job) => std::slice::from_ref(job),
-            OneOrMore::More(jobs) => jobs,
-        }
+        self.id.as_slice()
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
@@ -328,10 +346,7 @@ impl JobTool for JobStop {
         let receipt = Receipt::for_states(&jobs);
         Ok(ToolOutput {
             receipt,
-            ..match &jobs[..] {
-                [only] => ToolOutput::about_job(text, only),
-                _ => ToolOutput::about_jobs(text, jobs),
-            }
+            ..ToolOutput::about(text, jobs)
         })
     }
 }

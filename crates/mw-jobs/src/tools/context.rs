@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use mw_protocol::request::Deadline;
 use mw_protocol::{
     HumanDuration, JobRef, NoticeKind, ProcessEnv, RequestId, Result, Sandbox, Shell,
@@ -123,6 +124,11 @@ impl Context<'_> {
             self.requester.attend(&job.record(), kind);
         }
         Ok(job)
+    }
+
+    /// The time zone that the model's times are in.
+    pub(super) fn zone(&self) -> Result<TimeZone> {
+        crate::calendar::zone(self.process_env.text("TZ").as_deref())
     }
 
     /// When a timeout of this length runs out.

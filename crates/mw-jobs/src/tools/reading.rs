@@ -9,20 +9,22 @@ use mw_text::{Ends, phrases};
 use super::arguments::{JobOutput, seconds};
 use super::context::{Context, JobTool};
 use super::results::{self, ToolOutput};
+use crate::period;
 use crate::table::Tracked;
 use crate::wording::{MAX_OUTPUT_BYTES, quote_ends};
-use crate::{calendar, period};
 
 const USUAL_READ_SECONDS: u32 = 30;
 const MAX_READ_SECONDS: u32 = 600;
 const MAX_TAIL_LINES: usize = 2000;
+const USUAL_TIMED_LINES: usize = 100;
+const MAX_MERGED: usize = 16;
 const GREP_CONTEXT_LINES: usize = 2;
 /// Output comes in bursts, and a job often ends right after one. A model should get it all at once.
 const BURST: Duration = Duration::from_millis(50);
 
 impl JobTool for JobOutput {
     fn jobs(&self) -> &[JobRef] {
-        std::slice::from_ref(&self.id)
+        self.id.as_slice()
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
@@ -41,9 +43,7 @@ impl JobTool for JobOutput {
             (Some(_), _) if self.all => {
                 return Err(Error::invalid("give `tail` or `all`, not both"));
             }
-            (Some(_), _) if self.until.is_some() => {
-                return Err(Error::invalid("give `tail` or `until`, not both"));
-            }
+
             (Some(lines @ ..=MAX_TAIL_LINES), _) => Some(Range::Tail(lines)),
             (Some(_), _) => {
                 return Err(Error::invalid(format!(
@@ -53,18 +53,23 @@ impl JobTool for JobOutput {
             (None, true) => Some(Range::Since(0)),
             (None, false) => None,
         };
-        let job = context.attend(&self.id)?;
-        if has_a_period {
-            return context
-                .read_period(
-                    &job,
+        let job = match self.id.as_slice() {
+            [only] if !has_a_period && !self.timestamps => context.attend(only)?,
+            jobs => {
+                let period = period::parse(
                     self.since.as_deref(),
                     self.until.as_deref(),
-                    grep,
-                    self.tail,
-                )
-                .await;
-        }
+                    &context.zone()?,
+                    context.tools.clock.now(),
+                )?;
+                let tail = self
+                    .tail
+                    .or((range.is_none() && !has_a_period).then_some(USUAL_TIMED_LINES));
+                return context
+                    .read_by_time(jobs, LineFilter { period, grep, tail })
+                    .await;
+            }
+        };
         let mut diagnosis = String::new();
         if range.is_none() && wait > HumanDuration::ZERO {
             let (options, unread, deadline) = (
@@ -112,25 +117,25 @@ impl Context<'_> {
         notes.collect()
     }
 
-    /// Reads the lines of a period, with their times. That does not count as having read up to there.
-    async fn read_period(
-        &self,
-        job: &Tracked,
-        since: Option<&str>,
-        until: Option<&str>,
-        grep: Option<Grep>,
-        tail: Option<usize>,
-    ) -> Result<ToolOutput> {
-        let (zone, now) = (
-            calendar::zone(self.process_env.text("TZ").as_deref())?,
-            self.tools.clock.now(),
+    /// Reads lines with their times, merged if they are of several jobs. That does not count as having read up to there.
+    async fn read_by_time(&self, jobs: &[JobRef], filter: LineFilter) -> Result<ToolOutput> {
+        if jobs.len() > MAX_MERGED {
+            return Err(Error::invalid(format!(
+                "`id` may name at most {MAX_MERGED} jobs"
+            )));
+        }
+        let views = jobs
+            .iter()
+            .map(|job| Ok(self.attend(job)?.view()))
+            .collect::<Result<Vec<_>>>()?;
+        let (zone, period) = (self.zone()?, filter.period);
+        let (mut text, mut lines) = (
+            views.iter().map(results::state).collect::<String>(),
+            Ends::default(),
         );
-        let period = period::parse(since, until, &zone, now)?;
-        let view = job.view();
-        let (mut text, mut lines) = (results::state(&view), Ends::default());
         let mut read = ReadLines {
-            jobs: vec![job.id().into()],
-            filter: LineFilter { period, grep, tail },
+            jobs: jobs.to_vec(),
+            filter,
             follows: false,
             bookmark: None,
         };
@@ -147,8 +152,9 @@ impl Context<'_> {
             );
             for line in page.lines {
                 lines.push(&format!(
-                    "{} {}\n",
+                    "{} {} {}\n",
                     phrases::line_time(line.at, &zone),
+                    line.job,
                     line.text
                 ));
             }
@@ -158,15 +164,23 @@ impl Context<'_> {
             }
         }
         let heading = if lines.as_str().is_empty() {
-            "It has no such line"
+            "No such line"
         } else {
-            "Its lines, each behind its time"
+            "The lines, each behind its time and its job,"
         };
-        text += &format!("{heading}. It is now {}.\n", calendar::in_words(now, &zone));
+        let (period, now) = (
+            phrases::period(period, &zone),
+            phrases::time(self.tools.clock.now(), &zone),
+        );
+        text = mw_text::keep_both_ends(&text, MAX_OUTPUT_BYTES / 4)
+            + &format!(
+                "{}. It is now {now}.\n",
+                format!("{heading}{period}").trim_end_matches(',')
+            );
         text += &quote_ends(&lines, MAX_OUTPUT_BYTES - text.len() - 2048);
         Ok(ToolOutput {
-            receipt: Receipt::for_states([&view]),
-            ..ToolOutput::about_job(text, &view)
+            receipt: Receipt::for_states(&views),
+            ..ToolOutput::about(text, views)
         })
     }
 

@@ -59,6 +59,14 @@ impl ToolOutput {
         }
     }
 
+    /// About one job if there is only one.
+    pub(super) fn about(text: String, jobs: Vec<JobView>) -> Self {
+        match &jobs[..] {
+            [only] => Self::about_job(text, only),
+            _ => Self::about_jobs(text, jobs),
+        }
+    }
+
     pub(super) fn about_jobs(text: String, jobs: Vec<JobView>) -> Self {
         Self {
             text,

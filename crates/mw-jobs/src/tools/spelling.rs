@@ -5,6 +5,10 @@
 use mw_protocol::{Error, HumanDuration, Result, words};
 use serde_json::{Map, Value, json};
 
+/// The advice for a wait on something that is no job's.
+pub const WAIT_AS_A_JOB: &str =
+    "for what is no job's, start a job that runs `mw wait` with --file, --pid, --port or --http";
+
 /// Other names for a directory.
 const DIRECTORY_NAMES: [&str; 6] = [
     "workdir",
@@ -47,6 +51,7 @@ const OTHER_NAMES: &[(&[&str], &[&str])] = &[
         &["grep", "line", "pattern"],
     ),
     (&["url"], &["http"]),
+    (&["times"], &["timestamps"]),
     (&["force"], &["now"]),
     (&["input", "chars"], &["text"]),
     (&["file_path", "filePath"], &["path"]),
@@ -154,11 +159,21 @@ pub fn take_directory(arguments: &mut Value) -> Option<String> {
 /// The error for an argument that a tool does not have.
 pub fn unknown_argument(wrong: &str, known: &[&str]) -> Error {
     let hint = match wrong {
+        "file" | "path" | "pid" if known.contains(&"http") => WAIT_AS_A_JOB.to_owned(),
         "pid" if known.contains(&"id") || known.contains(&"ids") => {
             "name the job by its id, which job_list shows beside its pid".to_owned()
         }
         "signal" if known.contains(&"now") => {
             "leave it out; `now` kills at once, and job_control sends any signal".to_owned()
+        }
+        "args" | "arguments" if known.contains(&"command") => {
+            "put them into `command`, which is a whole line".to_owned()
+        }
+        "ignore_case" | "case_insensitive" => {
+            "leave it out, and begin the regex with (?i)".to_owned()
+        }
+        "limit" if known.contains(&"add_minutes") => {
+            "use `add_minutes` for more time, or `max_minutes` for the time in all".to_owned()
         }
         "persistent" => "leave it out, and set `max_minutes`".to_owned(),
         "shell" => "leave it out; for another shell, name that in the command".to_owned(),

@@ -11,6 +11,7 @@ use super::arguments::{JobWait, Ready, seconds};
 use super::calls::{MAX_WAIT_SECONDS, MAX_WAITED, USUAL_WAIT_SECONDS};
 use super::context::{Context, JobTool};
 use super::results::{self, ToolOutput};
+use super::spelling::WAIT_AS_A_JOB;
 use crate::notices;
 use crate::observe::Skip;
 use crate::table::Tracked;
@@ -46,7 +47,11 @@ impl JobTool for JobWait {
         );
         match (ids.len(), &until) {
             (0, None) => return context.wait_for_a_notice(deadline).await,
-            (0, Some(_)) => return Err(Error::invalid("`line`, `port` and `http` need `ids`")),
+            (0, Some(_)) => {
+                return Err(
+                    Error::invalid("`line`, `port` and `http` need `ids`").hint(WAIT_AS_A_JOB)
+                );
+            }
             (..=MAX_WAITED, _) => {}
             _ => {
                 return Err(Error::invalid(format!(

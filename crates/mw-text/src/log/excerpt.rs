@@ -40,7 +40,8 @@ pub fn excerpt(log: &Reader, range: Range, form: &ReadOptions, complete: bool) -
         return Err(Error::invalid(format!(
             "cursor {position} is past the end of the output, at {}",
             log.end()
-        )));
+        ))
+        .hint("a time is written like 10m or 08:30"));
     }
     let search = form
         .grep

@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::ControlFlow::{Break, Continue};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_protocol::request::{LineCursor, LineFilter, Period, TimedLine};
-use mw_protocol::{Context, Result, WorkId};
+use mw_protocol::{Context, HumanDuration, Result, WorkId};
 use regex::Regex;
 
 use super::excerpt::{line_before, start_of_last};
@@ -56,11 +56,26 @@ impl Selection {
         })
     }
 
-    fn start_in(&self, log: &Reader) -> Result<u64> {
-        match (self.filter.tail, &self.filter.grep) {
-            (None, _) => Ok(0),
-            (Some(lines), None) => start_of_last(log, lines),
-            (Some(matches), Some(grep)) => Search::new(log, grep)?.start_of_last(matches),
+    /// Where the reading of a log begins.
+    fn start_in(&self, path: &Path, times: Option<&Times>) -> Result<u64> {
+        let Some(count) = self.filter.tail else {
+            return Ok(0);
+        };
+        let mut log = Reader::open(path).cannot("read the log")?;
+        let after = self.filter.period.until.map(|until| Period {
+            since: Some(HumanDuration::LEAST.after(until)),
+            until: None,
+        });
+        if let Some(end) = after
+            .zip(times)
+            .and_then(|(after, times)| times.first_within(after, 0))
+        {
+            let unfinished = line_before(&log, end).cannot("read the log")?.len() as u64;
+            log = log.up_to(end - unfinished);
+        }
+        match &self.filter.grep {
+            None => start_of_last(&log, count),
+            Some(grep) => Search::new(&log, grep)?.start_of_last(count),
         }
         .cannot("read the log")
     }
@@ -174,7 +189,7 @@ impl<'a> Scan<'a> {
         let mut cursor = match self.cursor {
             Some(cursor) => cursor,
             None => LineCursor {
-                position: self.selection.start_in(&log)?,
+                position: self.selection.start_in(path, times.as_ref())?,
                 owed: 0,
             },
         };

@@ -93,6 +93,17 @@ impl Reader {
         }
     }
 
+    /// The same log, as it was when it had got to this position.
+    #[must_use]
+    pub fn up_to(mut self, end: u64) -> Self {
+        self.stretches
+            .retain(|stretch| stretch.position == 0 || stretch.position < end);
+        for stretch in &mut self.stretches {
+            stretch.length = stretch.length.min(end.saturating_sub(stretch.position));
+        }
+        self
+    }
+
     /// The length of the stream so far.
     pub fn end(&self) -> u64 {
         self.stretches

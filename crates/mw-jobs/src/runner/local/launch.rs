@@ -11,12 +11,13 @@ use mw_keeper::control::{KeeperReply, Launch, StdioMode, Versioned};
 use mw_policy::resolve;
 use mw_protocol::{
     Command, Condition, Context, Error, Grants, HEAVY, HumanDuration, JobSpec, Kind, OsText,
-    ProcessEnv, Result, words,
+    ProcessEnv, ProcessState, Result, words,
 };
 use mw_sandbox::SandboxLaunch;
 use mw_store::{LocalRun, Place, Record, Role};
 use mw_sys::process::ProcessId;
 use mw_sys::{fail_point, inheritance, programs};
+use mw_text::phrases;
 
 use super::feed::KeeperFeed;
 use super::files::{self, RunFiles, local};
@@ -50,7 +51,7 @@ pub struct LocalStart {
     sandbox: Option<ReadySandbox>,
     paths: UserPaths,
     own_network: bool,
-    warnings: Vec<String>,
+    starters_state: ProcessState,
     /// Until it gets its launch it does nothing, and it exits if the link closes.
     keeper: Option<(ProcessId, Framed)>,
 }
@@ -65,7 +66,11 @@ struct UserPaths {
 }
 
 impl UserPaths {
-    fn find(mut process_env: ProcessEnv, is_cwd_visible: bool) -> Result<Self> {
+    fn find(
+        mut process_env: ProcessEnv,
+        is_cwd_visible: bool,
+        needs_a_shell: bool,
+    ) -> Result<Self> {
         if is_cwd_visible {
             let cwd = &process_env.cwd;
             // The final `.` makes this fail for anything but a directory.
@@ -79,6 +84,7 @@ impl UserPaths {
             .and_then(|pwd| pwd.as_path().canonicalize().ok());
         let bash = ["bash", "/bin/bash"]
             .iter()
+            .filter(|_| needs_a_shell)
             .find_map(|name| programs::find(Path::new(name), &process_env));
         Ok(Self {
             is_pwd_right: pwd.as_deref() == Some(process_env.cwd.as_path()),
@@ -105,7 +111,9 @@ impl LocalStart {
         let is_cwd_visible = sandbox
             .as_ref()
             .is_none_or(|sandbox| sandbox.scope.on_host(cwd) == cwd);
-        let paths = off_thread(move || UserPaths::find(process_env, is_cwd_visible)).await?;
+        let needs_a_shell = matches!(spec.command, Command::Line(_)) || spec.stop_command.is_some();
+        let paths =
+            off_thread(move || UserPaths::find(process_env, is_cwd_visible, needs_a_shell)).await?;
         spec.process_env.cwd = paths.cwd.clone();
         Ok(Self {
             settings,
@@ -113,7 +121,7 @@ impl LocalStart {
             sandbox,
             paths,
             own_network: has_own_network(spec),
-            warnings: inheritance::shortfalls(&spec.process_env.state, &inheritance::own()),
+            starters_state: spec.process_env.state.clone(),
             keeper: None,
         })
     }
@@ -318,7 +326,7 @@ impl Prepared for LocalStart {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.warnings.clone()
+        inheritance::shortfalls(&self.starters_state, &inheritance::own())
     }
 
     fn reserve(&mut self) -> Result<Place> {
@@ -395,7 +403,7 @@ fn warning(record: &Record, left: Option<HumanDuration>) -> Option<HumanDuration
 /// The line in the log that sets a run apart from the one before it.
 fn marker(record: &Record) -> Option<String> {
     let (last, attempt) = (record.run.series.last_end?, record.run.attempt);
-    let time = calendar::in_words(Timestamp::now(), &calendar::zone_of(record.terms()?));
+    let time = phrases::time(Timestamp::now(), &calendar::zone_of(record.terms()?));
     Some(format!("{last}; attempt {attempt} begins at {time}"))
 }
 
