@@ -4,6 +4,8 @@
 //!
 //! A line is first turned into [`acts`](act): what each of its simple commands would do. Whatever
 //! is not understood is an act too, and asks. This prevents accidents. It is no security boundary.
+//!
+//! [`survey`] asks something else of a line: whether it should be a job.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +18,7 @@ mod expand;
 mod glob;
 mod interactive;
 mod line;
+mod lingering;
 mod obstacles;
 pub mod places;
 mod programs;
@@ -24,6 +27,7 @@ mod verdict;
 pub use case::{Case, Judgement, Purpose};
 pub use context::{PolicyContext, Reading};
 pub use exits::{Needs, PermissionRequest};
+pub use lingering::{Linger, Replacement, Survey, survey};
 pub use obstacles::Obstacles;
 pub use places::resolve;
 pub use programs::is_powerful_socket;

@@ -1,6 +1,6 @@
 //! Collects a line's steps, keeping track of its directory and variables.
 
-mod parse;
+pub mod parse;
 mod syntax;
 
 use std::collections::{BTreeMap, HashMap};
