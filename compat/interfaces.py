@@ -41,7 +41,9 @@ def commands(home: Home, command: str = "") -> Iterator[str]:
                 yield f"{name}.{argument}{facts.REQUIRED}"
             for values in re.findall(r"\[possible values: (.*?)\]", description):
                 yield from (f"{name}.{argument} can be {value}" for value in values.split(", "))
-    listing = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
+    # Commands are listed under one heading, or in groups.
+    sections = re.findall(r"^(?!Options|Arguments|Example)[A-Z][^\n]*:\n((?:  .*\n?)+)", text, re.M)
+    listing = "".join(sections) if "<COMMAND>" in text else ""
     for subcommand in re.findall(r"^  (?!help )(\S+)", listing, re.M):
         yield from commands(home, f"{command} {subcommand}")
 
