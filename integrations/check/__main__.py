@@ -2,16 +2,24 @@
 
 import sys
 
-from . import burst, delivery, directory
+from . import burst, delivery, directory, sessions, shell, surroundings
 from .agents import AGENTS
 from .model import Model
 
-CHECKS = {"delivery": delivery.check, "directory": directory.check, "burst": burst.check}
+CHECKS = {
+    "delivery": delivery.check,
+    "burst": burst.check,
+    "sessions": sessions.check,
+    "surroundings": surroundings.check,
+    "shell": shell.check,
+    "directory": directory.check,
+}
 
 
 def main(agent: str, check: str) -> int:
-    status = 0
-    for finding in CHECKS[check](AGENTS[agent], Model()):
+    status, model = 0, Model()
+    AGENTS[agent].set_up(model.url)
+    for finding in CHECKS[check](AGENTS[agent], model):
         print(f"{agent}: {finding}", flush=True)
         if finding.fault:
             status = 1

@@ -1,28 +1,59 @@
-"""How to start each agent offline. Each function returns a way to give a new session a prompt."""
+"""How to run each agent offline."""
 
 import json
 import os
 import subprocess
-import time
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-Prompt = Callable[[], None]
-Begin = Callable[[], Prompt]
+from .window import Window
 
 
 @dataclass(frozen=True)
 class Agent:
-    launch: Callable[[str], Begin]
-    # What the agent puts before the names of our tools.
+    # As `mw setup` knows it.
+    name: str
+    # Writes its settings, given the model's URL.
+    configure: Callable[[str], None]
+    command: str
+    # What its screen shows once it takes a prompt.
+    ready: str
+    # What it puts before the names of our tools.
     tool_prefix: str
-    wakes_from_idle: bool = True
+    # Its own shell's tool, and the argument for the line.
+    shell: tuple[str, str]
+    resume: str = "--continue"
+    clear: str = "/clear"
+    summarise: str = "/compact"
+
+    # Ends what outlives its windows, so that it reads its settings again.
+    stop_server: str = "true"
+    # Its shell runs the user's profile again, and its jobs lack what only that sets.
+    hides_its_profile: bool = False
+    # A session that its window has left goes on in the background, and plugins are not told.
+    keeps_sessions_going: bool = False
 
     def tool(self, name: str) -> str:
         return self.tool_prefix + name
+
+    def set_up(self, url: str) -> None:
+        os.environ.update(VIRTUAL_ENV="/venv", SSH_AUTH_SOCK="/no-agent", EXCLUDED="yes")
+        for profile in (".bashrc", ".bash_profile"):
+            write(profile, "export OF_THE_PROFILE=yes\n")
+        # A home below a repository would otherwise be part of that.
+        for project in projects():
+            subprocess.run(["git", "init", project], check=True, capture_output=True)
+        self.configure(url)
+        subprocess.run(["mw", "setup", self.name, "--yes"], check=True, capture_output=True)
+
+    def open(self, resume: bool = False, directory: Path | None = None) -> Window:
+        command = f"{self.command} {self.resume if resume else ''}"
+        return Window(command, self.ready, directory or Path.cwd())
+
+
+def projects() -> list[Path]:
+    return [Path.home() / "project", Path.home() / "other"]
 
 
 def write(name: str, content: object) -> None:
@@ -31,95 +62,53 @@ def write(name: str, content: object) -> None:
     path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
-def setup(agent: str) -> None:
-    subprocess.run(["mw", "setup", agent, "--yes"], check=True, capture_output=True)
-
-
-def in_tmux(command: str, ready: str) -> Prompt:
-    def tmux(*arguments: str) -> str:
-        return subprocess.check_output(["tmux", *arguments], text=True)
-
-    pane = tmux(
-        "new-session", "-dP", "-x", "150", f"env PATH={os.environ['PATH']} {command}"
-    ).strip()
-
-    def prompt() -> None:
-        deadline = time.monotonic() + 90
-        while ready not in (screen := tmux("capture-pane", "-pt", pane)):
-            assert time.monotonic() < deadline, screen
-            time.sleep(0.5)
-        # Keys that come at once are taken for a paste.
-        for keys in ("go", "Enter"):
-            time.sleep(2)
-            tmux("send-keys", "-t", pane, keys)
-
-    return prompt
-
-
-def claude(url: str) -> Begin:
+def claude(url: str) -> None:
     key = "dummy-key-for-a-scripted-model"
     os.environ.update(ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY=key, DISABLE_AUTOUPDATER="1")
     state = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [key[-20:]]},
-        "projects": {os.getcwd(): {"hasTrustDialogAccepted": True}},
+        "projects": {str(path): {"hasTrustDialogAccepted": True} for path in projects()},
     }
     write(".claude.json", state)
     allowed = ["mcp__plugin_meanwhile_meanwhile", "Bash", "EnterWorktree"]
     write(".claude/settings.json", {"permissions": {"allow": allowed}})
-    setup("claude")
-    # The whole path, so that no other copy can run.
-    return lambda: in_tmux("/opt/claude/claude --permission-mode manual", "Claude Code")
 
 
-def codex(url: str) -> Begin:
+def codex(url: str) -> None:
     write(
         ".codex/config.toml",
         'model = "scripted"\nmodel_provider = "m"\ncheck_for_update_on_startup = false\n'
         "analytics.enabled = false\nfeedback.enabled = false\n"
+        'shell_environment_policy.exclude = ["EXCL*"]\n'
         f'[model_providers.m]\nname = "m"\nbase_url = "{url}/v1"\nenv_key = "DUMMY_KEY"\n'
-        f'wire_api = "responses"\n[projects."{os.getcwd()}"]\ntrust_level = "trusted"\n'
-        '[mcp_servers.meanwhile]\ndefault_tools_approval_mode = "approve"\n',
+        'wire_api = "responses"\n'
+        '[mcp_servers.meanwhile]\ndefault_tools_approval_mode = "approve"\n'
+        + "".join(f'[projects."{path}"]\ntrust_level = "trusted"\n' for path in projects()),
     )
-    setup("codex")
-    return lambda: in_tmux("codex", "scripted")
+    write("other/.codex/config.toml", 'shell_environment_policy.set.OF_THE_PROJECT = "yes"\n')
 
 
-def pi(url: str) -> Begin:
+def pi(url: str) -> None:
     os.environ.update(PI_OFFLINE="1", PI_SKIP_VERSION_CHECK="1", PI_TELEMETRY="0")
     provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "dummy"}
     write(
         ".pi/agent/models.json", {"providers": {"m": {**provider, "models": [{"id": "scripted"}]}}}
     )
-    setup("pi")
-    return lambda: in_tmux("pi --provider m --model scripted", "scripted")
+    write(".pi/agent/settings.json", {"compaction": {"keepRecentTokens": 1}})
 
 
-def opencode(url: str) -> Begin:
+def opencode(url: str) -> None:
     for feature in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"):
         os.environ[f"OPENCODE_DISABLE_{feature}"] = "1"
     os.environ.update(npm_config_offline="true")
     options = {"baseURL": f"{url}/v1", "apiKey": "dummy"}
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
-    write(".config/opencode/opencode.json", {"model": "m/m", "provider": {"m": provider}})
-    setup("opencode")
-    server = subprocess.Popen(["opencode", "serve", "--port", "8098"], stdout=subprocess.PIPE)
-    assert server.stdout and server.stdout.readline()
-    time.sleep(2)
-
-    def post(path: str, body: object) -> Any:
-        data, headers = json.dumps(body).encode(), {"content-type": "application/json"}
-        request = urllib.request.Request(f"http://127.0.0.1:8098{path}", data, headers)
-        return json.loads(urllib.request.urlopen(request, timeout=90).read() or "null")
-
-    def begin() -> Prompt:
-        path = f"/session/{post('/session', {})['id']}/prompt_async"
-        return lambda: post(path, {"parts": [{"type": "text", "text": "go"}]})
-
-    return begin
+    models: dict[str, object] = {"scripted": {}}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": models}
+    write(".config/opencode/opencode.json", {"model": "m/scripted", "provider": {"m": provider}})
 
 
-def gemini(url: str) -> Begin:
+def gemini(url: str) -> None:
     os.environ.update(
         GOOGLE_GEMINI_BASE_URL=url, GEMINI_API_KEY="dummy", GEMINI_CLI_TRUST_WORKSPACE="true"
     )
@@ -131,14 +120,69 @@ def gemini(url: str) -> Begin:
         "mcpServers": {"meanwhile": {"trust": True}},
     }
     write(".gemini/settings.json", settings)
-    setup("gemini")
-    return lambda: in_tmux("gemini --model gemini-2.5-flash", "Type your message")
+    rule = 'toolName = "run_shell_command"\ncommandPrefix = ["echo", "tail", "sh"]'
+    write(".gemini/policies/check.toml", f'[[rule]]\n{rule}\ndecision = "allow"\npriority = 9\n')
 
 
 AGENTS = {
-    "claude": Agent(claude, "mcp__plugin_meanwhile_meanwhile__"),
-    "codex": Agent(codex, ""),
-    "pi": Agent(pi, "mcp__meanwhile__"),
-    "opencode": Agent(opencode, "meanwhile_"),
-    "gemini": Agent(gemini, "mcp_meanwhile_", wakes_from_idle=False),
+    "claude": Agent(
+        "claude",
+        claude,
+        # The whole path, so that no other copy can run.
+        "/opt/claude/claude --permission-mode manual",
+        "Claude Code",
+        "mcp__plugin_meanwhile_meanwhile__",
+        ("Bash", "command"),
+        hides_its_profile=True,
+    ),
+    "codex": Agent(
+        "codex",
+        codex,
+        "codex",
+        "scripted",
+        "",
+        ("exec_command", "cmd"),
+        resume="resume --last",
+        stop_server="codex app-server daemon stop",
+    ),
+    "pi": Agent(
+        "pi",
+        pi,
+        "pi --provider m --model scripted",
+        "scripted",
+        "mcp__meanwhile__",
+        ("bash", "command"),
+        clear="/new",
+    ),
+    "opencode": Agent(
+        "opencode",
+        opencode,
+        "opencode",
+        "scripted",
+        "meanwhile_",
+        ("bash", "command"),
+        clear="/new",
+        keeps_sessions_going=True,
+    ),
+    "opencode2": Agent(
+        "opencode",
+        opencode,
+        "opencode",
+        "scripted",
+        "meanwhile_",
+        ("shell", "command"),
+        clear="/new",
+        stop_server="opencode service stop",
+        keeps_sessions_going=True,
+    ),
+    "gemini": Agent(
+        "gemini",
+        gemini,
+        "gemini --model gemini-2.5-flash",
+        "Type your message",
+        "mcp_meanwhile_",
+        ("run_shell_command", "command"),
+        resume="--resume latest",
+        summarise="/compress",
+    ),
 }

@@ -52,7 +52,7 @@ def responses(call: Call | None) -> list[Json]:
     if call:
         item = {
             "type": "function_call",
-            "namespace": "mcp__meanwhile",
+            "namespace": None if call.tool == "exec_command" else "mcp__meanwhile",
             "call_id": call.id,
             "name": call.tool,
             "arguments": json.dumps(call.arguments),
@@ -64,7 +64,8 @@ def responses(call: Call | None) -> list[Json]:
 
 
 def chat_completions(call: Call | None) -> list[Json]:
-    delta: Json = {"content": "ok"}
+    # opencode 2 takes only a summary that has this heading.
+    delta: Json = {"content": "## Objective\n- ok"}
     if call:
         function = {"name": call.tool, "arguments": json.dumps(call.arguments)}
         delta = {

@@ -1,69 +1,50 @@
 """Checks that a job's end reaches its own session exactly once, whether that is idle or busy."""
 
-import json
-import os
-import subprocess
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from .agents import Agent
 from .finding import Finding
 from .model import Model
 from .notices import mentions
-
-JOB = "read <gate; exit 3"
-
-
-def end(job: str) -> None:
-    Path("gate").write_text("\n")
-    subprocess.run(["mw", "wait", job], capture_output=True)
+from .turn import Turn, end, is_pending
 
 
 def check(agent: Agent, model: Model) -> Iterator[Finding]:
-    os.mkfifo("gate")
-    begin = agent.launch(model.url)
-    bystander = begin()
-    bystander()
+    bystander = agent.open()
+    bystander.say()
     model.next().finish()
 
-    prompt = begin()
-    prompt()
-    request = model.next()
-    guidance = "with" if request.count("A server or a watcher is a service") else "without"
-    request.call(agent.tool("job_start"), command=JOB)
-    request = model.next()
-    assert request.count("Started j1"), request.body
-    request.finish()
-    yield Finding(f"starts a job, {guidance} the server's instructions in its prompt")
+    agent.open().say()
+    turn = Turn(agent, model)
+    is_offered = turn.request.count("Run a bash command as a background job") > 0
+    guidance = "with" if turn.request.count("A server or a watcher is a service") else "without"
+    turn.start("j1")
+    turn.finish()
+    yield Finding(
+        f"has the tools, {guidance} the server's instructions in its prompt",
+        None if is_offered else "its first request does not describe them",
+    )
 
     model.assert_idle()
     end("j1")
-    if not agent.wakes_from_idle:
-        model.assert_idle()
-        prompt()
-    request = model.next()
-    assert mentions(request, "n1") == 1 and request.count("Started j1"), request.body
-    yield Finding(
-        "is woken from idle" if agent.wakes_from_idle else "hears of its end with the next prompt"
-    )
+    turn = Turn(agent, model)
+    assert mentions(turn.request, "n1") == 1, turn.request.ending()
+    assert turn.request.count("Started j1"), "another session was woken"
+    yield Finding("is woken from idle")
 
-    request.call(agent.tool("job_start"), command=JOB)
-    request = model.next()
+    turn.start("j2")
     end("j2")
     time.sleep(2)
-    request.finish()
+    turn.finish()
     request = model.next()
-    assert mentions(request, "n1") == mentions(request, "n2") == 1, request.body
+    assert mentions(request, "n1") == mentions(request, "n2") == 1, request.ending()
     request.finish()
     model.assert_idle()
     yield Finding("gets a notice that arrives during a busy turn; each came exactly once")
 
-    job = json.loads(subprocess.check_output(["mw", "show", "j2", "--json"]))
-    assert not subprocess.check_output(
-        ["mw", "notices", "--peek", "--conversation", job["conversation"]]
-    )
-    bystander()
+    assert not is_pending("j2")
+    bystander.say()
     request = model.next()
-    assert mentions(request, "n1") == mentions(request, "n2") == 0, request.body
+    assert mentions(request, "n1") == mentions(request, "n2") == 0, request.ending()
     yield Finding("has acknowledged both, and a second session in the directory heard neither")

@@ -11,66 +11,63 @@ from pathlib import Path
 from .agents import Agent
 from .finding import Finding
 from .model import Model
+from .notices import mentions
+from .turn import Turn
 
 # How long a started job may take to run `pwd`.
 PATIENCE = 10
 
 
-class Turn:
-    """One long turn, in which the model makes one call after another."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.request = model.next()
-
-    def call(self, tool: str, **arguments: object) -> None:
-        self.request.call(tool, **arguments)
-        self.request = self.model.next()
-
-    def pwd_fault(self, expected: Path, tool: str, **arguments: object) -> str | None:
-        """Runs `pwd` with a tool, and says what is wrong unless that prints `expected`."""
-        with tempfile.NamedTemporaryFile() as file:
-            self.call(tool, command=f"pwd >{shlex.quote(file.name)}", **arguments)
-            deadline = time.monotonic() + PATIENCE
-            while not (printed := Path(file.name).read_text().strip()):
-                if time.monotonic() > deadline:
-                    return f"it did not run: {self.request.body['messages'][-2:]}"
-                time.sleep(0.1)
-        return None if Path(printed) == expected else f"it ran in {printed}, not in {expected}"
+def pwd_fault(turn: Turn, expected: Path, tool: str, **arguments: object) -> str | None:
+    """Runs `pwd` with a tool, and says what is wrong unless that prints `expected`."""
+    with tempfile.NamedTemporaryFile() as file:
+        turn.call(tool, command=f"pwd >{shlex.quote(file.name)}", **arguments)
+        deadline = time.monotonic() + PATIENCE
+        while not (printed := Path(file.name).read_text().strip()):
+            if time.monotonic() > deadline:
+                return f"it did not run: {turn.request.ending()}"
+            time.sleep(0.1)
+    return None if Path(printed) == expected else f"it ran in {printed}, not in {expected}"
 
 
-def create_repository() -> None:
+def whose_fault(turn: Turn) -> str | None:
+    turn.shell("sleep 3")
+    return None if mentions(turn.request, "j1") == 1 else turn.request.ending()
+
+
+def fill_repository() -> None:
     # With an `inner` at both levels, a relative `cwd` exists wherever it is counted from.
     for directory in (Path("inner"), Path("sub/inner")):
         directory.mkdir(parents=True)
         (directory / "file").touch()
     git = ["git", "-c", "user.name=check", "-c", "user.email=check@example.invalid"]
-    for arguments in (["init"], ["add", "."], ["commit", "--message", "Start"]):
+    for arguments in (["add", "."], ["commit", "--message", "Start"]):
         subprocess.run([*git, *arguments], check=True, capture_output=True)
 
 
 def check(agent: Agent, model: Model) -> Iterator[Finding]:
     project = Path.cwd()
-    create_repository()
-    prompt = agent.launch(model.url)()
-    prompt()
-    turn = Turn(model)
+    fill_repository()
+    agent.open().say()
+    turn = Turn(agent, model)
     job_start, monitor = agent.tool("job_start"), agent.tool("monitor")
 
     def check_jobs(move: str, current: Path) -> Iterator[Finding]:
-        fault = turn.pwd_fault(current, "Bash")
+        fault = pwd_fault(turn, current, "Bash")
         assert not fault, f"Claude Code's own shell did not follow {move}: {fault}"
-        yield Finding(f"job_start follows {move}", turn.pwd_fault(current, job_start))
-        yield Finding(f"monitor follows {move}", turn.pwd_fault(current, monitor))
+        yield Finding(f"job_start follows {move}", pwd_fault(turn, current, job_start))
+        yield Finding(f"monitor follows {move}", pwd_fault(turn, current, monitor))
         yield Finding(
             f"a relative cwd follows {move}",
-            turn.pwd_fault(current / "inner", job_start, cwd="inner"),
+            pwd_fault(turn, current / "inner", job_start, cwd="inner"),
         )
         yield Finding(
             f"an absolute cwd is kept after {move}",
-            turn.pwd_fault(project / "inner", job_start, cwd=str(project / "inner")),
+            pwd_fault(turn, project / "inner", job_start, cwd=str(project / "inner")),
         )
 
+    turn.shell("mw run -- true")
+    yield Finding("`mw run` in its shell starts the session's job", whose_fault(turn))
     turn.call("Bash", command="cd sub")
     yield from check_jobs("cd", project / "sub")
     turn.call("EnterWorktree", name="tree")

@@ -1,5 +1,6 @@
 """A model server that hands each request to the check, and replies as the check tells it to."""
 
+import contextlib
 import json
 import queue
 import threading
@@ -8,8 +9,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from .apis import Call, Json, stream
+from .window import tmux
 
-PATIENCE = 90
+PATIENCE = 45
 # How long a request that must not come is waited for.
 QUIET = 4
 
@@ -21,6 +23,11 @@ class Request:
 
     def count(self, text: str) -> int:
         return json.dumps(self.body).count(text)
+
+    def ending(self, length: int = 1500) -> str:
+        """The end of the conversation, for a failure's report."""
+        parts = [self.body.get(key) for key in ("messages", "input", "contents")]
+        return json.dumps([part for part in parts if part])[-length:]
 
     def call(self, tool: str, **arguments: object) -> None:
         self.reply.put(Call(f"call_{uuid.uuid4().hex}", tool, arguments))
@@ -49,6 +56,11 @@ class Model:
                 self.end_headers()
                 self.wfile.write(stream(self.path, call).encode())
 
+            def handle(self) -> None:
+                # The agent's window may have been closed.
+                with contextlib.suppress(ConnectionError):
+                    super().handle()
+
             def log_message(self, format: str, *args: object) -> None:
                 pass
 
@@ -58,7 +70,7 @@ class Model:
 
     def next(self) -> Request:
         request = self.next_within(PATIENCE)
-        assert request, f"no request came in {PATIENCE} s"
+        assert request, f"no request came in {PATIENCE} s\n{tmux('capture-pane', '-p')}"
         return request
 
     def next_within(self, seconds: float) -> Request | None:
@@ -66,6 +78,14 @@ class Model:
             return self.requests.get(timeout=seconds)
         except queue.Empty:
             return None
+
+    def settle(self, quiet: float = QUIET) -> Request | None:
+        """Ends each turn until none has come for a while. Returns the last request."""
+        last = None
+        while request := self.next_within(quiet):
+            request.finish()
+            last = request
+        return last
 
     def assert_idle(self) -> None:
         assert not self.next_within(QUIET), "a request came that should not have"
