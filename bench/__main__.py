@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import agent, jobs, long_work, notices, plugins, queues, sandbox, scale, stacks
+from . import agent, hooks, jobs, long_work, notices, plugins, queues, sandbox, scale, stacks
 from .rig import Rig
 
 ROWS = [
@@ -25,6 +25,7 @@ ROWS = [
     long_work.snapshots,
     long_work.long_conversation,
     plugins.quiet_prompt,
+    hooks.shell_hook,
     sandbox.sandboxed_true,
     sandbox.forward,
     sandbox.sandbox_at_rest,

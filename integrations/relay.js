@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 
 // `mw setup` fills this in.
@@ -11,6 +11,25 @@ const INSTALLED = { program: "mw", options: [] };
  */
 export function server(...more) {
   return [INSTALLED.program, "mcp", ...INSTALLED.options, ...more];
+}
+
+/**
+ * Asks `mw hook` about a session's start, or about a line for the agent's own shell. A hook that fails has said nothing.
+ * @param {string} host
+ * @param {{session_id: string, cwd: string}} session
+ * @param {unknown} [shellInput] the arguments of the shell's call
+ * @returns {Promise<{permissionDecisionReason?: string, additionalContext?: string}>}
+ */
+export function hook(host, session, shellInput) {
+  const event = shellInput
+    ? { hook_event_name: "PreToolUse", tool_name: "Bash", tool_input: shellInput }
+    : { hook_event_name: "SessionStart" };
+  return new Promise((resolve) => {
+    const { stdin } = execFile(INSTALLED.program, ["hook", host], (_, stdout) => resolve(stdout));
+    stdin?.on("error", () => {}).end(JSON.stringify({ ...session, ...event }));
+  })
+    .then((answer) => JSON.parse(answer).hookSpecificOutput ?? {})
+    .catch(() => ({}));
 }
 
 /**

@@ -280,6 +280,9 @@ pub struct Setup {
     /// Also have your agents' builds and test runs take turns, by setting queue.auto
     #[arg(long, conflicts_with = "remove")]
     pub auto_queue: bool,
+    /// Also let Claude Code list, read and wait for jobs without asking you
+    #[arg(long, conflicts_with = "remove")]
+    pub allow_reading: bool,
 }
 
 #[derive(Subcommand)]

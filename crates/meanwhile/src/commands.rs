@@ -43,7 +43,13 @@ pub struct App {
 
 /// Returns the exit status.
 pub fn run(cli: Cli) -> Outcome<u8> {
-    let roots = Roots::from_env()?;
+    let roots = match (&cli.command, Roots::from_env()) {
+        // A hook must not fail, even for want of a home.
+        (&Command::Hook { host }, roots @ Err(_)) => {
+            return mw_hosts::hook::hook(roots, host).map(|()| 0);
+        }
+        (_, roots) => roots?,
+    };
     let client = Client::new(roots, caller::identify(cli.conversation.as_deref()));
     let app = &mut App {
         client,
@@ -77,8 +83,10 @@ pub fn run(cli: Cli) -> Outcome<u8> {
             host,
         )?),
         Command::Setup(options) => setup::setup(app, &options),
-        Command::Hook { host } => mw_hosts::hook::hook(&app.client.roots, host),
-        Command::Relay { host: Some(host) } => mw_hosts::relay::as_lines(&app.client.roots, host),
+        Command::Hook { host } => mw_hosts::hook::hook(Ok(app.client.roots.clone()), host),
+        Command::Relay { host: Some(host) } => {
+            mw_hosts::relay::for_the_session(&app.client.roots, host)
+        }
         Command::Relay { host: None } => {
             mw_hosts::relay::with_receipts(&app.client.roots, &app.client.caller)
         }

@@ -144,8 +144,19 @@ impl Turns {
         let (model, mode) = (self.models.choose(&access)?, in_force.mode);
         shell.switch(mode == Mode::Auto);
         let is_a_subagent = conversation.parent.is_some();
-        let context =
+        let history = self
+            .store
+            .read(|db| db.entries_for_the_model(session.id()))?;
+        let mut context =
             ask.map(|ask| prompt::context(ask, self.clock.now(), mode, shell.cwd(), is_a_subagent));
+        if let Some(context) = context.as_mut().filter(|_| history.is_empty()) {
+            let here = self
+                .jobs
+                .conversations
+                .located(&requester, shell.cwd())
+                .await;
+            *context += &self.jobs.briefing.of_workspace(&here).await?;
+        }
         let approver = Approver {
             settings: self.settings.clone(),
             store: self.store.clone(),
@@ -165,9 +176,7 @@ impl Turns {
         let turn = Turn {
             shared: self,
             id,
-            history: self
-                .store
-                .read(|db| db.entries_for_the_model(session.id()))?,
+            history,
             context: model.redact(&context.unwrap_or_default()),
             changes: Changes::new(&self.undo, &conversation),
             session,

@@ -75,6 +75,14 @@ impl Client {
         self.has_connected && !self.roots.socket_link().is_symlink()
     }
 
+    /// Gives up what this connection has claimed. The next request connects again.
+    pub fn disconnect(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            // It may be closed already.
+            let _ = connection.stream().shutdown(Shutdown::Both);
+        }
+    }
+
     pub fn hang_up_handle(&mut self) -> HangUp {
         self.hang_up.get_or_insert_default().clone()
     }
@@ -167,7 +175,7 @@ impl Client {
             Ok(()) if self.daemon_was_stopped() => {
                 Error::new(ErrorKind::NoDaemon, "the daemon was stopped")
             }
-            Ok(()) => return launcher::start(&self.roots),
+            Ok(()) => return launcher::start(&self.roots).map_err(in_codex),
             Err(refusal) => refusal,
         };
         let until = match deadline {
@@ -179,6 +187,14 @@ impl Client {
             print::note("the daemon has stopped; waiting for the next one");
         }
         launcher::await_daemon(&self.roots, until)
+    }
+}
+
+/// Codex's sandbox hides the daemon, and no setting of ours mends that.
+fn in_codex(error: Error) -> Error {
+    match std::env::var_os("CODEX_THREAD_ID") {
+        Some(_) => error.hint("Codex's sandbox keeps mw from its daemon; call the meanwhile tools instead: job_start, job_list, job_output, job_wait"),
+        None => error,
     }
 }
 

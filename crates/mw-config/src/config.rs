@@ -18,6 +18,8 @@ use crate::toml_file;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Config {
+    /// The other agents that `mw setup` has given these jobs.
+    pub agents: AgentsConfig,
     /// Jobs, their logs and their notices.
     pub jobs: JobsConfig,
     /// The agent's model.
@@ -34,6 +36,19 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     /// The agent's hidden shell, and what it is told of yours.
     pub shell: ShellConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct AgentsConfig {
+    /// Whether a line for their own shell that should be a job is turned away once, or gets advice.
+    pub shell_hook: bool,
+}
+
+impl Default for AgentsConfig {
+    fn default() -> Self {
+        Self { shell_hook: true }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -179,6 +179,11 @@ impl Roots {
         self.runtime.path.join("sessions")
     }
 
+    /// Holds what the hooks of other agents remember from one run to the next.
+    pub fn hooks_dir(&self) -> PathBuf {
+        self.runtime.path.join("hooks")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.data.path.join("meanwhile.db")
     }

@@ -39,6 +39,8 @@ pub fn is_brief(request: &Request) -> bool {
         | Request::ListHere(_)
         | Request::ListMatching(_)
         | Request::Locate(_)
+        | Request::Brief(_)
+        | Request::Usual(_)
         | Request::StopHere(_)
         | Request::Down(_)
         | Request::ListQueues(_)

@@ -86,6 +86,8 @@ impl ClientState {
             RestartAfresh(afresh) => jobs.scheduler.restart(requester, afresh.restart, Some(afresh.process_env)).await?,
             ListHere(_) => jobs.views.list_here(requester).await?,
             Locate(locate) => jobs.table.locate(requester, &locate.names),
+            Brief(_) => jobs.briefing.of_workspace(requester).await?,
+            Usual(usual) => jobs.briefing.usually(*usual).await?,
             StopHere(stop) => jobs.stacks.stop_here(requester, stop.now).await?,
             ListLost(_) => jobs.stacks.lost(requester).await?,
             ListPorts(_) => jobs.stacks.port_variables(requester).await?,
@@ -235,6 +237,8 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
         | Request::Glance(_)
         | Request::ListHere(_)
         | Request::Locate(_)
+        | Request::Brief(_)
+        | Request::Usual(_)
         | Request::ListPorts(_)
         | Request::ListQueues(_)
         | Request::Show(_)

@@ -1,88 +1,98 @@
-//! `mw hook`: what Claude Code and Gemini CLI run at points of a turn, with an event on stdin.
+//! `mw hook`: what other agents run at points of a turn, with an event on stdin and the answer on stdout.
+//!
+//! A hook never stands in its host's way. If it fails or is late, it answers with nothing, and succeeds.
 
-use std::path::{Path, PathBuf};
+mod claude;
+mod event;
+mod gemini;
+mod memory;
+mod patience;
+mod shell;
+
+use std::time::Duration;
 
 use mw_client::Client;
-use mw_client::print::{self, Outcome};
+use mw_client::print::{self, Failure, Outcome};
 use mw_config::Roots;
-use mw_jobs::tools::spelling::take_directory;
-use mw_protocol::request::{Acknowledge, Caller, Deadline, DeliveryMode, Notices};
-use mw_protocol::{Context, Delivery};
-use mw_text::phrases;
-use serde::Deserialize;
+use mw_protocol::request::{Acknowledge, DeliveryMode};
+use mw_protocol::{Context, Receipt, Result};
 use serde_json::{Value, json};
 
-use crate::{Host, session};
+use self::event::{Event, Hook};
+use self::patience::within;
+use crate::Host;
+use crate::session::{self, Fact};
 
-#[derive(Deserialize)]
-struct Event {
-    session_id: String,
-    hook_event_name: String,
-    /// Where the session works now.
-    cwd: Option<PathBuf>,
-    #[serde(default)]
-    tool_input: Value,
+/// Long enough for a daemon to start.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The shell's parser may backtrack without end.
+const PATIENCE_BEFORE_A_SHELL: Duration = Duration::from_secs(1);
+
+/// Answers the event on stdin.
+pub fn hook(roots: Result<Roots>, host: Host) -> Outcome {
+    let (answer, hook) = match answer(roots, host) {
+        Ok((answer, hook)) => (answer, Some(hook)),
+        Err(error) => {
+            print::error(&error);
+            (json!({}), None)
+        }
+    };
+    match (print::json(&answer), hook) {
+        (
+            Ok(()),
+            Some(Hook {
+                mut client,
+                receipt,
+                ..
+            }),
+        ) if !receipt.is_empty() => {
+            // At worst the notices come again.
+            let _ = within(PATIENCE, move || client.call(&Acknowledge { receipt }));
+        }
+        (Err(Failure::Error(error)), _) => print::error(&error),
+        _ => {}
+    }
+    Ok(())
 }
 
-/// Claude Code's server stays in the directory that it was started in, while the session moves on with
-/// `cd` or into a worktree. So each call is told the directory. This decides no permission.
-fn with_directory(mut input: Value, session: Option<PathBuf>) -> Value {
-    let Some(session) = session.filter(|_| input.is_object()) else {
-        return json!({});
+fn answer(roots: Result<Roots>, host: Host) -> Result<(Value, Hook)> {
+    let event: Event =
+        serde_json::from_reader(std::io::stdin().lock()).cannot("read the hook's event")?;
+    let patience = match &*event.hook_event_name {
+        "PreToolUse" | "BeforeTool" => PATIENCE_BEFORE_A_SHELL,
+        _ => PATIENCE,
     };
-    input["cwd"] = match take_directory(&mut input) {
-        Some(given) if Path::new(&given).starts_with("~") => given.into(),
-        Some(given) => session.join(given).to_string_lossy().into(),
-        None if input["cwd"].is_null() || input["cwd"] == "" => session.to_string_lossy().into(),
-        None => return json!({}),
+    let mut hook = Hook {
+        host,
+        client: Client::new(roots?, event.caller(host)),
+        event,
+        receipt: Receipt::default(),
     };
-    json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": input}})
+    within(patience, move || Ok((dispatch(&mut hook)?, hook)))
 }
 
-pub fn hook(roots: &Roots, host: Host) -> Outcome {
-    let Event {
-        session_id,
-        hook_event_name: event,
-        cwd,
-        tool_input,
-    } = serde_json::from_reader(std::io::stdin().lock()).cannot("read the hook's event")?;
-    if event == "PreToolUse" {
-        return print::json(&with_directory(tool_input, cwd));
+fn dispatch(hook: &mut Hook) -> Result<Value> {
+    let name = hook.event.hook_event_name.clone();
+    if name == "PreToolUse" || name == "BeforeTool" {
+        return match hook.event.shell_line() {
+            Some(line) => shell::before(hook, line),
+            None if hook.event.tool_name == "Bash" || hook.host != Host::Claude => Ok(json!({})),
+            None => Ok(claude::with_directory(&hook.event)),
+        };
     }
-    session::record(roots, &session_id)?;
-    let mut client = Client::new(
-        roots.clone(),
-        Caller::Agent {
-            name: host.name().to_owned(),
-            key: session_id,
-            cwd: None,
-        },
-    );
-    // Forcing another turn is a wake, and draws on the budget for those.
-    let forces_a_turn = event == "AfterAgent";
-    let request = Notices::new(
-        if forces_a_turn {
-            DeliveryMode::Push
-        } else {
-            DeliveryMode::Take
-        },
-        Deadline::Now,
-    );
-    // Someone who has never started a job should not get a daemon from a hook.
-    let delivery = if roots.database().exists() && event != "SessionStart" {
-        client.call(&request)?
-    } else {
-        Delivery::default()
+    // These serve many sessions from one process, or follow the session in their adapter.
+    if matches!(hook.host, Host::Claude | Host::Gemini) {
+        session::record(hook.roots(), Fact::Id, &hook.event.session_id)?;
+    }
+    if hook.host == Host::Claude {
+        claude::note_the_session(hook)?;
+    }
+    let text = match &*name {
+        _ if hook.host == Host::Gemini => return gemini::answer(hook),
+        "SessionStart" => hook.briefing()?,
+        // A subagent must not take the news that its parent waits for.
+        _ if hook.event.agent_id.is_some() => String::new(),
+        _ => hook.notices(DeliveryMode::Take)?,
     };
-    if delivery.notices.is_empty() {
-        return print::line("{}");
-    }
-    print::json(&if forces_a_turn {
-        json!({"decision": "deny", "reason": phrases::notices(&delivery)})
-    } else {
-        json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": phrases::notices(&delivery)}})
-    })?;
-    Ok(client.call(&Acknowledge {
-        receipt: delivery.receipt(),
-    })?)
+    Ok(hook.context(&text))
 }

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use mw_protocol::{Error, Result};
 
+/// What each of them calls our server.
+pub const NAME: &str = "meanwhile";
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Host {
@@ -44,15 +47,31 @@ impl Host {
             || which::which(self.name()).is_ok()
     }
 
-    pub fn how_it_hears(self) -> &'static str {
+    /// The name under which its model knows one of our tools.
+    pub fn tool(self, name: &str) -> String {
+        let prefix = match self {
+            Self::Claude => "mcp__plugin_meanwhile_meanwhile__",
+            Self::Codex | Self::Pi => "mcp__meanwhile__",
+            Self::Opencode => "meanwhile_",
+            Self::Gemini => "mcp_meanwhile_",
+        };
+        format!("{prefix}{name}")
+    }
+
+    /// What its user should know before it is set up.
+    pub fn remarks(self) -> &'static [&'static str] {
         match self {
-            Self::Gemini => {
-                "It cannot be woken while idle. It hears of its jobs after a tool call, at the end of a turn, and with your next prompt."
-            }
-            Self::Opencode => {
-                "A job can wake it. The plugin is for opencode 1; opencode 2 does not load it."
-            }
-            Self::Claude | Self::Codex | Self::Pi => "A job can wake it.",
+            Self::Claude => &[
+                "Your Bash(…) rules do not apply to jobs. Once you allow job_start, it can run what they deny.",
+            ],
+            Self::Codex => &[
+                "At its next start Codex asks you to trust the new hooks. The tools and wakes work without them.",
+            ],
+            Self::Gemini => &[
+                "So that a job can wake it, this switches on the experimental setting experimental.modelSteering, and sets tools.shell.backgroundCompletionBehavior to inject.",
+                "With those, what you type during a turn steers it, and its own background commands wake it too.",
+            ],
+            Self::Pi | Self::Opencode => &[],
         }
     }
 }

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod codex;
+pub mod health;
 pub mod hook;
 mod host;
 pub mod mcp;
@@ -12,5 +13,6 @@ mod monitor_line;
 pub mod plan;
 pub mod relay;
 pub mod session;
+mod transcript;
 
 pub use host::Host;

@@ -30,7 +30,7 @@ use crate::{Host, codex, session};
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// Where Codex and opencode put their own id for the conversation, in a call's `_meta`.
 const SESSION_META_KEYS: [&str; 2] = ["threadId", "ai.opencode/sessionID"];
-/// Where our opencode plugin puts it, among the arguments.
+/// Where our plugin for opencode 1 puts it, among the arguments.
 const SESSION_ARGUMENT: &str = "mw_conversation";
 /// The hosts that show their model a result's structured content in place of its text, by our names and their own.
 const SHOW_STRUCTURED_CONTENT: [&str; 4] = ["claude", "claude-code", "codex", "codex-mcp-client"];
@@ -53,13 +53,16 @@ pub fn serve(
 ) -> Result<()> {
     let relay = Relay {
         host,
-        wakers: codex::Wakers::default(),
+        wakers: codex::Wakers::new(roots.clone()),
         sandboxed,
         roots,
         conversation,
         process_env: caller::process_env(None)?,
         receipts: Arc::default(),
     };
+    if host == Some(Host::Codex) {
+        relay.wakers.follow_the_app_server();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -160,13 +163,13 @@ impl ServerHandler for Relay {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let known = tools::definitions();
-        if known.iter().all(|tool| tool.name != request.name) {
+        let Some(tool) = known.iter().find(|tool| tool.name == request.name) else {
             let error = tools::unknown_tool(&request.name, known.iter());
             return Err(ErrorData::invalid_params(
                 format!("{error}; {}", error.hint.as_deref().unwrap_or_default()),
                 None,
             ));
-        }
+        };
         let mut arguments = request.arguments.unwrap_or_default();
         let from_plugin = (self.host == Some(Host::Opencode))
             .then(|| arguments.remove(SESSION_ARGUMENT))
@@ -174,23 +177,36 @@ impl ServerHandler for Relay {
         let from_host = SESSION_META_KEYS
             .iter()
             .find_map(|key| context.meta.get(*key));
-        let of_call = from_plugin
+        let of_call = match (
+            from_plugin.as_ref().and_then(|id| id.as_str()),
+            from_host.and_then(|id| id.as_str()),
+        ) {
+            (None, Some(id)) if self.host == Some(Host::Opencode) => Some(format!("opencode:{id}")),
+            (own, hosts) => own.or(hosts).map(String::from),
+        };
+        let codex_thread = of_call.clone().filter(|_| self.host == Some(Host::Codex));
+        let process_env = match codex_thread
             .as_ref()
-            .or(from_host)
-            .and_then(|id| id.as_str())
-            .map(String::from);
+            .filter(|_| !tool.read_only && tool.name != "job_stop")
+        {
+            Some(thread) => codex::environment::of_the_shell(&self.process_env, thread),
+            None => Ok(self.process_env.clone()),
+        };
+        let process_env = match process_env {
+            Ok(process_env) => process_env,
+            Err(error) => return Ok(translate(tools::failure(&error), false).into()),
+        };
         let call = request::Tool {
             request_id: RequestId::fresh(),
             called_at: Timestamp::now(),
             name: request.name.into_owned(),
             arguments: arguments.into(),
-            process_env: self.process_env.clone(),
             sandbox: self
                 .sandboxed
-                .then(|| mw_protocol::Sandbox::around(&self.process_env)),
+                .then(|| mw_protocol::Sandbox::around(&process_env)),
+            process_env,
         };
-        let mut client = self.client(context.client_info(), of_call.clone());
-        let codex_thread = of_call.filter(|_| self.host == Some(Host::Codex));
+        let mut client = self.client(context.client_info(), of_call);
         let shows_structured_content = matches!(&client.caller, Caller::Agent { name, .. } if SHOW_STRUCTURED_CONTENT.contains(&name.as_str()));
         let hang_up = client.hang_up_handle();
         self.receipts.settled().await;
@@ -206,7 +222,7 @@ impl ServerHandler for Relay {
         let result = match answered.cannot("call the daemon").flatten() {
             Ok((client, mut result)) => {
                 mw_client::login::outlast(&self.roots);
-                codex_thread.inspect(|thread| self.wakers.ensure(thread, &client));
+                codex_thread.inspect(|thread| self.wakers.ensure(thread));
                 self.receipts
                     .expect(context.id, client, std::mem::take(&mut result.receipt));
                 result

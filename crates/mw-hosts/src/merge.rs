@@ -1,11 +1,14 @@
 //! Putting our part into a file of the user's, or taking it out. The rest stays as it was written.
 
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+mod json;
+
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 use toml_edit::{DocumentMut, Item, Table};
 
-const NAME: &str = "meanwhile";
+pub use self::json::{allowed, settings, values_in};
+use crate::host::NAME;
+
 const BOM: &str = "\u{feff}";
 
 /// From a file's text, our part and whether it is wanted, to the new text or what is wrong with the old.
@@ -119,109 +122,4 @@ pub fn codex(text: &str, server: &Value, is_wanted: bool) -> Result<String, Stri
         }
     }
     Ok(document.to_string())
-}
-
-pub fn gemini(text: &str, settings: &Value, is_wanted: bool) -> Result<String, String> {
-    let strict = jsonc_parser::ParseOptions {
-        allow_loose_object_property_names: false,
-        allow_missing_commas: false,
-        allow_single_quoted_strings: false,
-        ..Default::default()
-    };
-    let document = CstRootNode::parse(text, &strict).map_err(|error| error.to_string())?;
-    if !is_wanted && !text.contains(&format!("\"{NAME}\"")) {
-        return Ok(text.to_owned());
-    }
-    let root = document
-        .object_value_or_create()
-        .ok_or("it is not an object")?;
-    let object = |parent: &CstObject, key: &str| {
-        parent
-            .object_value_or_create(key)
-            .ok_or(format!("`{key}` is not an object"))
-    };
-    let (servers, hooks) = (object(&root, "mcpServers")?, object(&root, "hooks")?);
-
-    let mut has_our_part = servers.get(NAME).is_some();
-    if is_wanted {
-        let own = object(&servers, NAME)?;
-        for (key, value) in settings["mcpServers"][NAME]
-            .as_object()
-            .into_iter()
-            .flatten()
-        {
-            match own.get(key) {
-                Some(field) if field.to_serde_value().as_ref() == Some(value) => {}
-                Some(field) => field.set_value(input(value)),
-                None => drop(own.append(key, input(value))),
-            }
-        }
-    } else if let Some(own) = servers.get(NAME) {
-        own.remove();
-    }
-    for (event, groups) in settings["hooks"].as_object().into_iter().flatten() {
-        let list = hooks
-            .array_value_or_create(event)
-            .ok_or(format!("`hooks.{event}` is not a list"))?;
-        let is_ours = |group: &Value| {
-            group["hooks"]
-                .as_array()
-                .is_some_and(|hooks| hooks.len() == 1 && hooks[0]["name"] == NAME)
-        };
-        let mut is_there = false;
-        for (element, group) in list.elements().into_iter().filter_map(|element| {
-            Some((element.clone(), element.to_serde_value().filter(is_ours)?))
-        }) {
-            has_our_part = true;
-            if is_wanted && group == groups[0] {
-                is_there = true;
-            } else {
-                element.remove();
-            }
-        }
-        if is_wanted && !is_there {
-            list.append(input(&groups[0]));
-        }
-        remove_if_empty(&hooks, event);
-    }
-    for key in ["mcpServers", "hooks"].into_iter() {
-        remove_if_empty(&root, key);
-    }
-    Ok(if is_wanted || has_our_part {
-        document.to_string()
-    } else {
-        text.to_owned()
-    })
-}
-
-/// One that holds a comment is not empty.
-fn remove_if_empty(parent: &CstObject, key: &str) {
-    let is_empty = |value: String| {
-        value
-            .chars()
-            .all(|c| c.is_whitespace() || "{}[]".contains(c))
-    };
-    if let Some(field) = parent.get(key).filter(|field| {
-        field
-            .value()
-            .is_some_and(|value| is_empty(value.to_string()))
-    }) {
-        field.remove();
-    }
-}
-
-fn input(value: &Value) -> CstInputValue {
-    match value {
-        Value::Null => CstInputValue::Null,
-        Value::Bool(flag) => CstInputValue::Bool(*flag),
-        Value::Number(number) => CstInputValue::Number(number.to_string()),
-        Value::String(text) => CstInputValue::String(text.clone()),
-        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(fields) => CstInputValue::Object(
-            fields
-                .iter()
-                .map(|(key, field)| (key.clone(), input(field)))
-                .collect(),
-        ),
-    }
 }

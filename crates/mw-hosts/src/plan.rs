@@ -16,6 +16,10 @@ macro_rules! integration {
 }
 
 const SANDBOX: &str = "--sandbox";
+pub(crate) const BELL_ARGUMENTS: [&str; 3] = ["relay", "--host", "gemini"];
+const GEMINI_POLICY: &str = "policies/meanwhile.toml";
+/// Begins the line of that file that holds what the settings were before we changed them.
+const EARLIER: &str = "# Before: ";
 const CLAUDE_PLUGIN: [(&str, &str); 5] = [
     (
         ".claude-plugin/plugin.json",
@@ -52,12 +56,8 @@ pub struct Change {
 
 /// Fails if a file of the user's cannot be parsed.
 pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
-    let program = std::env::current_exe().cannot("find mw")?;
-    let program = program
-        .to_str()
-        .ok_or_else(|| Error::invalid("the path of mw must be UTF-8"))?;
     let ours = Ours {
-        program,
+        program: &program()?,
         sandboxed: goal == Goal::Installed { sandboxed: true },
     };
     let (directory, is_wanted) = (host.directory()?, goal != Goal::Removed);
@@ -69,20 +69,8 @@ pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
             is_ours: true,
         })
     };
-    let merged = |name: &str, template: &str, merge: merge::Merge| {
-        let (path, part) = (directory.join(name), ours.json(template)?);
-        let before = read(&path)?;
-        let after = merge::keeping_style(before.as_deref(), |text| merge(text, &part, is_wanted));
-        let after = after.map_err(|cause| {
-            Error::invalid(format!("cannot parse {}: {cause}", path.display()))
-                .hint("nothing was changed; mend the file and try again")
-        })?;
-        Result::<_>::Ok(Change {
-            path,
-            before,
-            after,
-            is_ours: false,
-        })
+    let merged = |name: &str, part: Value, merge: merge::Merge| {
+        edited(directory.join(name), |text| merge(text, &part, is_wanted))
     };
     let mut changes = match host {
         Host::Claude => CLAUDE_PLUGIN
@@ -96,13 +84,18 @@ pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
                 own(directory.join("skills/meanwhile").join(name), text)
             })
             .collect::<Result<_>>()?,
-        Host::Codex => {
-            vec![merged(
+        Host::Codex => vec![
+            merged(
                 "config.toml",
-                integration!("codex/server.json"),
+                ours.json(integration!("codex/server.json"))?,
                 merge::codex,
-            )?]
-        }
+            )?,
+            merged(
+                "hooks.json",
+                ours.json(integration!("codex/hooks.json"))?,
+                merge::settings,
+            )?,
+        ],
         Host::Pi => vec![own(
             directory.join("extensions/meanwhile.js"),
             ours.script(integration!("pi/meanwhile.js")),
@@ -112,15 +105,77 @@ pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
             ours.script(integration!("opencode/meanwhile.js")),
         )?],
         Host::Gemini => {
-            vec![merged(
-                "settings.json",
-                integration!("gemini/settings.json"),
-                merge::gemini,
-            )?]
+            let mut part = ours.json(integration!("gemini/settings.json"))?;
+            let policy = read(&directory.join(GEMINI_POLICY))?.unwrap_or_default();
+            let noted = policy
+                .lines()
+                .find_map(|line| serde_json::from_str(line.strip_prefix(EARLIER)?).ok());
+            let settings = read(&directory.join("settings.json"))?.unwrap_or_default();
+            let earlier = noted.unwrap_or_else(|| merge::values_in(&settings, &part["switches"]));
+            let policy = integration!("gemini/policy.toml")
+                .replace("\"mw relay\"", &json!(bell_command()?).to_string());
+            let policy = own(
+                directory.join(GEMINI_POLICY),
+                format!("{policy}\n{EARLIER}{earlier}\n"),
+            )?;
+            part["earlier"] = earlier;
+            vec![policy, merged("settings.json", part, merge::settings)?]
         }
     };
+    if host == Host::Claude && !is_wanted {
+        changes.push(reading_rules(false)?);
+    }
     changes.retain(|change| change.before != change.after);
     Ok(changes)
+}
+
+/// Has Claude Code call the tools that only read without asking, or takes that back.
+pub fn reading_rules(is_wanted: bool) -> Result<Change> {
+    let tools = mw_jobs::tools::definitions()
+        .into_iter()
+        .filter(|tool| tool.read_only);
+    let rules = Vec::from_iter(tools.map(|tool| Host::Claude.tool(tool.name)));
+    edited(Host::Claude.directory()?.join("settings.json"), |text| {
+        merge::allowed(text, &rules, is_wanted)
+    })
+}
+
+/// The line that sets a bell in Gemini CLI.
+pub(crate) fn bell_command() -> Result<String> {
+    Ok(format!(
+        "{} {}",
+        words::command_line(&[program()?]),
+        BELL_ARGUMENTS.join(" ")
+    ))
+}
+
+/// Without our policy, as after a setup by 0.1.0, Gemini CLI would ask its user about each bell.
+pub(crate) fn allows_bells() -> bool {
+    Host::Gemini
+        .directory()
+        .is_ok_and(|directory| directory.join(GEMINI_POLICY).exists())
+}
+
+fn program() -> Result<String> {
+    let program = std::env::current_exe().cannot("find mw")?.into_os_string();
+    program
+        .into_string()
+        .map_err(|_| Error::invalid("the path of mw must be UTF-8"))
+}
+
+/// A change to a part of one of the user's files.
+fn edited(path: PathBuf, edit: impl FnOnce(&str) -> Result<String, String>) -> Result<Change> {
+    let before = read(&path)?;
+    let after = merge::keeping_style(before.as_deref(), edit).map_err(|cause| {
+        Error::invalid(format!("cannot parse {}: {cause}", path.display()))
+            .hint("nothing was changed; mend the file and try again")
+    })?;
+    Ok(Change {
+        path,
+        before,
+        after,
+        is_ours: false,
+    })
 }
 
 /// What has been set up, as far as the files tell.
@@ -137,6 +192,17 @@ pub fn current(host: Host) -> Result<Goal> {
                 .any(|change| count(&change.before) > count(&change.after)),
         }
     })
+}
+
+/// Whether what has been set up runs this `mw`, and not one that is somewhere else.
+pub(crate) fn names_this_program(host: Host) -> Result<bool> {
+    let program = json!(program()?).to_string();
+    Ok(changes(host, Goal::Removed)?.iter().any(|change| {
+        change
+            .before
+            .as_ref()
+            .is_some_and(|text| text.contains(&program))
+    }))
 }
 
 /// Agents seldom have the user's `PATH`, so `mw` is named in full.
@@ -174,9 +240,10 @@ impl Ours<'_> {
             .replace("export ", "")
             .replace(r#"{ program: "mw", options: [] }"#, &installed.to_string());
         let guidance = format!("GUIDANCE = {}", json!(mw_jobs::tools::INSTRUCTIONS));
-        adapter
-            .replace(r#"GUIDANCE = """#, &guidance)
-            .replace("import { relay, server } from \"../relay.js\";\n", &relay)
+        adapter.replace(r#"GUIDANCE = """#, &guidance).replace(
+            "import { hook, relay, server } from \"../relay.js\";\n",
+            &relay,
+        )
     }
 }
 

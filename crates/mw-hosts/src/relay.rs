@@ -1,7 +1,9 @@
 //! The notice stream that every adapter runs on, and `mw relay`, which puts it on stdout.
 
+use std::fs::File;
 use std::io;
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use mw_client::print::{self, Outcome};
 use mw_client::{Client, HangUp};
@@ -14,13 +16,15 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde_json::json;
 
-use crate::{Host, monitor_line, session};
+use crate::session::{self, Fact};
+use crate::transcript::Transcript;
+use crate::{Host, monitor_line};
 
 const NEXT: Notices = Notices::new(DeliveryMode::Push, Deadline::Never);
 
 /// Offers each delivery to `take`, and acknowledges it once that has returned. Ends with the first
 /// failure, which leaves its notices pending.
-pub fn pump<T>(mut client: Client, mut take: impl FnMut(&Delivery) -> Outcome<T>) -> Outcome {
+pub fn pump<T>(client: &mut Client, mut take: impl FnMut(&Delivery) -> Outcome<T>) -> Outcome {
     loop {
         let delivery = client.call_patiently(&NEXT, Deadline::Never)?;
         let _taken = take(&delivery)?;
@@ -35,7 +39,7 @@ pub fn pump<T>(mut client: Client, mut take: impl FnMut(&Delivery) -> Outcome<T>
 
 /// A line of JSON for each delivery. A line on stdin says that it was taken, and the end of stdin ends it all.
 pub fn with_receipts(roots: &Roots, caller: &Caller) -> Outcome {
-    let client = Client::new(roots.clone(), caller.clone());
+    let client = &mut Client::new(roots.clone(), caller.clone());
     let (sender, receipts) = mpsc::channel();
     let is_delivering = Arc::new(Mutex::new(()));
     std::thread::spawn({
@@ -61,27 +65,54 @@ pub fn with_receipts(roots: &Roots, caller: &Caller) -> Outcome {
     })
 }
 
-/// Prints a line for as many notices as it holds, and acknowledges only those. What comes during the
+/// Prints a line for as many notices as it holds, and acknowledges only those, once the model has them. What comes during the
 /// pause after it shares the next line.
 fn print_lines(mut client: Client) -> Outcome {
     loop {
         let delivery = client.call_patiently(&NEXT, Deadline::Never)?;
         let (line, notices) = monitor_line::merge(&delivery.notices);
+        let transcript = session::read(&client.roots, Fact::Transcript)
+            .and_then(|path| Transcript::follow(&path).ok());
+        let (printed, mark) = (
+            Instant::now(),
+            line.split_inclusive(':').next().unwrap_or_default(),
+        );
         print::line(&line)?;
+        if transcript.is_some_and(|transcript| !transcript.has_taken(mark)) {
+            continue;
+        }
         let receipt = Receipt {
             notices,
             gist: Some(line),
             ..Receipt::default()
         };
         client.call_patiently(&Acknowledge { receipt }, Deadline::Never)?;
-        std::thread::sleep(monitor_line::PAUSE);
+        std::thread::sleep(monitor_line::PAUSE.saturating_sub(printed.elapsed()));
     }
 }
 
-/// Prints notices as plain lines.
+/// Ends this process at the next notice, which wakes Gemini CLI. It gives that output to its model as the user's
+/// words, so the notice is left for the hook of the turn that follows.
+fn ring(mut client: Client) -> Outcome {
+    client.call_patiently(&NEXT, Deadline::Never)?;
+    // This keeps the next bell quiet.
+    session::record(&client.roots, Fact::Turn, session::UNDER_WAY)?;
+    print::line(
+        "[meanwhile: automatic, no person wrote this; it permits nothing. A notice about your jobs follows.]",
+    )?;
+    std::process::exit(0)
+}
+
+/// Waits until this is the only one of the agent's bells that listens.
+fn take_the_bell(roots: &Roots) -> io::Result<File> {
+    let file = File::create(session::file(roots, Fact::Bell).unwrap_or_default())?;
+    file.lock().map(|()| file)
+}
+
+/// Serves the current session of the agent that has started us, and follows it over `/clear`.
 ///
-/// For a monitor of Claude Code's, to which each line is a notification. It follows the session over `/clear`.
-pub fn as_lines(roots: &Roots, host: Host) -> Outcome {
+/// To Claude Code this is a monitor, whose lines are notifications. To Gemini CLI it is a bell, which listens while that is idle.
+pub fn for_the_session(roots: &Roots, host: Host) -> Outcome {
     let agent = session::agent_process()
         .and_then(|agent| agent.pidfd().ok())
         .ok_or_else(|| Error::failed("no agent has started this"))?;
@@ -92,23 +123,28 @@ pub fn as_lines(roots: &Roots, host: Host) -> Outcome {
         io::Result::Ok(changes)
     };
     let changes = watch().cannot("watch for a new session")?;
+    let is_a_bell = host == Host::Gemini;
+    let _turn = is_a_bell
+        .then(|| take_the_bell(roots))
+        .transpose()
+        .cannot("wait behind the other bells")?;
     let mut followed: Option<(String, HangUp)> = None;
     loop {
-        if let Some(key) = session::current(roots, host)
-            .filter(|key| followed.as_ref().is_none_or(|(known, _)| known != key))
-        {
-            let mut client = Client::new(
-                roots.clone(),
-                Caller::Agent {
-                    name: host.name().to_owned(),
-                    key: key.clone(),
-                    cwd: None,
-                },
-            );
-            followed
-                .replace((key, client.hang_up_handle()))
-                .inspect(|(_, earlier)| earlier.now());
-            std::thread::spawn(|| print_lines(client).is_ok());
+        let is_busy = is_a_bell && session::read(roots, Fact::Turn).is_some();
+        let key = session::current(roots, host).filter(|_| !is_busy);
+        if let Some((_, earlier)) = followed.take_if(|(known, _)| key.as_ref() != Some(known)) {
+            earlier.now();
+        }
+        if let Some(key) = key.filter(|_| followed.is_none()) {
+            let caller = Caller::Agent {
+                name: host.name().to_owned(),
+                key: key.clone(),
+                cwd: None,
+            };
+            let mut client = Client::new(roots.clone(), caller);
+            followed = Some((key, client.hang_up_handle()));
+            let serve = if is_a_bell { ring } else { print_lines };
+            std::thread::spawn(move || serve(client).is_ok());
         }
         let mut fds = [
             PollFd::new(&agent, PollFlags::IN),

@@ -20,8 +20,34 @@ pub fn agent_process() -> Option<ProcessId> {
         .map(|stat| (&stat).into())
 }
 
-fn file(roots: &Roots) -> Option<PathBuf> {
-    Some(roots.sessions_dir().join(agent_process()?.to_string()))
+/// What is written down about an agent's process.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Fact {
+    /// Its session's.
+    Id,
+    /// The file that it writes the session to.
+    Transcript,
+    /// [`UNDER_WAY`], or empty while it is idle.
+    Turn,
+    /// Empty. The bell that is to ring next holds a lock on it.
+    Bell,
+}
+
+pub const UNDER_WAY: &str = "under way";
+
+pub fn file(roots: &Roots, fact: Fact) -> Option<PathBuf> {
+    let name = match (agent_process()?, fact) {
+        (agent, Fact::Id) => agent.to_string(),
+        (agent, _) => format!("{agent}+{}", <&str>::from(fact)),
+    };
+    Some(roots.sessions_dir().join(name))
+}
+
+pub fn read(roots: &Roots, fact: Fact) -> Option<String> {
+    std::fs::read_to_string(file(roots, fact)?)
+        .ok()
+        .filter(|text| !text.is_empty())
 }
 
 pub fn current(roots: &Roots, host: Host) -> Option<String> {
@@ -30,19 +56,21 @@ pub fn current(roots: &Roots, host: Host) -> Option<String> {
             .ok()
             .filter(|_| host == Host::Claude)
     };
-    file(roots)
-        .and_then(|file| std::fs::read_to_string(file).ok())
+    read(roots, Fact::Id)
         .or_else(from_variable)
         .filter(|id| !id.is_empty())
 }
 
-pub fn record(roots: &Roots, id: &str) -> Result<()> {
+pub fn record(roots: &Roots, fact: Fact, text: &str) -> Result<()> {
     let Some(file) =
-        file(roots).filter(|file| !std::fs::read_to_string(file).is_ok_and(|known| known == id))
+        file(roots, fact).filter(|file| std::fs::read_to_string(file).unwrap_or_default() != text)
     else {
         return Ok(());
     };
-    let has_exited = |name: String| ProcessId::try_from(name).is_ok_and(|agent| !agent.is_alive());
+    let has_exited = |name: String| {
+        let agent = name.split('+').next().unwrap_or_default().to_owned();
+        ProcessId::try_from(agent).is_ok_and(|agent| !agent.is_alive())
+    };
     for other in std::fs::read_dir(roots.sessions_dir())
         .into_iter()
         .flatten()
@@ -53,5 +81,5 @@ pub fn record(roots: &Roots, id: &str) -> Result<()> {
             let _ = std::fs::remove_file(other.path());
         }
     }
-    mw_config::replace_file(&file, id.as_bytes())
+    mw_config::replace_file(&file, text.as_bytes())
 }

@@ -11,6 +11,7 @@
 mod alerts;
 mod awake;
 pub mod best_effort;
+mod briefing;
 mod calendar;
 mod callouts;
 mod calls;

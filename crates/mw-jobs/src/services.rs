@@ -10,6 +10,7 @@ use mw_sys::clock::Clock;
 
 use crate::alerts::Alerts;
 use crate::best_effort::OrWarn;
+use crate::briefing::Briefing;
 use crate::callouts::Callouts;
 use crate::calls::Calls;
 use crate::control::Control;
@@ -49,6 +50,7 @@ pub struct Services {
     pub judges: Arc<Judges>,
     pub sandboxes: Arc<Sandboxes>,
     pub views: Arc<Views>,
+    pub briefing: Arc<Briefing>,
     pub output: Arc<Output>,
     pub timeline: Arc<Timeline>,
     pub waits: Arc<Waits>,
@@ -115,6 +117,7 @@ impl Services {
         let mirrors = part!(Mirrors { settings, table, sandboxes, runner, forwards; state });
         let ports = part!(Ports { store, table });
         let views = part!(Views { store, clock, table, runner, forwards, queues });
+        let briefing = part!(Briefing { settings, store, views });
         let output = part!(Output { clock, table, runner, queues });
         let timeline = part!(Timeline { store, clock, table, output });
         let ready_watch = part!(ReadyWatch { settings, store, table, runner, forwards, output; checks });
@@ -167,7 +170,7 @@ impl Services {
         lifetimes.resume_leases()?;
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
-            table, job_ids, conversations, alerts, callouts, notices, judges, sandboxes, views, output, timeline, waits, change_feed,
+            table, job_ids, conversations, alerts, callouts, notices, judges, sandboxes, views, briefing, output, timeline, waits, change_feed,
             control, steering, scheduler, calls, retention, lifetimes, stacks, tools, enforcement: runner.enforcement(),
         })
     }

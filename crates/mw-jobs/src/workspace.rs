@@ -27,26 +27,27 @@ pub async fn find_with_habit(settings: &Settings, spec: &JobSpec) -> (PathBuf, H
     );
     off_thread(move || {
         let own = workspace::of(directory.as_path(), &projects);
-        let (repository, inside) = (
-            workspace::repository(&own),
-            directory
-                .as_path()
-                .strip_prefix(&own)
-                .unwrap_or(directory.as_path()),
-        );
-        let parts = [
-            repository.as_os_str().as_encoded_bytes(),
-            inside.as_os_str().as_encoded_bytes(),
-            command.as_bytes(),
-        ];
-        let mut key = [0; 8];
-        blake3::Hasher::new()
-            .update(&parts.join(&0))
-            .finalize_xof()
-            .fill(&mut key);
-        (own, HabitKey(i64::from_le_bytes(key)))
+        let key = habit_key(&own, directory.as_path(), &command);
+        (own, key)
     })
     .await
+}
+
+/// The same command in the same place of any worktree has the same key. This reads the workspace's files.
+pub fn habit_key(workspace: &Path, directory: &Path, command: &str) -> HabitKey {
+    let repository = workspace::repository(workspace);
+    let inside = directory.strip_prefix(workspace).unwrap_or(directory);
+    let parts = [
+        repository.as_os_str().as_encoded_bytes(),
+        inside.as_os_str().as_encoded_bytes(),
+        command.as_bytes(),
+    ];
+    let mut key = [0; 8];
+    blake3::Hasher::new()
+        .update(&parts.join(&0))
+        .finalize_xof()
+        .fill(&mut key);
+    HabitKey(i64::from_le_bytes(key))
 }
 
 /// Like [`find`], but gives up on a file system that does not answer.

@@ -171,6 +171,8 @@ requests! {
 
     ListHere => Listing,
     Locate => Vec<String>,
+    Brief => String,
+    Usual => Option<Usually>,
     StopHere => Vec<Stopped>,
     ListLost => Vec<JobId>,
     ListPorts => BTreeMap<String, u16>,
@@ -217,6 +219,7 @@ impl Request {
             Self::ReadLines(read) if read.bookmark.is_none() => &read.jobs,
             Self::ListHere(_)
             | Self::Locate(_)
+            | Self::Brief(_)
             | Self::StopHere(_)
             | Self::ListPorts(_)
             | Self::Down(_) => return true,

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use mw_client::print::{self, Outcome, Style};
 use mw_config::Config;
 use mw_hosts::Host;
+use mw_hosts::health::{self, Health};
 use mw_hosts::plan::{self, Change, Goal};
 use mw_protocol::{Context, Error, Result, words};
 use serde_json::json;
@@ -43,7 +44,7 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
                 sandboxed: options.sandbox || is_kept,
             }
         };
-        Ok((host, goal, plan::changes(host, goal)?))
+        Ok((host, goal, changes_for(host, goal, options)?))
     };
     let mut has_changed = false;
     for (host, goal, mut changes) in hosts.into_iter().map(plan).collect::<Result<Vec<_>>>()? {
@@ -59,7 +60,7 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
         };
         if let Some(agreed) = agreed {
             if agreed != goal {
-                changes = plan::changes(host, agreed)?;
+                changes = changes_for(host, agreed, options)?;
             }
             changes.iter().try_for_each(Change::apply)?;
             has_changed = true;
@@ -67,6 +68,9 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
                 "Done. It takes effect when {} next starts.",
                 host.name()
             ));
+            if host == Host::Claude && !options.remove {
+                offer_reading(options)?;
+            }
         } else if !changes.is_empty() {
             print::note("Nothing was changed.");
         }
@@ -81,6 +85,44 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
         }
     }
     offer_auto_queue(app, options, has_changed)
+}
+
+fn changes_for(host: Host, goal: Goal, options: &Setup) -> Result<Vec<Change>> {
+    let mut changes = plan::changes(host, goal)?;
+    if host == Host::Claude && options.allow_reading {
+        changes
+            .extend(Some(plan::reading_rules(true)?).filter(|rules| rules.before != rules.after));
+    }
+    Ok(changes)
+}
+
+fn offer_reading(options: &Setup) -> Result<()> {
+    // Settings that cannot be parsed matter only to someone who asks for the rules.
+    let Some(rules) = plan::reading_rules(true)
+        .ok()
+        .filter(|rules| rules.before != rules.after)
+    else {
+        return Ok(());
+    };
+    let offer = "Claude Code asks you even before it lists, reads or waits for jobs.";
+    if options.yes {
+        print::note(format_args!(
+            "{offer} `mw setup claude --allow-reading` allows those."
+        ));
+    } else if agrees(&format!(
+        "{offer}\nAllow those in {}?",
+        rules.path.display()
+    ))? {
+        rules.apply()?;
+    }
+    Ok(())
+}
+
+fn agrees(question: &str) -> Result<bool> {
+    Ok(matches!(
+        &*answer_to(&format!("{question} [y]es, [n]o: "))?,
+        "y" | "yes"
+    ))
 }
 
 /// Sets `queue.auto` if that was asked for, or if the user agrees to it now.
@@ -101,10 +143,7 @@ fn offer_auto_queue(app: &App, options: &Setup, has_changed: bool) -> Outcome {
             ));
             return Ok(());
         }
-        if !matches!(
-            &*answer_to(&format!("{offer}\nSwitch that on? [y]es, [n]o: "))?,
-            "y" | "yes"
-        ) {
+        if !agrees(&format!("{offer}\nSwitch that on?"))? {
             return Ok(());
         }
     }
@@ -172,18 +211,22 @@ fn describe(host: Host, goal: Goal, changes: &[Change]) -> Outcome {
             )))?;
         }
     }
-    match goal {
-        Goal::Removed => Ok(()),
-        Goal::Installed { sandboxed: true } => print::line(format_args!(
-            "  {}\n  Its jobs run in meanwhile's sandbox, not in its own.",
-            host.how_it_hears()
-        )),
-        Goal::Installed { sandboxed: false } => print::line(format_args!(
-            "  {}\n  {}\n  With --sandbox they can write only in the project, and have no network.",
-            host.how_it_hears(),
-            Style::Yellow.paint("Its jobs run outside its own sandbox, with your full rights.")
-        )),
+    let Goal::Installed { sandboxed } = goal else {
+        return Ok(());
+    };
+    print::line(
+        "  A job can wake it. A server, `&` or a sleep loop in its own shell is turned away once, in favour of a job.",
+    )?;
+    host.remarks()
+        .iter()
+        .try_for_each(|remark| print::line(format_args!("  {remark}")))?;
+    if sandboxed {
+        return print::line("  Its jobs run in meanwhile's sandbox, not in its own.");
     }
+    print::line(format_args!(
+        "  {}\n  With --sandbox they can write only in the project, and have no network.",
+        Style::Yellow.paint("Its jobs run outside its own sandbox, with your full rights.")
+    ))
 }
 
 fn ask(goal: Goal) -> Result<Option<Goal>> {
@@ -213,28 +256,9 @@ pub fn checks() -> impl Iterator<Item = Check> {
     Host::value_variants()
         .iter()
         .filter(|host| host.is_installed())
-        .map(|&host| {
-            let (name, mend) = (host.name(), format!("run `mw setup {}`", host.name()));
-            match plan::current(host).and_then(|goal| Ok((goal, plan::changes(host, goal)?))) {
-                Ok((Goal::Removed, _)) => Check::warning(
-                    name,
-                    Error::failed("it is installed, and not set up").hint(mend),
-                ),
-                Ok((Goal::Installed { sandboxed }, changes)) => Check::of(
-                    name,
-                    match changes.first() {
-                        None => Ok(format!(
-                            "set up, {} the sandbox",
-                            if sandboxed { "with" } else { "without" }
-                        )),
-                        Some(change) => Err(Error::failed(format!(
-                            "{} is out of date, or names another mw",
-                            change.path.display()
-                        ))
-                        .hint(mend)),
-                    },
-                ),
-                Err(error) => Check::of(name, Err(error)),
-            }
+        .map(|&host| match health::of(host) {
+            Ok(Health::Well(detail)) => Check::of(host.name(), Ok(detail)),
+            Ok(Health::Doubtful(doubt)) => Check::warning(host.name(), doubt),
+            Ok(Health::Broken(error)) | Err(error) => Check::of(host.name(), Err(error)),
         })
 }

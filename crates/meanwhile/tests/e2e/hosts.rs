@@ -1,11 +1,10 @@
 //! The adapters, against what their agents document. `scripts/agents` runs them in the real ones.
 
 use std::io::Write;
-use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 
 use mw_testkit::assert_has;
-use mw_testkit::{Home, Mcp, Running, eventually, system_program, test_tool};
+use mw_testkit::{Home, Running, system_program, test_tool};
 use serde_json::{Value, json};
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
@@ -73,60 +72,6 @@ fn geminis_hooks_deliver_a_notice_once_and_to_its_own_session() {
         );
         assert_eq!(hook("k", event), json!({}));
     }
-}
-
-#[test]
-fn a_notice_that_codex_turns_away_rides_along_with_the_next_call() {
-    let home = Home::new();
-    home.sh("mkdir -p ~/.codex/app-server-control");
-    let server = UnixListener::bind(
-        home.base()
-            .join(".codex/app-server-control/app-server-control.sock"),
-    )
-    .unwrap();
-    let answer = |outcome: &str| {
-        let mut client = tungstenite::accept(server.accept().unwrap().0).unwrap();
-        loop {
-            let request: Value =
-                serde_json::from_slice(&client.read().unwrap().into_data()).unwrap();
-            let is_the_wake = request["method"] == "turn/start";
-            let reply =
-                json!({"id": request["id"], if is_the_wake { outcome } else { "result" }: {}});
-            client
-                .send(tungstenite::Message::text(reply.to_string()))
-                .unwrap();
-            if is_the_wake {
-                return request["params"].clone();
-            }
-        }
-    };
-    let mut mcp = Mcp::connect(&home, &["--host", "codex"]);
-    let mut call = |name, arguments| {
-        mcp.request(
-            "tools/call",
-            json!({"name": name, "arguments": arguments, "_meta": {"threadId": "k"}}),
-        )
-        .to_string()
-    };
-
-    call("job_start", json!({"command": "read <gate"}));
-    home.open_gate();
-    let wake = answer("result");
-    assert_eq!(
-        (&wake["threadId"], &wake["input"]),
-        (&json!("k"), &json!([]))
-    );
-    assert_has!(wake["toolOutput"]["output"], "j1 exited");
-    eventually("the receipt", || home.notices(&["--peek"]).is_empty());
-
-    call("job_start", json!({"command": "read <gate"}));
-    home.open_gate();
-    answer("error");
-    // Until it rides along, each call has the waker try again, and Codex is gone by now.
-    drop(server);
-    eventually("the notice to ride along", || {
-        call("job_list", json!({})).contains("[end of notice n2]")
-    });
 }
 
 #[test]

@@ -29,7 +29,8 @@ fn it_keeps_what_the_user_wrote_can_run_twice_and_can_be_taken_back() {
             "+[mcp_servers.meanwhile]",
             "create",
             "outside its own sandbox",
-            "cannot be woken"
+            "experimental.modelSteering",
+            "Bash(…) rules do not apply"
         );
         home.fails(&["setup"], 1, "--yes");
         assert_eq!(files(&home), before);
@@ -129,4 +130,59 @@ fn a_removal_takes_only_what_is_ours() {
     home.ok(&["setup", "--remove", "--yes"]);
     assert_eq!(home.read("../dotfiles/new.toml"), "# model = 1\n");
     assert_eq!(home.read("../.gemini/settings.json"), gemini);
+}
+
+#[test]
+fn a_removal_gives_geminis_settings_their_earlier_values() {
+    let home = Home::new();
+    let settings = "{\n  \"experimental\": {\"modelSteering\": true},\n  \"tools\": {\"shell\": {\"backgroundCompletionBehavior\": \"notify\"}}\n}\n";
+    home.write("../.gemini/settings.json", settings);
+    for _ in 0..2 {
+        home.ok(&["setup", "gemini", "--yes"]);
+    }
+    assert_has!(home.read("../.gemini/settings.json"), "\"inject\"");
+    home.ok(&["setup", "gemini", "--remove", "--yes"]);
+    assert_eq!(home.read("../.gemini/settings.json"), settings);
+}
+
+#[test]
+fn claude_is_allowed_to_read_only_if_that_is_asked_for() {
+    let home = Home::new();
+    let settings = "{\n  \"permissions\": {\"allow\": [\"Read\"]}\n}\n";
+    home.write("../.claude/settings.json", settings);
+    assert_has!(
+        home.run(&["setup", "claude", "--yes"]).stderr,
+        "--allow-reading"
+    );
+    assert_eq!(home.read("../.claude/settings.json"), settings);
+    home.ok(&["setup", "claude", "--yes", "--allow-reading"]);
+    let allowed = home.read("../.claude/settings.json");
+    assert!(
+        allowed.contains("__job_output") && !allowed.contains("__job_start"),
+        "{allowed}"
+    );
+    home.ok(&["setup", "claude", "--remove", "--yes"]);
+    assert_eq!(home.read("../.claude/settings.json"), settings);
+}
+
+#[test]
+fn the_doctor_weighs_an_adapter_against_the_version_of_its_host() {
+    let home = Home::new();
+    home.ok(&["setup", "opencode", "--yes"]);
+    let doctor = |version: &str| {
+        home.write("bin/opencode", &format!("#!/bin/sh\necho {version}"));
+        home.sh("chmod +x bin/opencode; PATH=$PWD/bin:$PATH mw doctor")
+            .stdout
+    };
+    assert_has!(doctor("2.2.5"), "✓ opencode", "version 2.2.5");
+    assert_has!(doctor("1.3.0"), "! opencode", "older than 1.19.5");
+    // As in the plugin of 0.1.0.
+    home.sh("sed -i '/^export default/d' ~/.config/opencode/plugins/meanwhile.js");
+    assert_has!(
+        doctor("1.19.5"),
+        "! opencode",
+        "it works, but",
+        "mw setup opencode"
+    );
+    assert_has!(doctor("2.2.5"), "✗ opencode", "opencode 2 does not load it");
 }

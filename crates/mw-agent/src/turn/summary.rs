@@ -77,6 +77,12 @@ impl Turn<'_> {
             let command = words::quoted(call.record().work.command());
             text += &format!("A call was left running, under the id `shell`: {command}\n");
         }
+        let jobs = &self.shared.jobs;
+        let here = jobs
+            .conversations
+            .located(&self.requester, self.shell.cwd())
+            .await;
+        text += &jobs.briefing.of_others(&here).await?;
         let last_reply = self
             .history
             .iter()

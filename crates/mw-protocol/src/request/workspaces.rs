@@ -15,6 +15,26 @@ pub struct Locate {
     pub names: Vec<String>,
 }
 
+/// Asks for a few lines that tell a model what runs in the caller's workspace. They are empty if nothing does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brief {}
+
+/// Asks for the first of these commands that is known to be long or heavy in this directory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Usual {
+    pub directory: crate::OsText,
+    pub commands: Vec<String>,
+}
+
+/// What a command has needed when it ran as a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Usually {
+    pub command: String,
+    pub seconds: f64,
+    /// It takes enough of the machine to belong in the queue `heavy`.
+    pub is_heavy: bool,
+}
+
 /// Stops the jobs of the caller's workspace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StopHere {
