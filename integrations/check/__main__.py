@@ -2,7 +2,7 @@
 
 import sys
 
-from . import burst, delivery, directory, sessions, shell, surroundings
+from . import burst, delivery, directory, sessions, shell, surroundings, unwakeable
 from .agents import AGENTS
 from .model import Model
 
@@ -13,6 +13,7 @@ CHECKS = {
     "surroundings": surroundings.check,
     "shell": shell.check,
     "directory": directory.check,
+    "unwakeable": unwakeable.check,
 }
 
 

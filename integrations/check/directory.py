@@ -12,7 +12,7 @@ from .agents import Agent
 from .finding import Finding
 from .model import Model
 from .notices import mentions
-from .turn import Turn
+from .turn import Turn, mw
 
 # How long a started job may take to run `pwd`.
 PATIENCE = 10
@@ -32,6 +32,8 @@ def pwd_fault(turn: Turn, expected: Path, tool: str, **arguments: object) -> str
 
 def whose_fault(turn: Turn) -> str | None:
     turn.shell("sleep 3")
+    if (starter := mw("show", "j1")["started_by"]) != "claude":
+        return f"it was started by {starter}"
     return None if mentions(turn.request, "j1") == 1 else turn.request.ending()
 
 

@@ -22,7 +22,8 @@ def check(agent: Agent, model: Model) -> Iterator[Finding]:
     window.say(agent.clear)
     time.sleep(3)
     end("j1")
-    if unseen := model.next_within(6):
+    # Our waker tries again once Codex should have unloaded the thread.
+    if unseen := model.next_within(90 if agent.name == "codex" else 6):
         unseen.finish()
     if agent.keeps_sessions_going:
         yield Finding("a session in the background is woken", None if unseen else "it was not")

@@ -4,13 +4,15 @@ use mw_protocol::request::Caller;
 use mw_protocol::{Context, OsText, ProcessEnv, Result};
 use mw_sys::process::{self, ProcessId};
 
+/// What Claude Code tells its children. For one that outlives `/clear`, it is right only until then.
+pub const CLAUDE_SESSION: &str = "CLAUDE_CODE_SESSION_ID";
+
 /// The agent that owns `key`, or else the person at this terminal.
 pub fn identify(key: Option<&str>) -> Caller {
     let cwd = std::env::current_dir().unwrap_or_default().into();
     match key.filter(|key| !key.is_empty()) {
-        // Keys often read "agent:session".
         Some(key) => Caller::Agent {
-            name: key.split(':').next().unwrap_or(key).to_owned(),
+            name: agent_of(key).to_owned(),
             key: key.to_owned(),
             cwd: Some(cwd),
         },
@@ -18,6 +20,14 @@ pub fn identify(key: Option<&str>) -> Caller {
             terminal: terminal(),
             cwd,
         },
+    }
+}
+
+/// Keys often read "agent:session". In Claude Code's shell the key is the bare id of its session.
+fn agent_of(key: &str) -> &str {
+    match std::env::var_os(CLAUDE_SESSION) {
+        Some(session) if session == key => "claude",
+        _ => key.split(':').next().unwrap_or(key),
     }
 }
 

@@ -10,8 +10,7 @@ use mw_sys::process::{self, ProcessId};
 use crate::Host;
 
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "fish", "ash", "ksh"];
-/// It is right until `/clear`.
-pub const CLAUDE_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
+
 
 /// The agent that started us, perhaps through a shell.
 pub fn agent_process() -> Option<ProcessId> {
@@ -52,7 +51,7 @@ pub fn read(roots: &Roots, fact: Fact) -> Option<String> {
 
 pub fn current(roots: &Roots, host: Host) -> Option<String> {
     let from_variable = || {
-        std::env::var(CLAUDE_VARIABLE)
+        std::env::var(mw_client::caller::CLAUDE_SESSION)
             .ok()
             .filter(|_| host == Host::Claude)
     };

@@ -54,7 +54,8 @@ pub fn answer(hook: &mut Hook) -> Result<Value> {
                 _ => session::record(hook.roots(), Fact::Turn, "")?,
             }
         }
-        _ => {}
+        "PreCompress" => {}
+        _ => text = hook.notices(DeliveryMode::Take)?,
     }
     Ok(hook.context(&text))
 }
