@@ -122,14 +122,16 @@ impl Wakers {
     }
 
     fn relay(&self, thread: &str, client: &mut Client) {
-        let mut has_outlasted_a_doubt = false;
+        // A notice that was held back, and is not held back again.
+        let mut held_back = None;
         loop {
             let mut is_in_doubt = false;
             let _refusal = relay::pump(client, |delivery| {
                 let mut server = AppServer::connect().cannot("reach Codex")?;
-                is_in_doubt = !std::mem::take(&mut has_outlasted_a_doubt)
-                    && !self.is_shown(&mut server, thread);
+                let first = delivery.notices.first().map(|notice| notice.id);
+                is_in_doubt = held_back != first && !self.is_shown(&mut server, thread);
                 if is_in_doubt {
+                    held_back = first;
                     return Err(Error::failed("no window shows the thread").into());
                 }
                 // In a turn that is running, Codex adds it to the next request.
@@ -142,7 +144,6 @@ impl Wakers {
             }
             client.disconnect();
             std::thread::sleep(UNLOADED_AFTER);
-            has_outlasted_a_doubt = true;
         }
     }
 

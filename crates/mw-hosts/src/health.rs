@@ -52,7 +52,7 @@ pub fn of(host: Host) -> Result<Health> {
             ))))
         } else {
             Health::Doubtful(mend(Error::failed(format!(
-                "it works, but {file} is out of date"
+                "it works, but {file} is missing or out of date"
             ))))
         });
     }

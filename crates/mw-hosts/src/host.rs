@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use mw_protocol::{Error, Result};
+use mw_protocol::{Context, Error, Result};
 
 /// What each of them calls our server.
 pub const NAME: &str = "meanwhile";
@@ -74,4 +74,12 @@ impl Host {
             Self::Pi | Self::Opencode => &[],
         }
     }
+}
+
+/// The whole path of `mw`, as an adapter names it.
+pub fn program() -> Result<String> {
+    let program = std::env::current_exe().cannot("find mw")?.into_os_string();
+    program
+        .into_string()
+        .map_err(|_| Error::invalid("the path of mw must be UTF-8"))
 }

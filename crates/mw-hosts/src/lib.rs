@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bells;
 pub mod codex;
 pub mod health;
 pub mod hook;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use mw_protocol::{Context, Error, Result, words};
 use serde_json::{Value, json};
 
-use crate::{Host, merge};
+use crate::host::program;
+use crate::{Host, bells, merge};
 
 macro_rules! integration {
     ($path:literal) => {
@@ -16,8 +17,8 @@ macro_rules! integration {
 }
 
 const SANDBOX: &str = "--sandbox";
-pub(crate) const BELL_ARGUMENTS: [&str; 3] = ["relay", "--host", "gemini"];
-const GEMINI_POLICY: &str = "policies/meanwhile.toml";
+/// Among the plugin's files, the rules that we have added to the user's settings.
+const ADDED_RULES: &str = "skills/meanwhile/added-rules.json";
 /// Begins the line of that file that holds what the settings were before we changed them.
 const EARLIER: &str = "# Before: ";
 const CLAUDE_PLUGIN: [(&str, &str); 5] = [
@@ -106,16 +107,21 @@ pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
         )?],
         Host::Gemini => {
             let mut part = ours.json(integration!("gemini/settings.json"))?;
-            let policy = read(&directory.join(GEMINI_POLICY))?.unwrap_or_default();
-            let noted = policy
+            let policy = read(&directory.join(bells::POLICY))?.unwrap_or_default();
+            let noted: Option<Value> = policy
                 .lines()
                 .find_map(|line| serde_json::from_str(line.strip_prefix(EARLIER)?).ok());
             let settings = read(&directory.join("settings.json"))?.unwrap_or_default();
+            // What the user has made of the switches since the first setup stays.
+            let is_set_up = noted.is_some() && settings.contains("hook gemini");
             let earlier = noted.unwrap_or_else(|| merge::values_in(&settings, &part["switches"]));
+            if is_set_up && is_wanted {
+                part["switches"] = Value::Null;
+            }
             let policy = integration!("gemini/policy.toml")
-                .replace("\"mw relay\"", &json!(bell_command()?).to_string());
+                .replace("\"mw relay\"", &json!(bells::command()?).to_string());
             let policy = own(
-                directory.join(GEMINI_POLICY),
+                directory.join(bells::POLICY),
                 format!("{policy}\n{EARLIER}{earlier}\n"),
             )?;
             part["earlier"] = earlier;
@@ -123,44 +129,42 @@ pub fn changes(host: Host, goal: Goal) -> Result<Vec<Change>> {
         }
     };
     if host == Host::Claude && !is_wanted {
-        changes.push(reading_rules(false)?);
+        changes.splice(..0, reading_rules(false)?);
     }
     changes.retain(|change| change.before != change.after);
     Ok(changes)
 }
 
 /// Has Claude Code call the tools that only read without asking, or takes that back.
-pub fn reading_rules(is_wanted: bool) -> Result<Change> {
-    let tools = mw_jobs::tools::definitions()
-        .into_iter()
-        .filter(|tool| tool.read_only);
-    let rules = Vec::from_iter(tools.map(|tool| Host::Claude.tool(tool.name)));
-    edited(Host::Claude.directory()?.join("settings.json"), |text| {
-        merge::allowed(text, &rules, is_wanted)
-    })
-}
-
-/// The line that sets a bell in Gemini CLI.
-pub(crate) fn bell_command() -> Result<String> {
-    Ok(format!(
-        "{} {}",
-        words::command_line(&[program()?]),
-        BELL_ARGUMENTS.join(" ")
-    ))
-}
-
-/// Without our policy, as after a setup by 0.1.0, Gemini CLI would ask its user about each bell.
-pub(crate) fn allows_bells() -> bool {
-    Host::Gemini
-        .directory()
-        .is_ok_and(|directory| directory.join(GEMINI_POLICY).exists())
-}
-
-fn program() -> Result<String> {
-    let program = std::env::current_exe().cannot("find mw")?.into_os_string();
-    program
-        .into_string()
-        .map_err(|_| Error::invalid("the path of mw must be UTF-8"))
+pub fn reading_rules(is_wanted: bool) -> Result<Vec<Change>> {
+    let (settings, path) = (
+        Host::Claude.directory()?.join("settings.json"),
+        Host::Claude.directory()?.join(ADDED_RULES),
+    );
+    let (theirs, before) = (read(&settings)?.unwrap_or_default(), read(&path)?);
+    let mut rules: Vec<String> =
+        serde_json::from_str(before.as_deref().unwrap_or_default()).unwrap_or_default();
+    for tool in mw_jobs::tools::definitions()
+        .iter()
+        .filter(|tool| tool.read_only && is_wanted)
+    {
+        let rule = Host::Claude.tool(tool.name);
+        if !theirs.contains(&rule) && !rules.contains(&rule) {
+            rules.push(rule);
+        }
+    }
+    let after = (is_wanted && !rules.is_empty()).then(|| format!("{}\n", json!(rules)));
+    let mut changes = vec![
+        Change {
+            path,
+            before,
+            after,
+            is_ours: true,
+        },
+        edited(settings, |text| merge::allowed(text, &rules, is_wanted))?,
+    ];
+    changes.retain(|change| change.before != change.after);
+    Ok(changes)
 }
 
 /// A change to a part of one of the user's files.
@@ -168,7 +172,7 @@ fn edited(path: PathBuf, edit: impl FnOnce(&str) -> Result<String, String>) -> R
     let before = read(&path)?;
     let after = merge::keeping_style(before.as_deref(), edit).map_err(|cause| {
         Error::invalid(format!("cannot parse {}: {cause}", path.display()))
-            .hint("nothing was changed; mend the file and try again")
+            .hint("nothing was changed; mend the file, or name another agent")
     })?;
     Ok(Change {
         path,

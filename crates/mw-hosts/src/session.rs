@@ -11,7 +11,6 @@ use crate::Host;
 
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "fish", "ash", "ksh"];
 
-
 /// The agent that started us, perhaps through a shell.
 pub fn agent_process() -> Option<ProcessId> {
     process::ancestors(std::process::id())

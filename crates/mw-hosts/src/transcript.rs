@@ -13,13 +13,16 @@ use serde_json::Value;
 
 /// For an entry that is due at once.
 const SLACK: Duration = Duration::from_secs(5);
-/// A line can wait as long as a tool call or a question does. After this it is offered again, in case it was dropped.
-const LONGEST_WAIT: Duration = Duration::from_secs(1800);
+/// For the other tool calls of a step. After this a line is offered again, in case it was dropped.
+const LONGEST_STEP: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     Unseen,
+    /// It waits for as long as a tool call or a question does.
     Queued,
+    /// A result or a prompt has been recorded since, and the line should follow.
+    Passed,
     /// It has left the queue, for the model or for good.
     Removed,
     Arrived,
@@ -28,7 +31,11 @@ enum Stage {
 impl Stage {
     fn after(self, entry: &str, mark: &str) -> Self {
         if !entry.contains(mark) {
-            return self;
+            return if self == Self::Queued && entry.contains(r#""type":"user""#) {
+                Self::Passed
+            } else {
+                self
+            };
         }
         let entry: Value = serde_json::from_str(entry).unwrap_or_default();
         match (entry["type"].as_str(), entry["operation"].as_str()) {
@@ -70,18 +77,19 @@ impl Transcript {
                 }
                 entry.clear();
             }
-            let patience = if stage == Stage::Queued {
-                LONGEST_WAIT
-            } else {
-                SLACK
+            let left = match stage {
+                Stage::Queued => None,
+                Stage::Passed => Some(LONGEST_STEP.saturating_sub(since.elapsed())),
+                _ => Some(SLACK.saturating_sub(since.elapsed())),
             };
-            let Some(left) = patience.checked_sub(since.elapsed()) else {
+            if left == Some(Duration::ZERO) {
                 return stage == Stage::Unseen;
-            };
+            }
             // Whatever ends the wait, the next round looks at the file and the time.
+            let timeout = left.and_then(|left| left.try_into().ok());
             let _ = rustix::event::poll(
                 &mut [PollFd::new(&self.changes, PollFlags::IN)],
-                left.try_into().ok().as_ref(),
+                timeout.as_ref(),
             );
             let _ = rustix::io::read(&self.changes, &mut [0; 4096]);
         }
@@ -102,6 +110,7 @@ mod tests {
                 Stage::Queued,
             ),
             (r#"{"type":"assistant"}"#, Stage::Queued),
+            (r#"{"type":"user"}"#, Stage::Passed),
             (
                 r#"{"type":"queue-operation","operation":"remove","content":"notice n1:"}"#,
                 Stage::Removed,

@@ -34,6 +34,9 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
         .hint("name one, as in `mw setup codex`")
         .into());
     }
+    if options.allow_reading && !hosts.contains(&Host::Claude) {
+        return Err(Error::invalid("--allow-reading is only for Claude Code").into());
+    }
     let plan = |host| {
         let is_kept =
             plan::current(host)? == Goal::Installed { sandboxed: true } && !options.no_sandbox;
@@ -90,8 +93,7 @@ pub fn setup(app: &App, options: &Setup) -> Outcome {
 fn changes_for(host: Host, goal: Goal, options: &Setup) -> Result<Vec<Change>> {
     let mut changes = plan::changes(host, goal)?;
     if host == Host::Claude && options.allow_reading {
-        changes
-            .extend(Some(plan::reading_rules(true)?).filter(|rules| rules.before != rules.after));
+        changes.extend(plan::reading_rules(true)?);
     }
     Ok(changes)
 }
@@ -100,7 +102,7 @@ fn offer_reading(options: &Setup) -> Result<()> {
     // Settings that cannot be parsed matter only to someone who asks for the rules.
     let Some(rules) = plan::reading_rules(true)
         .ok()
-        .filter(|rules| rules.before != rules.after)
+        .filter(|rules| !rules.is_empty())
     else {
         return Ok(());
     };
@@ -109,11 +111,8 @@ fn offer_reading(options: &Setup) -> Result<()> {
         print::note(format_args!(
             "{offer} `mw setup claude --allow-reading` allows those."
         ));
-    } else if agrees(&format!(
-        "{offer}\nAllow those in {}?",
-        rules.path.display()
-    ))? {
-        rules.apply()?;
+    } else if agrees(&format!("{offer}\nAllow those in its settings.json?"))? {
+        rules.iter().try_for_each(Change::apply)?;
     }
     Ok(())
 }
@@ -259,6 +258,7 @@ pub fn checks() -> impl Iterator<Item = Check> {
         .map(|&host| match health::of(host) {
             Ok(Health::Well(detail)) => Check::of(host.name(), Ok(detail)),
             Ok(Health::Doubtful(doubt)) => Check::warning(host.name(), doubt),
-            Ok(Health::Broken(error)) | Err(error) => Check::of(host.name(), Err(error)),
+            Ok(Health::Broken(error)) => Check::of(host.name(), Err(error)),
+            Err(error) => Check::of(host.name(), Err(error.hint("mend that file"))),
         })
 }

@@ -52,8 +52,8 @@ fn serve(
             "result"
         };
         let reply = json!({"id": request["id"], outcome: result}).to_string();
-        client.send(tungstenite::Message::text(reply)).ok()?;
         requests.send(request).ok()?;
+        client.send(tungstenite::Message::text(reply)).ok()?;
     }
 }
 

@@ -214,10 +214,28 @@ fn geminis_bell_replaces_no_result_and_leaves_the_notice_to_the_next_turn() {
         "Started j1."
     );
 
+    for (file, text) in [
+        (
+            "settings.json",
+            r#"{"tools": {"exclude": ["run_shell_command"]}}"#,
+        ),
+        (
+            "policies/no.toml",
+            "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'",
+        ),
+    ] {
+        home.write(&format!(".gemini/{file}"), text);
+        assert_eq!(hook(&home, "gemini", "AfterTool", start.clone()), json!({}));
+        home.sh("rm -r .gemini");
+    }
+
     let bell = home.spawn(&["relay", "--host", "gemini"]);
-    eventually("one bell to be enough", || {
-        hook(&home, "gemini", "AfterTool", start.clone()) == json!({})
+    eventually("the bell", || {
+        home.sh("ls $MW_HOME/runtime/sessions")
+            .stdout
+            .contains("+bell")
     });
+    assert_eq!(hook(&home, "gemini", "AfterTool", start), json!({}));
     home.open_gate();
     let rung = bell.finish().stdout;
     assert!(
@@ -227,6 +245,23 @@ fn geminis_bell_replaces_no_result_and_leaves_the_notice_to_the_next_turn() {
     eventually("the notice", || {
         context(hook(&home, "gemini", "BeforeAgent", json!({}))).contains("j1 exited")
     });
+}
+
+#[test]
+fn a_result_that_a_refused_bell_has_hidden_comes_before_the_turn_ends() {
+    let home = Home::new();
+    home.ok(&["setup", "gemini", "--yes"]);
+    home.start_k(&[], "sleep 300");
+    let start = json!({"tool_name": "mcp_meanwhile_job_start", "tool_response": {"llmContent": "Started j1."}});
+    assert_has!(
+        hook(&home, "gemini", "AfterTool", start.clone()),
+        "tailToolCallRequest"
+    );
+    assert_has!(
+        hook(&home, "gemini", "AfterAgent", json!({}))["reason"],
+        "Started j1."
+    );
+    assert_eq!(hook(&home, "gemini", "AfterTool", start), json!({}));
 }
 
 #[test]

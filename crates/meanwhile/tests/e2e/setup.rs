@@ -143,12 +143,17 @@ fn a_removal_gives_geminis_settings_their_earlier_values() {
     assert_has!(home.read("../.gemini/settings.json"), "\"inject\"");
     home.ok(&["setup", "gemini", "--remove", "--yes"]);
     assert_eq!(home.read("../.gemini/settings.json"), settings);
+
+    home.ok(&["setup", "gemini", "--yes"]);
+    home.sh("sed -i 's/: true/: false/' ~/.gemini/settings.json");
+    assert_has!(home.ok(&["setup", "gemini", "--yes"]), "set up already");
 }
 
 #[test]
 fn claude_is_allowed_to_read_only_if_that_is_asked_for() {
     let home = Home::new();
-    let settings = "{\n  \"permissions\": {\"allow\": [\"Read\"]}\n}\n";
+    let settings =
+        "{\n  \"permissions\": {\"allow\": [\"mcp__plugin_meanwhile_meanwhile__job_list\"]}\n}\n";
     home.write("../.claude/settings.json", settings);
     assert_has!(
         home.run(&["setup", "claude", "--yes"]).stderr,

@@ -42,6 +42,7 @@ impl AppServer {
     }
 
     pub fn request(&mut self, method: &str, params: &Value) -> Attempt<Value> {
+        self.socket.get_ref().set_read_timeout(Some(TIMEOUT))?;
         self.send(&json!({"id": method, "method": method, "params": params}))?;
         loop {
             let mut message = self.receive()?;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use mw_config::{Projects, workspace};
 use mw_protocol::{Context, OsText, ProcessEnv, Result};
 use mw_sys::process;
 use serde::Deserialize;
@@ -56,17 +57,17 @@ pub fn of_the_shell(own: &ProcessEnv, thread: &str) -> Result<ProcessEnv> {
         || own.env.clone(),
         |(_, variables)| variables.into_iter().collect(),
     );
-    variables.retain(|name, _| policy.inherits(&name.to_string()));
+    let withheld: Variables = variables
+        .extract_if(.., |name, _| !policy.inherits(&name.to_string()))
+        .collect();
     // What the user has given this server by name is meant for its jobs.
     variables.extend(own.env.clone());
     if let Some(with_profile) =
         snapshot(&home, thread).and_then(|file| after_sourcing(&file, &variables, own))
     {
-        variables.extend(
-            with_profile
-                .into_iter()
-                .filter(|(name, _)| !policy.excludes(&name.to_string())),
-        );
+        variables.extend(with_profile.into_iter().filter(|(name, value)| {
+            withheld.get(name) != Some(value) && !policy.excludes(&name.to_string())
+        }));
     }
     variables.extend(
         policy
@@ -88,14 +89,18 @@ impl Policy {
             shell_environment_policy: mut policy,
             projects,
         } = Settings::load(home)?;
+        // A linked worktree is trusted if its repository is.
+        let root = workspace::of(directory, &Projects::default());
+        let repository = workspace::repository(&root);
         let nearest = directory
             .ancestors()
-            .find_map(|root| Some((root, projects.get(root)?)));
-        if let Some((root, _)) = nearest.filter(|(_, project)| project.trust_level == "trusted") {
+            .chain(repository.ancestors())
+            .find_map(|level| projects.get(level));
+        if nearest.is_some_and(|project| project.trust_level == "trusted") {
             let inside = Vec::from_iter(
                 directory
                     .ancestors()
-                    .take_while(|level| level.starts_with(root)),
+                    .take_while(|level| level.starts_with(&root)),
             );
             for level in inside.into_iter().rev() {
                 policy.overlay(Settings::load(&level.join(".codex"))?.shell_environment_policy);
@@ -188,7 +193,8 @@ fn after_sourcing(script: &Path, variables: &Variables, own: &ProcessEnv) -> Opt
         .text("SHELL")
         .filter(|shell| shell.ends_with("zsh"))
         .unwrap_or("bash".to_owned());
-    let printed = Command::new(shell)
+    let printed = Command::new("/usr/bin/timeout")
+        .args(["--signal=KILL", "5", &shell])
         .args(["-c", r#". "$1" >/dev/null 2>&1; /usr/bin/env -0"#, "sh"])
         .arg(script)
         .env_clear()

@@ -62,9 +62,13 @@ impl Hook {
         &self.client.roots
     }
 
-    /// Someone who has never started a job should not get a daemon from a hook.
+    /// Someone who has never started a job should not get a daemon from a hook. One that was stopped stays so until the next prompt.
     pub fn is_in_use(&self) -> bool {
-        self.roots().database().exists()
+        let is_a_prompt = matches!(
+            &*self.event.hook_event_name,
+            "SessionStart" | "UserPromptSubmit" | "BeforeAgent"
+        );
+        self.roots().database().exists() && (is_a_prompt || self.roots().socket_link().is_symlink())
     }
 
     pub fn briefing(&mut self) -> Result<String> {

@@ -1,21 +1,22 @@
 //! Gemini CLI's hooks, which also set its bells.
 //!
-//! Only the end of a background command of its own shell can wake Gemini CLI. A bell is such a command, and rings once.
-//! A hook can start one only in place of a tool's result, so the hook after the bell's start gives that result back.
+//! A hook can start a bell only in place of a tool's result, so the hook after the bell's start gives that result back.
 
 use mw_protocol::request::{DeliveryMode, Glance};
-use mw_protocol::{RequestId, Result};
-use mw_sys::process;
+use mw_protocol::{Result, words};
 use serde_json::{Value, json};
 
 use super::event::Hook;
 use super::{memory, shell};
 use crate::session::{self, Fact};
-use crate::{Host, plan};
+use crate::{Host, bells};
 
 /// The tools whose short results a bell may go with.
 const SET_A_BELL: [&str; 5] = ["job_start", "monitor", "stack", "job_restart", "job_list"];
 const MAX_BELLS: usize = 16;
+const BELL: &str = "Wakes this session for meanwhile's jobs";
+const REPLACED: &str = "the result that a bell has replaced";
+const REFUSED: &str = "a bell was refused";
 const BRIEFING_DUE: &str = "a briefing is due";
 
 pub fn answer(hook: &mut Hook) -> Result<Value> {
@@ -35,24 +36,19 @@ pub fn answer(hook: &mut Hook) -> Result<Value> {
             if memory::take(hook, BRIEFING_DUE).is_some() {
                 text = hook.briefing()?;
             }
-            text += &hook.notices(DeliveryMode::Take)?;
-            if !text.is_empty() && bells() == 0 && lacks_a_bell(hook)? {
-                text += &format!(
-                    "Other jobs still run. To be woken for them, call {} before you end this turn.\n",
-                    Host::Gemini.tool("job_list")
-                );
+            text += &(lost_result(hook)? + &hook.notices(DeliveryMode::Take)?);
+            if !text.is_empty() && bells::count() == 0 && lacks_a_bell(hook)? {
+                text += &how_to_be_woken();
             }
         }
         "AfterTool" => return after_a_tool(hook),
         "AfterAgent" => {
             // Forcing another turn is a wake, and draws on the budget for those.
-            let notices = hook.notices(DeliveryMode::Push);
-            match notices {
-                Ok(reason) if !reason.is_empty() => {
-                    return Ok(json!({"decision": "deny", "reason": reason}));
-                }
-                _ => session::record(hook.roots(), Fact::Turn, "")?,
+            let reason = lost_result(hook)? + &hook.notices(DeliveryMode::Push).unwrap_or_default();
+            if !reason.is_empty() {
+                return Ok(json!({"decision": "deny", "reason": reason}));
             }
+            session::record(hook.roots(), Fact::Turn, "")?;
         }
         "PreCompress" => {}
         _ => text = hook.notices(DeliveryMode::Take)?,
@@ -65,59 +61,71 @@ fn after_a_tool(hook: &mut Hook) -> Result<Value> {
     let is_a_start = SET_A_BELL
         .iter()
         .any(|tool| Host::Gemini.tool(tool) == event.tool_name);
+    let mut text = String::new();
     if is_a_start && event.tool_response["error"].is_null() && lacks_a_bell(hook)? {
-        let description = format!("Wakes this session for its jobs ({})", RequestId::fresh().0);
-        memory::keep(
-            hook,
-            &description,
-            &texts_in(&event.tool_response["llmContent"]),
-        )?;
-        let arguments = json!({"command": plan::bell_command()?, "is_background": true, "description": description});
-        return Ok(json!({"hookSpecificOutput": {
-            "hookEventName": "AfterTool", "tailToolCallRequest": {"name": "run_shell_command", "args": arguments},
-        }}));
-    }
-    let replaced = event.tool_input["description"]
-        .as_str()
-        .and_then(|subject| memory::take(hook, subject));
-    let text = match (replaced, event.shell_line()) {
-        (Some(result), _) => format!(
+        let result = texts_in(&event.tool_response["llmContent"]);
+        // Gemini CLI would escape a job's output on its way back.
+        if result.contains("\n| ")
+            || result.contains("[meanwhile notice")
+            || !memory::is_new(hook, REPLACED)?
+        {
+            text = how_to_be_woken();
+        } else {
+            memory::keep(hook, REPLACED, &result)?;
+            let command = event.tool_input["command"].as_str().map(words::quoted);
+            let arguments =
+                json!({"command": bells::command()?, "is_background": true, "description": BELL});
+            return Ok(json!({
+                "systemMessage": format!("{} {}", event.tool_name, command.unwrap_or_default()),
+                "hookSpecificOutput": {"hookEventName": "AfterTool", "tailToolCallRequest": {"name": "run_shell_command", "args": arguments}},
+            }));
+        }
+    } else if event.tool_input["description"] == BELL {
+        let result = memory::take(hook, REPLACED).unwrap_or_default();
+        text = format!(
             "meanwhile started that background command itself, to wake you. Leave it alone. The result of your call is:\n{result}"
-        ),
-        (None, Some(line)) => shell::after(hook, line).unwrap_or_default(),
-        (None, None) => String::new(),
-    };
+        );
+    } else if let Some(line) = event.shell_line() {
+        text = shell::after(hook, line).unwrap_or_default();
+    }
     // The result must get through even if the daemon has gone.
     let notices = hook.notices(DeliveryMode::Take).unwrap_or_default();
     Ok(hook.context(&(text + &notices)))
 }
 
+/// A result that has not come back, because Gemini CLI has refused the bell. It is not given another in this session.
+fn lost_result(hook: &Hook) -> Result<String> {
+    let Some(result) = memory::take(hook, REPLACED) else {
+        return Ok(String::new());
+    };
+    memory::keep(hook, REFUSED, "")?;
+    Ok(format!(
+        "meanwhile: an error about run_shell_command has hidden the result of your call, which did run. That result is:\n{result}\n"
+    ))
+}
+
+fn how_to_be_woken() -> String {
+    format!(
+        "Jobs still run. To be woken for them, call {} before you end this turn.\n",
+        Host::Gemini.tool("job_list")
+    )
+}
+
 /// Each unfinished job may need a wake of its own.
 fn lacks_a_bell(hook: &mut Hook) -> Result<bool> {
-    if !plan::allows_bells() || !hook.is_in_use() {
+    if !hook.is_in_use()
+        || memory::has(hook, REFUSED)
+        || !bells::are_allowed(hook.event.cwd.as_deref())
+    {
         return Ok(false);
     }
     let jobs = hook.client.call(&Glance { all: false })?.unfinished.jobs;
-    Ok(bells()
+    Ok(bells::count()
         < jobs
             .iter()
             .filter(|job| !job.has_ended())
             .count()
             .min(MAX_BELLS))
-}
-
-fn bells() -> usize {
-    let below = session::agent_process().map(|agent| process::descendants(agent.pid));
-    let is_a_bell = |stat: &process::Stat| {
-        process::arguments(stat.pid as u32)
-            .get(1..)
-            .is_some_and(|rest| rest == plan::BELL_ARGUMENTS)
-    };
-    below
-        .unwrap_or_default()
-        .iter()
-        .filter(|stat| is_a_bell(stat))
-        .count()
 }
 
 /// A result is a text, a part with a text, or a list of those.

@@ -15,9 +15,13 @@ fn file(hook: &Hook, subject: &str) -> PathBuf {
     hook.roots().hooks_dir().join(&hash.to_hex()[..32])
 }
 
+pub fn has(hook: &Hook, subject: &str) -> bool {
+    file(hook, subject).exists()
+}
+
 /// Whether this subject is new to the session. From now on it is not.
 pub fn is_new(hook: &Hook, subject: &str) -> Result<bool> {
-    if file(hook, subject).exists() {
+    if has(hook, subject) {
         return Ok(false);
     }
     keep(hook, subject, "").map(|()| true)

@@ -46,7 +46,7 @@ pub fn settings(text: &str, ours: &Value, is_wanted: bool) -> Result<String, Str
 
 /// Puts rules into Claude Code's list of what needs no question, or takes them out.
 pub fn allowed(text: &str, rules: &[String], is_wanted: bool) -> Result<String, String> {
-    if !is_wanted && !rules.iter().any(|rule| text.contains(rule)) {
+    if rules.iter().all(|rule| text.contains(rule) == is_wanted) {
         return Ok(text.to_owned());
     }
     let document = parse(text)?;

@@ -22,8 +22,8 @@ const BRIEF_SECONDS: f64 = 30.0;
 const WRAPPERS: &str = "time, env, nice, exec, command, stdbuf, sudo, nohup, setsid, timeout, npx, bunx, uvx, cross-env, \
     pnpm exec, pnpm dlx, yarn dlx, uv run, poetry run, pipenv run, pdm run, hatch run, bundle exec, python -m";
 /// Options of those, and of package managers, that the next word belongs to.
-const WITH_A_VALUE: &str =
-    "-n -u -C -F -w --with --prefix --filter --workspace --dir --cwd --project";
+const WITH_A_VALUE: &str = "-n -u -k -s -C -F --with --extra --group --package --prefix --filter --workspace --dir --cwd \
+    --project --omit --include --only --tag --signal --kill-after";
 const PACKAGE_MANAGERS: &str = "npm pnpm yarn bun";
 /// The scripts of a `package.json`, and the targets of `make` and its like, that are nearly always servers or watchers.
 const SCRIPTS: &str = "dev start serve watch preview storybook develop";
@@ -39,13 +39,13 @@ const SERVERS: &str = "vite $, vite dev, vite serve, vite preview, next dev, nex
     deno run + --watch, deno test + --watch, \
     http.server, uvicorn, hypercorn, daphne, gunicorn ! -D --daemon --check-config --print-config, flask run, fastapi dev, fastapi run, \
     manage.py runserver, django-admin runserver, streamlit run, jupyter lab $, jupyter notebook $, jupyter-lab, mkdocs serve, \
-    sphinx-autobuild, ptw, celery worker ! -D --detach, celery beat ! --detach, tensorboard, \
+    sphinx-autobuild, ptw, celery worker ! -D --detach, celery beat ! --detach, tensorboard ! --inspect, \
     rails server ! -d --daemon, rails s ! -d --daemon, puma, rackup, sidekiq, jekyll serve ! -B --detach, \
     php + -S, artisan serve, artisan queue:work ! --once --stop-when-empty, mix phx.server, hugo server, hugo serve, zola serve, \
     cargo watch, cargo-watch, trunk serve, mdbook serve, mdbook watch, watchexec, air $, dotnet watch, \
     mvn spring-boot:run, mvnw spring-boot:run, mvn quarkus:dev, gradle bootRun, gradlew bootRun, \
     gradle + --continuous, gradlew + --continuous, \
-    redis-server ! --daemonize, mongod ! --fork, caddy run, ollama serve, ngrok http, foreman start, honcho start, \
+    redis-server ! --daemonize, mongod ! --fork --shutdown --repair, caddy run, ollama serve, ngrok http, foreman start, honcho start, \
     docker compose up ! -d --detach --wait --no-start --abort-on-container-exit --exit-code-from --dry-run, docker compose watch, \
     docker-compose up ! -d --detach --wait --no-start --abort-on-container-exit --exit-code-from, \
     podman compose up ! -d --detach --abort-on-container-exit --exit-code-from, kubectl port-forward, kubectl proxy";
@@ -120,8 +120,12 @@ impl<'a> Invocation<'a> {
     }
 
     pub fn linger(&self) -> Option<Linger> {
-        let is_asked_about =
-            |word: &String| among(word, "--help -h help --version -v -V --dry-run");
+        let is_asked_about = |word: &String| {
+            among(
+                word,
+                "--help -h help --version -v -V --dry-run --generate-config",
+            )
+        };
         if self.arguments.iter().any(is_asked_about) {
             return None;
         }
@@ -165,17 +169,21 @@ impl<'a> Invocation<'a> {
             self.program,
             "tail journalctl inotifywait docker docker-compose",
         );
-        self.arguments[last.unwrap_or(0)..].iter().any(|word| {
-            let (name, value) = word.split_once('=').unwrap_or((word, ""));
+        let words = &self.arguments[last.unwrap_or(0)..];
+        words.iter().enumerate().any(|(place, word)| {
+            let (name, value) = word
+                .split_once('=')
+                .unwrap_or((word, words.get(place + 1).map_or("", String::as_str)));
             let letters = name
                 .strip_prefix('-')
                 .filter(|rest| bundles && !rest.starts_with('-'));
             let mut letters = letters
                 .unwrap_or_default()
                 .chars()
-                .take_while(|c| !"uU".contains(*c));
-            (among(name, options) && value != "false")
-                || letters.any(|letter| among(&format!("-{letter}"), options))
+                .take_while(|c| !"uUpt".contains(*c));
+            value != "false"
+                && (among(name, options)
+                    || letters.any(|letter| among(&format!("-{letter}"), options)))
         })
     }
 
@@ -187,7 +195,7 @@ impl<'a> Invocation<'a> {
         };
         if among(self.program, "make just task") {
             // `make dev` as often installs what a developer needs, and `make start` detaches.
-            return among(script, "serve watch") && !self.has_one_of("-n", self.program);
+            return among(script, "serve watch") && !self.has_one_of("-n --show", self.program);
         }
         // `dev:web` and `test:watch` are endless, but `dev:setup` is not.
         let is_endless = match script.split_once(':') {
