@@ -36,7 +36,8 @@ pub fn keeping_style(
     } else {
         "\n"
     };
-    let after: String = TextDiff::from_lines(&plain, &after)
+    let [plain, after] = [&plain, &after].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    let after: String = TextDiff::from_slices(&plain, &after)
         .iter_all_changes()
         .filter(|line| line.tag() != ChangeTag::Delete)
         .map(

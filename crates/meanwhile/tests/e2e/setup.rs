@@ -191,3 +191,14 @@ fn the_doctor_weighs_an_adapter_against_the_version_of_its_host() {
     );
     assert_has!(doctor("2.2.5"), "✗ opencode", "opencode 2 does not load it");
 }
+
+#[test]
+fn a_file_whose_lines_end_in_lone_returns_stays_valid() {
+    let home = Home::new();
+    let hooks = "{\r  \"hooks\": {\r    \"Stop\": [1]\r  }\r}\r";
+    home.write("../.codex/hooks.json", hooks);
+    home.ok(&["setup", "codex", "--yes"]);
+    let merged: serde_json::Value =
+        serde_json::from_str(&home.read("../.codex/hooks.json")).unwrap();
+    assert_eq!(merged["hooks"].as_object().unwrap().len(), 5);
+}
