@@ -38,6 +38,7 @@ def check(agent: Agent, model: Model) -> Iterator[Finding]:
 
     turn.start("j3")
     turn.start("j4")
+    turn.start("j5")
     end("j3")
     time.sleep(3)
     window.close()
@@ -46,6 +47,13 @@ def check(agent: Agent, model: Model) -> Iterator[Finding]:
     model.settle()
     window = agent.open(resume=True)
     heard = model.settle()
+    if agent.name in ("claude", "codex", "pi"):
+        end("j5")
+        woken = model.settle(8)
+        is_told = bool(woken and mentions(woken, "j5") == 1)
+        yield Finding(
+            "a resumed session is woken before a prompt", None if is_told else "it is not"
+        )
     window.say()
     turn = Turn(agent, model)
     assert turn.request.count("Started j4"), "another session was resumed"

@@ -1,5 +1,6 @@
-"""Checks the hook on the agent's own shell, and that a removal leaves nothing of ours."""
+"""Checks the hook on the agent's own shell, the doctor, and a removal."""
 
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,6 +42,10 @@ def check(agent: Agent, model: Model) -> Iterator[Finding]:
     yield Finding("a slow command runs, and gets advice", fault(is_advised))
     turn.finish()
     window.close()
+
+    report = subprocess.run(["mw", "doctor"], capture_output=True, text=True).stdout
+    is_known = re.search(rf"✓ {agent.name} .*; version \d", report)
+    yield Finding("`mw doctor` knows its version", None if is_known else report)
 
     assert mw("setup", agent.name, "--remove", "--yes")["changed"]
     subprocess.run(agent.stop_server, shell=True, capture_output=True)
