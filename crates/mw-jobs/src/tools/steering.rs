@@ -1,7 +1,7 @@
 //! The tools `job_control`, `job_update` and `queue`.
 
 use mw_protocol::request::{Action, SetQueue, Steer};
-use mw_protocol::{Error, JobRef, LimitChange, Result};
+use mw_protocol::{Error, JobRef, JobView, LimitChange, Result};
 use mw_text::phrases;
 
 use super::arguments::{ControlAction, JobControl, JobUpdate, Queue, QueueAction, minutes};
@@ -31,22 +31,25 @@ impl JobTool for JobControl {
             return Err(Error::denied(format!("a sandboxed agent cannot skip or hold up the queue {queue}, which other agents share"))
     .hint("ask the user"));
         }
-        let steer = Steer {
-            request_id: context.request_id.clone(),
-            jobs: vec![self.id],
-            action,
-        };
-        let job = context
-            .tools
-            .steering
-            .steer(&context.requester, steer)
-            .await?
-            .swap_remove(0);
+        let job = steer(context, self.id, action).await?;
         Ok(ToolOutput::about_job(
             intro.to_owned() + &results::state(&job),
             &job,
         ))
     }
+}
+
+async fn steer(context: &Context<'_>, job: JobRef, action: Action) -> Result<JobView> {
+    let request = Steer {
+        request_id: context.request_id.clone(),
+        jobs: vec![job],
+        action,
+    };
+    let steering = &context.tools.steering;
+    Ok(steering
+        .steer(&context.requester, request)
+        .await?
+        .swap_remove(0))
 }
 
 impl JobUpdate {
@@ -66,17 +69,8 @@ impl JobTool for JobUpdate {
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolOutput> {
-        let steer = Steer {
-            request_id: context.request_id.clone(),
-            action: Action::Limit(self.change()?),
-            jobs: vec![self.id],
-        };
-        let job = context
-            .tools
-            .steering
-            .steer(&context.requester, steer)
-            .await?
-            .swap_remove(0);
+        let action = Action::Limit(self.change()?);
+        let job = steer(context, self.id, action).await?;
         Ok(ToolOutput::about_job(
             format!("{}.\n", phrases::time_limit(&job)),
             &job,
