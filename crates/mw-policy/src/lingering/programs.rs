@@ -22,7 +22,7 @@ const BRIEF_SECONDS: f64 = 30.0;
 const WRAPPERS: &str = "time, env, nice, exec, command, stdbuf, sudo, nohup, setsid, timeout, npx, bunx, uvx, cross-env, \
     pnpm exec, pnpm dlx, yarn dlx, uv run, poetry run, pipenv run, pdm run, hatch run, bundle exec, python -m";
 /// Options of those, and of package managers, that the next word belongs to.
-const WITH_A_VALUE: &str = "-n -u -k -s -C -F --with --extra --group --package --prefix --filter --workspace --dir --cwd \
+const WITH_A_VALUE: &str = "-n -u -k -s -C -F --with --extra --group --package workspace --prefix --filter --workspace --dir --cwd \
     --project --omit --include --only --tag --signal --kill-after";
 const PACKAGE_MANAGERS: &str = "npm pnpm yarn bun";
 /// The scripts of a `package.json`, and the targets of `make` and its like, that are nearly always servers or watchers.
@@ -188,8 +188,8 @@ impl<'a> Invocation<'a> {
     }
 
     fn runs_an_endless_script(&self) -> bool {
-        let mut words =
-            operands(self.arguments, WITH_A_VALUE).skip_while(|word| among(word, "run run-script"));
+        let mut words = operands(self.arguments, WITH_A_VALUE)
+            .skip_while(|word| among(word, "run run-script workspace"));
         let Some(script) = words.next() else {
             return false;
         };
