@@ -20,6 +20,7 @@ ROWS = [
     notices.exit_to_notice,
     notices.watched_flood,
     agent.shell_call,
+    agent.furnished_prompt,
     agent.exit_to_wake,
     agent.line_to_wake,
     long_work.snapshots,

@@ -12,13 +12,14 @@ from typing import Any
 from .rig import Rig, Row, ms
 
 ROUNDS = 100
+SKILLS = 20
 BATCH_SECONDS = 0.2
 
 
 class Model:
     """Answers Chat Completions requests, one at a time, and notes when each arrives."""
 
-    def __init__(self, rig: Rig, shell: str) -> None:
+    def __init__(self, rig: Rig, shell: str, more_config: str = "") -> None:
         self.server = socket.create_server(("127.0.0.1", 0))
         self.server.settimeout(30)
         self.rig, self.calls = rig, 0
@@ -26,17 +27,21 @@ class Model:
             "max_wakes_per_hour = 1000\nmax_wakes_per_hour_daemon = 1000\n"
             f"[model]\nname = 'm'\nbase_url = 'http://127.0.0.1:{self.server.getsockname()[1]}'\n"
             f"[permissions]\nmode = 'full'\nallow_full = true\n[shell]\nprogram = '{shell}'\n"
+            f"{more_config}"
         )
 
     def receive(self) -> float:
         """Returns when the whole request was there."""
         self.client, _ = self.server.accept()
         with self.client.makefile("rb") as request:
-            length = 0
+            length, is_for_the_list = 0, request.readline().startswith(b"GET ")
             while (line := request.readline().lower()) != b"\r\n":
                 if line.startswith(b"content-length:"):
                     length = int(line.split(b":")[1])
             self.body = request.read(length)
+        if is_for_the_list:
+            self.client.close()
+            return self.receive()
         return time.perf_counter()
 
     def reply(self, call: dict[str, Any] | None) -> float:
@@ -52,10 +57,10 @@ class Model:
             self.client.sendall(f"{head}data: {event}\n\ndata: [DONE]\n\n".encode())
         return start
 
-    def time_a_prompt(self, conversation: str) -> float:
+    def time_a_prompt(self, conversation: str, cwd: Path | None = None) -> float:
         """From the start of `mw ask` to the arrival of its request."""
         start = time.perf_counter()
-        with ask(self.rig, "--conversation", conversation):
+        with ask(self.rig, "--conversation", conversation, cwd=cwd):
             arrived = self.receive()
             # A request without tools asks for a summary.
             while b'"tools"' not in self.body:
@@ -87,6 +92,39 @@ def shell_call(rig: Rig) -> Iterator[Row]:
             f"A hidden-shell call of `true` in {shell}, from the model's call to the next request"
         )
         yield Row(name, ms(median), "", "≤ 10 ms", median <= 0.010)
+
+
+def furnished_prompt(rig: Rig) -> Iterator[Row]:
+    def medians(model: Model, cwd: Path) -> list[float]:
+        """Of a conversation's first prompt, and of its second."""
+        keys = [f"{cwd.name}{number}" for number in range(ROUNDS)]
+        pairs = [(model.time_a_prompt(key, cwd), model.time_a_prompt(key, cwd)) for key in keys]
+        return [statistics.median(times) for times in zip(*pairs, strict=True)]
+
+    bare, checkout = rig.dir / "bare", rig.dir / "checkout"
+    bare.mkdir()
+    without = medians(Model(rig, "bash"), bare)
+    rig.run("git", "init", "-q", str(checkout))
+    (checkout / "AGENTS.md").write_text("Use tabs.\n" * 200)
+    for number in range(SKILLS):
+        skill = checkout / f".agents/skills/skill-{number}"
+        skill.mkdir(parents=True)
+        head = f"---\nname: {skill.name}\ndescription: {'Does a thing. ' * 15}\n---\n"
+        (skill / "SKILL.md").write_text(head + "Do it well.\n" * 300)
+    servers = "[mcp.servers.own]\ncommand = ['mw', 'mcp']\n"
+    servers += "[mcp.servers.mute]\ncommand = ['sleep', '600']\n"
+    model = Model(rig, "bash", servers)
+    furnished = medians(model, checkout)
+    assert b"own__job_list" in model.body and model.body.count(b"Does a thing. D") > SKILLS
+    for which, ours, theirs in zip(("first", "later"), furnished, without, strict=True):
+        yield Row(
+            f"A {which} prompt to the model's request, in a checkout with {SKILLS} skills "
+            "and two MCP servers",
+            f"{ms(ours)}, {ours / theirs:.2f} ×",
+            f"with none of those {ms(theirs)}",
+            "≤ 2 ×",
+            ours <= 2 * theirs,
+        )
 
 
 def exit_to_wake(rig: Rig) -> Iterator[Row]:

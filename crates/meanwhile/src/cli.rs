@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use mw_hosts::Host;
 use mw_protocol::Mode;
-use mw_protocol::agent::Provider;
+use mw_protocol::agent::{Dollars, Effort, Provider};
 
 pub use self::jobs::{Clean, JobCommand, Queue, Restart, Up};
 pub use self::observing::{List, Logs, Notices, Wait, Watch};
@@ -120,6 +120,14 @@ pub enum Command {
         #[arg(short, long)]
         verbose: bool,
     },
+    /// Summarise this conversation now, to free the model's context
+    Compact,
+    /// Delete a conversation, with its jobs, logs, images and undo history
+    Forget {
+        /// Such as c3, as `mw resume` lists it, or a key
+        #[arg(value_name = "CONVERSATION")]
+        id: String,
+    },
     /// Take up an earlier conversation in this terminal
     Resume {
         /// Such as c3 [default: choose from a list]
@@ -151,6 +159,14 @@ pub enum Command {
         #[arg(add = complete::modes())]
         mode: Option<Mode>,
     },
+    /// Show or switch this conversation's model
+    Model {
+        /// A model, PROVIDER:MODEL, a name from [models] in config.toml, or `default`
+        name: Option<String>,
+        /// How much it reasons: default, none, minimal, low, medium, high, xhigh or max
+        #[arg(long, value_name = "LEVEL")]
+        effort: Option<Effort>,
+    },
     /// List the provider's models
     Models,
     /// Store a provider's API key, typed unseen or read from stdin
@@ -177,6 +193,9 @@ pub enum Command {
     },
     /// Give another agent these jobs, and let them wake it
     Setup(Setup),
+    /// Speak MCP to one server; the daemon runs this for our agent
+    #[command(hide = true, name = mw_protocol::bridge::COMMAND)]
+    Bridge,
     /// Answer another agent's hook
     #[command(hide = true)]
     Hook { host: Host },
@@ -193,11 +212,14 @@ pub enum Command {
     Status,
     /// Show where files are kept, and what decided that
     Paths,
-    /// Check config.toml and print the settings in force
+    /// Check config.toml and print the settings in force, or change one
+    #[command(args_conflicts_with_subcommands = true)]
     Config {
         /// Print the file's JSON schema instead
         #[arg(long)]
         schema: bool,
+        #[command(subcommand)]
+        change: Option<ConfigChange>,
     },
     /// Print the script that completes commands, options and job ids
     Completions { shell: Shell },
@@ -227,17 +249,35 @@ pub enum Shell {
 
 #[derive(Args)]
 pub struct Ask {
-    /// Every user of this machine can read arguments; a prompt on stdin or in MW_PROMPT stays private
+    /// @path attaches a file. Every user of this machine can read arguments; a prompt on stdin or in MW_PROMPT stays private
     #[arg(trailing_var_arg = true)]
     pub prompt: Vec<String>,
     /// The permission mode for this turn: plan, manual, cautious, auto or full
     #[arg(long, add = complete::modes())]
     pub mode: Option<Mode>,
+    /// Switch the conversation to this model, as `mw model` does
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+    /// Switch it to this effort: default, none, minimal, low, medium, high, xhigh or max
+    #[arg(long, value_name = "LEVEL")]
+    pub effort: Option<Effort>,
+    /// Stop once this turn and the wake turns after it have cost this many US dollars
+    #[arg(long, value_name = "DOLLARS")]
+    pub max_cost: Option<Dollars>,
+    /// Attach what is piped in, as text or as an image
+    #[arg(long)]
+    pub stdin: bool,
+    /// If a turn runs, give it the prompt before its next request [default at a terminal]
+    #[arg(long, conflicts_with_all = ["mode", "model", "effort", "max_cost", "once"])]
+    pub steer: bool,
+    /// If a turn runs, wait for its end [default in a pipe]
+    #[arg(long, conflicts_with = "steer")]
+    pub queue: bool,
     /// For scripts: wait for the agent's jobs and wake turns, refuse all questions, then close the conversation
     #[arg(long)]
     pub once: bool,
     /// End the running turn; its jobs run on
-    #[arg(long, conflicts_with_all = ["prompt", "mode", "once"])]
+    #[arg(long, conflicts_with_all = ["prompt", "mode", "once", "model", "effort", "max_cost", "stdin", "steer", "queue"])]
     pub interrupt: bool,
     /// Follow this conversation until it closes; a subagent's job runs this
     #[arg(long, hide = true, value_name = "KEY")]
@@ -283,6 +323,20 @@ pub struct Setup {
     /// Also let Claude Code list, read and wait for jobs without asking you
     #[arg(long, conflicts_with = "remove")]
     pub allow_reading: bool,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigChange {
+    /// Set a key, and leave the rest of the file as it is
+    Set {
+        /// Such as model.name
+        key: String,
+        /// Plain text, or TOML such as true, 30 or '["a", "b"]'
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+    },
+    /// Remove a key or a table, so that its default holds
+    Unset { key: String },
 }
 
 #[derive(Subcommand)]

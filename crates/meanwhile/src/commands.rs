@@ -10,6 +10,7 @@ mod jobs;
 mod logs;
 mod merged_logs;
 mod notices;
+mod offer;
 mod progress;
 mod recall;
 mod restart;
@@ -30,8 +31,9 @@ use mw_client::caller;
 use mw_client::print::{self, Outcome};
 use mw_config::Roots;
 use mw_hosts::mcp;
+use mw_protocol::agent::Choice;
 use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate, Period};
-use mw_protocol::{JobRef, JobView, Receipt, Result};
+use mw_protocol::{Context, JobRef, JobView, Receipt, Result};
 use serde::Serialize;
 
 use crate::cli::{self, Cli, Command, JobCommand};
@@ -48,6 +50,7 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         (&Command::Hook { host }, roots @ Err(_)) => {
             return mw_hosts::hook::hook(roots, host).map(|()| 0);
         }
+
         (_, roots) => roots?,
     };
     let client = Client::new(roots, caller::identify(cli.conversation.as_deref()));
@@ -63,6 +66,15 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         Command::KeepLogin => Ok(mw_client::login::stay(&app.client.roots)?),
         Command::Shell => return shell::open(app),
         Command::New => agent::new(app),
+        Command::Compact => return ask::compact(app),
+        Command::Forget { id } => agent::forget(app, id),
+        Command::Model { name, effort } => agent::model(
+            app,
+            Choice {
+                model: name,
+                effort,
+            },
+        ),
         Command::History { verbose } => agent::history(app, verbose),
         Command::Resume { id } => recall::resume(app, id.as_deref()),
         Command::Search { words } => recall::search(app, words.join(" ")),
@@ -90,11 +102,16 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         Command::Relay { host: None } => {
             mw_hosts::relay::with_receipts(&app.client.roots, &app.client.caller)
         }
+        Command::Bridge => Ok(mw_bridge::serve().cannot("speak to the daemon")?),
         Command::Doctor => return doctor::doctor(app),
         Command::Status => daemon::status(app),
         Command::Paths => settings::paths(app),
-        Command::Config { schema: false } => settings::config(app),
-        Command::Config { schema: true } => {
+        Command::Config {
+            change: Some(change),
+            ..
+        } => settings::change(app, &change),
+        Command::Config { schema: false, .. } => settings::config(app),
+        Command::Config { schema: true, .. } => {
             print::line(format_args!("{:#}", mw_config::Config::schema()))
         }
         Command::Completions { shell } => print::data(crate::cli::complete::script(shell)?),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mw_config::Settings;
-use mw_jobs::Services;
 use mw_jobs::wire::ProcessEnd;
+use mw_jobs::{Services, Tracked};
 use mw_model::{Access, Model};
-use mw_protocol::{ConversationId, Error, NoticeKind, Result};
-use mw_store::{ConversationOwner, Pending, Record, Reliance};
+use mw_protocol::{ConversationId, Error, NoticeKind, Result, State, StoppedBy};
+use mw_store::{ConversationOwner, Pending, Record, Reliance, Role};
 use mw_sys::process::ProcessId;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,16 +40,19 @@ pub fn of(settings: &Settings, session: &Session) -> Access {
         .unwrap_or_else(|| Access::take_from(&mut shell::last_terminal(settings, session.id())))
 }
 
-/// Fails unless a wake would reach the same server with the same kind of key as the last prompt.
+/// The model for a wake. Fails unless that reaches the same server with the same kind of key as the last prompt.
 pub fn check_for_a_wake(
     settings: &Settings,
     models: &Models,
     session: &Session,
     needed: Reliance,
-) -> Result<()> {
-    let model = models.choose(&of(settings, session))?;
+) -> Result<Model> {
+    let choice = models.choice_of(session.id())?;
+    let model = models.choose(&of(settings, session), &choice)?;
     // Without the prompt's key, a stored login could lead to a provider that the user never chose for this.
-    let is_chosen = settings.config()?.model.provider.is_some()
+    let is_chosen = mw_model::settings_for(&*settings.config()?, &choice)
+        .provider
+        .is_some()
         || needed
             .provider
             .is_none_or(|provider| provider == model.provider);
@@ -65,7 +68,7 @@ pub fn check_for_a_wake(
             "your environment chose the model's server, and is no longer at hand",
         ));
     }
-    Ok(())
+    Ok(model)
 }
 
 /// Holds a prompt's access until the user has left this terminal or key, and the conversation has come to rest.
@@ -89,8 +92,25 @@ pub fn hold(jobs: &Services, session: &Arc<Session>, owner: &ConversationOwner, 
 /// The pending notices that can start a turn.
 pub fn waking_notices(jobs: &Services, conversation: ConversationId) -> Result<Vec<Pending>> {
     let mut waking = jobs.notices.deliverable(conversation)?;
-    waking.retain(|notice| notice.by_agent && notice.kind != NoticeKind::Port);
+    waking.retain(|notice| {
+        notice.by_agent && notice.kind != NoticeKind::Port && !is_of_a_users_stop(jobs, notice)
+    });
     Ok(waking)
+}
+
+/// Whoever stops a service knows that it has ended, and does not want the agent to start it again.
+fn is_of_a_users_stop(jobs: &Services, notice: &Pending) -> bool {
+    let is_stopped = |job: Tracked| {
+        job.record()
+            .job()
+            .is_some_and(|job| job.role == Role::Service)
+            && job.view().state == State::Stopped(StoppedBy::User)
+    };
+    notice.kind == NoticeKind::Ended
+        && jobs
+            .table
+            .get(notice.job.into())
+            .is_ok_and(|job| job.is_some_and(is_stopped))
 }
 
 /// Returns once no turn and no job runs, and no notice waits for a turn that could still come.

@@ -9,19 +9,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use mw_config::Settings;
-use mw_jobs::judge::Judges;
+use mw_jobs::tether::Tethers;
+
+use mw_jobs::Services;
 use mw_jobs::waiting::off_thread;
-use mw_jobs::{Alerts, Views};
 use mw_model::Model;
 use mw_policy::{Case, Judgement, Policy, Purpose, Verdict};
 use mw_protocol::agent::Question;
-use mw_protocol::{Mode, Result, TurnId};
+use mw_protocol::{Mode, Result, Rule, Subject, TurnId};
 use mw_store::Store;
 
 pub use self::needs::{Declared, check_path_length};
 use self::route::Action;
 pub use self::route::Route;
 use crate::error::{Refusal, ToolError};
+use crate::ledger::Ledger;
 use crate::models::Models;
 use crate::session::Session;
 use crate::shell::HiddenShell;
@@ -30,9 +32,8 @@ use crate::shell::HiddenShell;
 pub struct Approver {
     pub settings: Settings,
     pub store: Store,
-    pub alerts: Arc<Alerts>,
-    pub judges: Arc<Judges>,
-    pub views: Arc<Views>,
+    pub jobs: Services,
+    pub tethers: Tethers,
     pub models: Arc<Models>,
     pub session: Arc<Session>,
     /// The conversation that the user is in: for a subagent, its parent's.
@@ -42,6 +43,7 @@ pub struct Approver {
     pub project: Option<PathBuf>,
     /// Its keys are kept out of questions.
     pub model: Model,
+    pub ledger: Ledger,
 }
 
 /// How a call came to be allowed.
@@ -85,13 +87,18 @@ impl Approver {
         line: &str,
         purpose: Purpose,
     ) -> Result<(Judgement, Policy)> {
+        let mut policy = self.policy(shell).await?;
+        // Finding the ports takes a look at every listener.
+        if self.mode != Mode::Auto && line.contains("curl") {
+            policy.setting.own_ports = self.jobs.views.agents_ports(self.session.id()).await;
+        }
         let case = Case {
-            policy: self.policy(shell).await?,
+            policy,
             line: line.to_owned(),
             purpose,
         };
         Ok((
-            self.judges.judge(self.session.id(), &case).await?,
+            self.jobs.judges.judge(self.session.id(), &case).await?,
             case.policy,
         ))
     }
@@ -108,11 +115,25 @@ impl Approver {
             Verdict::Allow => Ok(Allowed::Unasked),
             Verdict::Deny { reason } => Err(Refusal::Policy { reason }.into()),
             Verdict::Ask { reason, remember } => {
+                let rules = if self.project.is_some() {
+                    remember
+                } else {
+                    Vec::new()
+                };
                 self.ask(Question {
                     text: format!("{question} It {reason}."),
                     subject: subject.to_owned(),
                     diff,
-                    remember: remember.filter(|_| self.project.is_some()),
+                    remember: match &rules[..] {
+                        [
+                            Rule {
+                                subject: Subject::Command(words),
+                                ..
+                            },
+                        ] => Some(words.clone()),
+                        _ => None,
+                    },
+                    rules,
                     grants: None,
                 })
                 .await

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use mw_jobs::Dependents;
 use mw_jobs::best_effort::{OrWarn, unless_missing};
 use mw_jobs::waiting::within;
-use mw_protocol::agent::{Ask, Outcome, Usage};
+use mw_protocol::agent::{Outcome, Usage};
 use mw_protocol::request::Deadline;
 use mw_protocol::{Error, Result, TurnId};
 use mw_store::{Record, Role};
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use self::wake::Wake;
-use crate::session::Session;
+use crate::session::{Queued, Session};
 use crate::turn::Turns;
 
 /// Decides when each conversation takes a turn, and sees every turn to a recorded end.
@@ -57,6 +57,7 @@ impl Driver {
             dependents
         };
         jobs.lifetimes.end_conversation(id, dependents).await?;
+        self.turns.servers.close(Some(id)).await;
         let shell_state = self.turns.settings.roots().shell_dir(id);
         unless_missing(std::fs::remove_dir_all(shell_state)).or_warn("remove a shell's state");
         session.forget_access();
@@ -72,13 +73,19 @@ impl Driver {
         for session in self.turns.sessions.all() {
             self.cancel_turns(&session).await;
         }
+        self.turns.servers.close(None).await;
     }
 
     /// Drops the prompts that wait, and interrupts the turn that runs.
     async fn cancel_turns(&self, session: &Session) {
-        for (turn, Ask { prompt, .. }) in Vec::from_iter(std::iter::from_fn(|| session.dequeue())) {
-            self.record_end(session, turn, Outcome::Dropped { prompt }, Usage::default())
-                .await;
+        for Queued { turn, ask, .. } in Vec::from_iter(std::iter::from_fn(|| session.dequeue())) {
+            self.record_end(
+                session,
+                turn,
+                Outcome::Dropped { prompt: ask.prompt },
+                Usage::default(),
+            )
+            .await;
         }
         session.interrupt().await;
     }
@@ -100,8 +107,8 @@ impl Driver {
         } = &self.turns;
         let (mut own_changes, mut job_changes) = (session.subscribe(), jobs.notices.subscribe());
         while !sessions.is_halted() {
-            if let Some((turn, ask)) = session.dequeue() {
-                self.take_turn(session, turn, Some(ask)).await;
+            if let Some(prompt) = session.dequeue() {
+                self.take_turn(session, prompt.turn, Some(prompt)).await;
                 continue;
             }
             if jobs.conversations.is_closed(session.id())? {
@@ -153,7 +160,12 @@ impl Driver {
             .is_empty()
     }
 
-    async fn take_turn(self: &Arc<Self>, session: &Arc<Session>, turn: TurnId, ask: Option<Ask>) {
+    async fn take_turn(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        turn: TurnId,
+        prompt: Option<Queued>,
+    ) {
         let interrupt = session.begin_turn(turn);
         tracing::debug!("{} begins a turn", session.id());
         let usage = Arc::new(Mutex::default());
@@ -164,7 +176,7 @@ impl Driver {
             async move {
                 driver
                     .turns
-                    .run(session, turn, ask, interrupt, &usage)
+                    .run(session, turn, prompt, interrupt, usage)
                     .await
             }
         });

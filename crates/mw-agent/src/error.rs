@@ -48,7 +48,7 @@ impl From<ToolError> for Error {
                     .hint("do not try to get the same done in another way; carry on without it, or ask the user")
             }
             ToolError::Refused(Refusal::User) => Self::denied("the user said no")
-                .hint("do not try to get the same done in another way; ask what they want"),
+                .hint("do not try to get the same done in another way; do as they say next, or ask what they want"),
             ToolError::Refused(Refusal::NobodyThere) => {
                 Self::denied("this needs the user's permission, and nobody was there to give it")
             }

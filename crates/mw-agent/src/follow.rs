@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use mw_jobs::{Requester, Services, TerminalTail, Tracked};
-use mw_protocol::agent::{Bookmark, Follow, LiveStatus, News, RunningCall, RunningJob, Viewer};
+use mw_protocol::agent::{
+    Bookmark, Follow, LiveStatus, Meter, News, RunningCall, RunningJob, Viewer,
+};
 use mw_protocol::{EntryId, Result, words};
+use mw_store::{Role, Store};
 
 use crate::session::{Attendant, Awaited, Session, Sessions};
 
@@ -16,6 +19,7 @@ const FRAME: Duration = Duration::from_millis(30);
 
 /// Tells views what is new in a conversation.
 pub struct Followers {
+    pub(crate) store: Store,
     pub(crate) jobs: Services,
     pub(crate) sessions: Arc<Sessions>,
 }
@@ -49,7 +53,7 @@ impl Followers {
             };
             let position = tail.as_ref().map(|tail| tail.position);
             let live_status = match viewer {
-                Viewer::Typist => self.live_status(&session, call.as_ref(), tail),
+                Viewer::Typist => self.live_status(&session, call.as_ref(), tail)?,
                 Viewer::Script | Viewer::Reader => LiveStatus::default(),
             };
             let news = self.news(&session, from, live_status)?;
@@ -93,20 +97,30 @@ impl Followers {
         session: &Session,
         call: Option<&Tracked>,
         tail: Option<TerminalTail>,
-    ) -> LiveStatus {
+    ) -> Result<LiveStatus> {
         let listed = |job: &Tracked| {
             let record = job.record();
             Some(RunningJob {
                 id: record.job()?.id,
                 label: record.label(),
                 command: words::shorten(record.work.command(), 200),
+                progress: match record.job()?.role {
+                    Role::Subagent(child) => Some(
+                        self.sessions
+                            .get(child)
+                            .progress()
+                            .unwrap_or_else(|| "thinking".to_owned()),
+                    ),
+                    _ => None,
+                },
             })
         };
         let jobs = self
             .jobs
             .table
             .unfinished_jobs(|record| record.conversation == session.id());
-        LiveStatus {
+        let state = self.store.read(|db| db.agent_state(session.id()))?;
+        Ok(LiveStatus {
             turn: session.running_turn(),
             queued: session.queued(),
             jobs: jobs.iter().filter_map(listed).collect(),
@@ -121,7 +135,14 @@ impl Followers {
                 session.awaited(),
                 Some(Awaited::Jobs | Awaited::JobsAndCall)
             ),
-        }
+            steering: session.steering(),
+            reasoning: session.reasoning(),
+            meter: Meter {
+                model: state.last_model,
+                context: state.context,
+                cost: state.cost,
+            },
+        })
     }
 
     fn news(&self, session: &Session, from: Bookmark, live_status: LiveStatus) -> Result<News> {

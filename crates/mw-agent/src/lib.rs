@@ -8,24 +8,34 @@
 
 mod access;
 mod approval;
+mod attachments;
 mod background;
+mod caches;
+mod disk;
 mod driver;
 mod error;
 mod follow;
+mod guidance;
+mod images;
+mod ledger;
 mod models;
 mod modes;
 mod requests;
 mod secrets;
+mod servers;
 mod session;
 mod settings;
 mod shell;
 mod subagents;
+mod text;
 mod tools;
 mod turn;
 mod undo;
+mod wake_budget;
 
 use std::sync::Arc;
 
+use mw_jobs::tether::Tethers;
 use mw_jobs::{Foundation, Services};
 use mw_protocol::Result;
 
@@ -34,6 +44,7 @@ use crate::follow::Followers;
 use crate::models::Models;
 use crate::modes::Modes;
 use crate::requests::Requests;
+use crate::servers::Servers;
 pub use crate::session::Attendant;
 use crate::session::Sessions;
 pub use crate::settings::{change_projects, login};
@@ -61,7 +72,7 @@ impl Agent {
         } = foundation;
         let (sessions, to_drive) = Sessions::new(store.clone(), clock.clone());
         let sessions = Arc::new(sessions);
-        let models = Arc::new(Models::new(settings.clone(), clock.clone()));
+        let models = Arc::new(Models::new(settings.clone(), store.clone(), clock.clone()));
         let modes = Arc::new(Modes {
             settings: settings.clone(),
             store: store.clone(),
@@ -80,6 +91,7 @@ impl Agent {
             sessions: sessions.clone(),
             client_program: keeper_program.with_file_name("mw"),
         });
+        let tethers = Tethers { keeper_program };
         let turns = Turns {
             settings: settings.clone(),
             store: store.clone(),
@@ -90,11 +102,14 @@ impl Agent {
             modes: modes.clone(),
             undo: undo.clone(),
             subagents,
+            servers: Arc::new(Servers::new(settings.clone(), tethers.clone())),
+            tethers: tethers.clone(),
         };
         let driver = Driver::start(turns, to_drive)?;
         tokio::spawn(undo.clone().follow_jobs(jobs.notices.subscribe()));
         Ok(Self {
             followers: Followers {
+                store: store.clone(),
                 jobs: jobs.clone(),
                 sessions: sessions.clone(),
             },
@@ -105,6 +120,8 @@ impl Agent {
                 sessions,
                 models: models.clone(),
                 modes: modes.clone(),
+                undo: undo.clone(),
+                tethers,
                 driver,
             },
             modes,

@@ -1,26 +1,57 @@
 //! Choosing the agent's models, and asking one outside a turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use mw_config::Settings;
-use mw_model::{Access, Clients, Failure, Model, Progress, Request};
-use mw_protocol::agent::{Event, ModelList, TranscriptEntry};
-use mw_protocol::{Context, EntryId, Mode, ProcessEnv, Result};
+use mw_config::{ModelConfig, Settings};
+use mw_jobs::best_effort::OrWarn;
+use mw_model::{Access, Clients, Facts, Failure, Images, Model, Progress, Request};
+use mw_protocol::agent::{
+    Choice, Choose, Event, ModelInForce, ModelList, Provider, TranscriptEntry,
+};
+use mw_protocol::{ConversationId, EntryId, Error, Mode, ProcessEnv, Result};
+use mw_store::Store;
 use mw_sys::clock::Clock;
+use parking_lot::Mutex;
+
+use crate::caches;
+use crate::ledger::Ledger;
+
+const LIST_AGAIN_AFTER: Duration = Duration::from_secs(24 * 3600);
+const MAX_NAME_BYTES: usize = 256;
+
+/// What the lists say, by server and then by model.
+type Listed = BTreeMap<String, BTreeMap<String, Facts>>;
 
 /// Chooses the agent's models, and keeps the connections to their servers.
 pub struct Models {
     settings: Settings,
+    store: Store,
     clock: Clock,
     clients: Clients,
+    /// None until its file has been read.
+    listed: Mutex<Option<Listed>>,
+    /// When this daemon last asked each server for its list.
+    listed_at: Mutex<HashMap<String, Instant>>,
+}
+
+/// A question to a model outside a conversation.
+pub(crate) struct Consultation<'a> {
+    pub system: &'a str,
+    pub heading: &'a str,
+    pub text: &'a str,
 }
 
 impl Models {
-    pub(crate) fn new(settings: Settings, clock: Clock) -> Self {
+    pub(crate) fn new(settings: Settings, store: Store, clock: Clock) -> Self {
         Self {
             settings,
+            store,
             clock,
             clients: Clients::default(),
+            listed: Mutex::default(),
+            listed_at: Mutex::default(),
         }
     }
 
@@ -28,20 +59,41 @@ impl Models {
         &self.clients
     }
 
-    /// The model that takes a conversation's turns.
-    pub(crate) fn choose(&self, access: &Access) -> Result<Model> {
-        Model::choose(
-            &self.settings.config()?.model,
+    /// What the user has chosen for a conversation.
+    pub(crate) fn choice_of(&self, conversation: ConversationId) -> Result<Choice> {
+        Ok(self.store.read(|db| db.agent_state(conversation))?.choice)
+    }
+
+    /// The model that takes the turns of a conversation with this choice.
+    pub(crate) fn choose(&self, access: &Access, choice: &Choice) -> Result<Model> {
+        let is_wrong = |name: &String| {
+            name.is_empty()
+                || name.len() > MAX_NAME_BYTES
+                || name.contains(|c: char| c.is_whitespace() || c.is_control())
+        };
+        if choice.model.as_ref().is_some_and(is_wrong) {
+            return Err(Error::invalid("a model's name is one word").hint("`mw models` lists them"));
+        }
+        self.of(
+            &mw_model::settings_for(&*self.settings.config()?, choice),
             access,
-            self.settings.roots(),
-        )?
-        .named()
+        )
     }
 
     /// The turn's own model, but for what `[reviewer]` says.
-    pub(crate) fn choose_reviewer(&self, access: &Access) -> Result<Model> {
+    pub(crate) fn choose_reviewer(&self, access: &Access, choice: &Choice) -> Result<Model> {
         let config = self.settings.config()?;
-        let (reviewer, mut model) = (&config.reviewer, config.model.clone());
+        let reviewer = &config.reviewer;
+        let is_its_own =
+            reviewer.provider.is_some() || reviewer.name.is_some() || reviewer.base_url.is_some();
+        let model = choice.model.clone().filter(|_| !is_its_own);
+        let mut model = mw_model::settings_for(
+            &config,
+            &Choice {
+                model,
+                effort: None,
+            },
+        );
         if reviewer
             .provider
             .is_some_and(|provider| Some(provider) != model.provider)
@@ -49,18 +101,116 @@ impl Models {
             (model.provider, model.name, model.base_url) = (reviewer.provider, None, None);
             model.context_tokens = None;
         }
+        if is_its_own {
+            (model.output_tokens, model.price) = (None, None);
+        }
         model.name = reviewer.name.clone().or(model.name);
         model.base_url = reviewer.base_url.clone().or(model.base_url);
-        Model::choose(&model, access, self.settings.roots())?.named()
+        // It has half a minute, however hard the turn's model is to think.
+        self.of(
+            &ModelConfig {
+                effort: None,
+                ..model
+            },
+            access,
+        )
+    }
+
+    /// Switches a conversation's model or effort, unless that model could not be asked. Returns what then holds.
+    pub fn switch(
+        &self,
+        conversation: ConversationId,
+        Choose {
+            choice,
+            mut process_env,
+        }: Choose,
+    ) -> Result<ModelInForce> {
+        let choice = self.choice_of(conversation)?.then(&choice);
+        let model = self.choose(&Access::take_from(&mut process_env), &choice)?;
+        let state = self
+            .store
+            .write(|db| db.change_agent_state(conversation, |state| state.choice = choice))?;
+        let facts = model.facts();
+        Ok(ModelInForce {
+            provider: model.provider,
+            effort: model.effort,
+            context_window: model.window(),
+            output_limit: facts.output_limit,
+            takes_images: facts.vision,
+            price: facts.tariff.map(|tariff| tariff.price),
+            context_tokens: state.context.map_or(0, |context| context.tokens),
+            cost_usd: state.cost,
+            name: model.name,
+        })
+    }
+
+    /// Tells a model what its server's list has said of it.
+    pub(crate) fn inform(&self, model: &mut Model) {
+        let facts =
+            self.with_listed(|listed| listed.get(&server_of(model))?.get(&model.name).copied());
+        model.learn(facts.unwrap_or_default());
+    }
+
+    /// Asks a model's server for its list in the background, at most once a day. No request waits for it.
+    pub(crate) fn look_up(self: &Arc<Self>, model: &Model) {
+        let mut listed_at = self.listed_at.lock();
+        let is_due = listed_at
+            .get(&server_of(model))
+            .is_none_or(|at| at.elapsed() > LIST_AGAIN_AFTER);
+        // Ollama's list has no limits.
+        if is_due && model.provider != Provider::Ollama {
+            listed_at.insert(server_of(model), Instant::now());
+            let (models, model) = (Arc::clone(self), model.clone());
+            tokio::spawn(async move {
+                if let Err(error) = models.ask_for_the_list(&model).await {
+                    tracing::debug!("no list of models: {error}");
+                }
+            });
+        }
+    }
+
+    fn of(&self, settings: &ModelConfig, access: &Access) -> Result<Model> {
+        let mut model = Model::choose(settings, access, self.settings.roots())?.named()?;
+        self.inform(&mut model);
+        Ok(model)
+    }
+
+    /// Returns the names, and keeps the facts.
+    async fn ask_for_the_list(&self, model: &Model) -> Result<Vec<String>> {
+        let mut facts = self.clients.list(model).await?;
+        let names = facts.keys().cloned().collect();
+        facts.retain(|_, facts| *facts != Facts::default());
+        self.with_listed(|listed| {
+            if listed
+                .insert(server_of(model), facts.clone())
+                .unwrap_or_default()
+                != facts
+            {
+                caches::store(&self.settings.roots().model_facts_cache(), listed)
+                    .or_warn("keep a list of models");
+            }
+        });
+        Ok(names)
+    }
+
+    fn with_listed<T>(&self, use_it: impl FnOnce(&mut Listed) -> T) -> T {
+        use_it(
+            self.listed
+                .lock()
+                .get_or_insert_with(|| caches::load(&self.settings.roots().model_facts_cache())),
+        )
     }
 
     /// One text in, one text out, with no tools.
     pub(crate) async fn consult(
         &self,
         model: &Model,
-        system: &str,
-        heading: &str,
-        text: &str,
+        Consultation {
+            system,
+            heading,
+            text,
+        }: Consultation<'_>,
+        ledger: &Ledger,
         on_retry: impl Fn(String),
     ) -> Result<String, Failure> {
         let (text, context) = (model.redact(text), heading.to_owned());
@@ -68,6 +218,8 @@ impl Models {
             text,
             context,
             mode: Mode::default(),
+            queued_as: None,
+            attachments: Vec::new(),
         };
         let history = [TranscriptEntry {
             id: EntryId(0),
@@ -78,6 +230,7 @@ impl Models {
         let request = Request {
             system,
             history: &history,
+            images: &Images::new(),
             tools: &[],
             may_call: false,
             cache: None,
@@ -87,37 +240,31 @@ impl Models {
                 on_retry(note);
             }
         };
-        Ok(self
-            .clients
-            .reply(model, &request, on_progress)
-            .await?
-            .reply
-            .text)
+        let answer = self.clients.reply(model, &request, on_progress).await?;
+        ledger.book_aside(answer.usage)?;
+        Ok(answer.reply.text)
     }
 
     /// Asks the provider for its models, and falls back on what it said last time.
-    pub async fn list(&self, process_env: &ProcessEnv) -> Result<ModelList> {
+    pub async fn list(
+        &self,
+        conversation: ConversationId,
+        process_env: &ProcessEnv,
+    ) -> Result<ModelList> {
         let (access, roots) = (
             Access::take_from(&mut process_env.clone()),
             self.settings.roots(),
         );
-        let model = Model::choose(&self.settings.config()?.model, &access, roots)?;
-        let listed = self.clients.list(&model).await;
-
-        let (file, server) = (
-            roots.models_cache(),
-            format!("{} {}", model.provider, model.origin()),
-        );
-        let cached = std::fs::read(&file)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let mut cache: BTreeMap<String, Vec<String>> = cached.unwrap_or_default();
+        let settings =
+            mw_model::settings_for(&*self.settings.config()?, &self.choice_of(conversation)?);
+        let model = Model::choose(&settings, &access, roots)?;
+        let listed = self.ask_for_the_list(&model).await;
+        let (file, server) = (roots.models_cache(), server_of(&model));
+        let mut cache: BTreeMap<String, Vec<String>> = caches::load(&file);
         let (models, stale) = match listed {
-            Ok(mut models) => {
-                models.sort();
+            Ok(models) => {
                 cache.insert(server, models.clone());
-                let encoded = serde_json::to_vec(&cache).cannot("encode the list")?;
-                mw_config::replace_file(&file, &encoded)?;
+                caches::store(&file, &cache)?;
                 (models, None)
             }
             Err(error) => (
@@ -133,4 +280,8 @@ impl Models {
             stale,
         })
     }
+}
+
+fn server_of(model: &Model) -> String {
+    format!("{} {}", model.provider, model.origin())
 }

@@ -6,7 +6,7 @@ use mw_config::Settings;
 use mw_jobs::{Requester, Sandboxes};
 use mw_protocol::agent::ModeInForce;
 use mw_protocol::{Error, Mode, Result};
-use mw_store::{ConversationOwner, Store, Writer};
+use mw_store::{Conversation, ConversationOwner, Store, Writer};
 
 /// The mode that each terminal or key has chosen.
 pub struct Modes {
@@ -26,7 +26,7 @@ impl Modes {
                     .and_then(|()| lower_subagents(db, owner, mode))
             })?;
         }
-        self.in_force(owner, None).await
+        self.in_force(requester.conversation()?, None).await
     }
 
     /// Refuses a mode that the configuration does not allow.
@@ -42,15 +42,21 @@ impl Modes {
         Ok(())
     }
 
-    /// The turn's own mode, else the terminal's, else the configured one.
+    /// The turn's own mode, else the terminal's, else the project's, else the configured one.
     pub(crate) async fn in_force(
         &self,
-        owner: &ConversationOwner,
+        conversation: &Conversation,
         of_turn: Option<Mode>,
     ) -> Result<ModeInForce> {
-        let of_owner = self.store.read(|db| db.mode(owner))?;
+        let of_owner = self.store.read(|db| db.mode(&conversation.owner))?;
+        let projects = self.settings.last_good_projects();
+        let of_project = conversation
+            .project
+            .as_ref()
+            .and_then(|project| projects.holding(project)?.mode);
         let chosen = of_turn
             .or(of_owner)
+            .or(of_project)
             .unwrap_or(self.settings.config()?.permissions.mode);
         let obstacle = match chosen {
             Mode::Auto => self.sandboxes.status().await.reason.map(|reason| {

@@ -1,31 +1,32 @@
 //! What a user can ask of a conversation.
 
-use std::path::{Path, PathBuf};
+mod forgetting;
+mod offers;
+mod prompts;
+
 use std::sync::Arc;
 
 use mw_config::Settings;
-use mw_jobs::waiting::off_thread;
+use mw_jobs::tether::Tethers;
 use mw_jobs::{Dependents, Requester, Services};
 use mw_model::Access;
 use mw_protocol::agent::{
-    Ask, Asked, Background, Backgrounded, Bookmark, Event, Found, GiveAnswer, Outcome, Overview,
-    Recent, ShellAccess, TranscriptEntry,
+    Background, Backgrounded, Choose, Found, GiveAnswer, ModelInForce, Overview, ShellAccess,
+    TranscriptEntry,
 };
-use mw_protocol::{Context, ConversationId, EntryId, Error, ProcessEnv, Result, words};
-use mw_store::{Conversation, ConversationOwner, Store};
-use mw_sys::inheritance;
-use mw_text::phrases;
+use mw_protocol::{Context, ConversationId, EntryId, Error, ProcessEnv, Result};
+use mw_store::{ConversationOwner, Store};
 
+use crate::background;
 use crate::driver::Driver;
 use crate::models::Models;
 use crate::modes::Modes;
-use crate::session::{Script, Session, Sessions};
+use crate::session::{Session, Sessions};
 use crate::shell::HiddenShell;
-use crate::{access, background, secrets};
+use crate::undo::Undo;
 
-const MAX_QUEUED: usize = 16;
 const MAX_QUERY_BYTES: usize = 1 << 10;
-const MAX_PROMPT_BYTES: usize = 1 << 20;
+const MAX_PAST_PROMPTS: u32 = 200;
 
 /// Takes a user's requests about their conversation with our agent.
 pub struct Requests {
@@ -35,161 +36,12 @@ pub struct Requests {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) models: Arc<Models>,
     pub(crate) modes: Arc<Modes>,
+    pub(crate) undo: Arc<Undo>,
+    pub(crate) tethers: Tethers,
     pub(crate) driver: Arc<Driver>,
 }
 
-/// Where a prompt was typed.
-struct Directory {
-    path: PathBuf,
-    /// The top of the git checkout that it lies in.
-    checkout: Option<PathBuf>,
-}
-
-impl Directory {
-    fn find(cwd: &Path) -> Result<Self> {
-        let path = cwd.canonicalize().cannot("use the current directory")?;
-        let checkout = path
-            .ancestors()
-            .find(|directory| directory.join(".git").exists());
-        Ok(Self {
-            checkout: checkout.map(Path::to_owned),
-            path,
-        })
-    }
-}
-
 impl Requests {
-    /// Queues a prompt. Whatever would make its turn fail at once fails here instead, and stores nothing.
-    pub async fn ask(&self, requester: &Requester, ask: Ask) -> Result<Asked> {
-        let cwd = ask.process_env.cwd.clone();
-        let directory = off_thread(move || Directory::find(cwd.as_path())).await;
-        match self.store.read(|db| db.turn_started_by(&ask.request_id))? {
-            Some(earlier) => {
-                let before = self
-                    .sessions
-                    .get(earlier.conversation)
-                    .entry_before(earlier.id)?;
-                let from = Bookmark::after(earlier.conversation, before);
-                Ok(Asked {
-                    turn: earlier.id,
-                    from,
-                    ahead: 0,
-                    notes: Vec::new(),
-                })
-            }
-            None => self.enqueue(requester, ask, directory?),
-        }
-    }
-
-    fn enqueue(&self, requester: &Requester, mut ask: Ask, directory: Directory) -> Result<Asked> {
-        if ask.prompt.trim().is_empty() || ask.prompt.len() > MAX_PROMPT_BYTES {
-            return Err(Error::invalid(
-                "a prompt must have some text, and at most 1 MiB",
-            ));
-        }
-        if self.sessions.is_halted() {
-            return Err(Error::conflict("the daemon is stopping"));
-        }
-        ask.recent = if self.settings.config()?.shell.recent_commands {
-            secrets::blank_recent(ask.recent, &ask.process_env)
-        } else {
-            Recent::default()
-        };
-        let access = Access::take_from(&mut ask.process_env);
-        let model = self.models.choose(&access)?;
-        ask.prompt = model.redact(&ask.prompt);
-        if let Some(mode) = ask.mode {
-            self.modes.check(mode)?;
-        }
-        let projects = self.settings.projects()?;
-        let project = projects
-            .holding(&directory.path)
-            .map(|project| project.path.as_path());
-        let conversation = self.conversation_for(requester, ask.once)?;
-        let session = self.sessions.get(conversation.id);
-        let mut notes = self.unseen_trouble(&conversation)?;
-        notes.extend(inheritance::shortfalls(
-            &ask.process_env.state,
-            &inheritance::own(),
-        ));
-        if session.queued() >= MAX_QUEUED {
-            return Err(
-                Error::conflict(format!("{MAX_QUEUED} prompts are waiting already"))
-                    .hint("`mw ask --interrupt` ends the running turn"),
-            );
-        }
-        let turn = self.store.write(|db| {
-            // A key, unlike a terminal, has one conversation wherever it is used.
-            if matches!(conversation.owner, ConversationOwner::Key(_)) {
-                db.set_project(conversation.id, project)?;
-            }
-            let prompt = Some((&ask.request_id, ask.prompt.as_str()));
-            db.insert_turn(conversation.id, prompt, ask.once, access::reliance(&model))
-        })?;
-        // From the start of the turn ahead, whose question may have to be answered first.
-        let running = session.running_turn();
-        let from = Bookmark::after(
-            conversation.id,
-            session.entry_before(running.unwrap_or(turn))?,
-        );
-        if project.is_none() && from.after == EntryId(0) && running.is_none() {
-            notes.extend(directory.checkout.as_deref().map(unlisted_checkout));
-        }
-        let ahead = session.queued() + usize::from(running.is_some());
-        if ask.once {
-            session.set_script(Some(Script { mode: ask.mode }));
-        }
-        session.enqueue(turn, ask);
-        access::hold(&self.jobs, &session, &conversation.owner, access);
-        self.sessions.drive(&session);
-        Ok(Asked {
-            turn,
-            from,
-            ahead,
-            notes,
-        })
-    }
-
-    /// A conversation that a script is to close is nobody else's, and a script takes none that is busy.
-    fn conversation_for(&self, requester: &Requester, is_a_script: bool) -> Result<Conversation> {
-        let mut requester = self.jobs.conversations.reopened(requester)?;
-        let session = self.session_of(&requester)?;
-        if session.script().is_some() || (is_a_script && session.is_busy()) {
-            requester = self.jobs.conversations.in_new_conversation(&requester)?;
-        }
-        requester.conversation().cloned()
-    }
-
-    /// What happened while nobody looked, unless a shell plugin has said so.
-    fn unseen_trouble(&self, conversation: &Conversation) -> Result<Vec<String>> {
-        if let ConversationOwner::Terminal(terminal) = &conversation.owner
-            && !terminal.is_empty()
-            && !self.store.read(|db| db.has_alerts(terminal))?
-        {
-            return Ok(Vec::new());
-        }
-        let unseen = self
-            .store
-            .read(|db| db.entries_after(conversation.id, conversation.seen))?;
-        let trouble = |entry: TranscriptEntry| match entry.event {
-            Event::Note { text } if entry.turn.is_none() => Some(text),
-            Event::Wake { .. } => {
-                Some("Earlier, a job woke the agent; `mw history` shows that turn.".to_owned())
-            }
-            Event::End {
-                outcome: Outcome::Done | Outcome::Interrupted,
-                ..
-            } => None,
-            Event::End { outcome, .. } => {
-                Some(format!("Earlier, {}", phrases::turn_outcome(&outcome)))
-            }
-            _ => None,
-        };
-        let mut notes: Vec<String> = unseen.into_iter().filter_map(trouble).collect();
-        notes.dedup();
-        Ok(notes)
-    }
-
     /// Whether some conversation is in a turn, or has one queued.
     pub fn is_any_turn_running(&self) -> bool {
         self.sessions.all().iter().any(|session| session.is_busy())
@@ -214,7 +66,7 @@ impl Requests {
         request: Background,
     ) -> Result<Backgrounded> {
         let (conversation, session) = (requester.conversation()?, self.session_of(requester)?);
-        let mode = self.modes.in_force(&conversation.owner, None).await?.mode;
+        let mode = self.modes.in_force(conversation, None).await?.mode;
         background::free_turn(
             &self.settings,
             &self.jobs,
@@ -237,6 +89,25 @@ impl Requests {
         Ok(successor.conversation()?.key())
     }
 
+    /// Switches the model or the effort of the requester's conversation, from its next turn on.
+    pub fn choose(&self, requester: &Requester, choose: Choose) -> Result<ModelInForce> {
+        self.models.switch(
+            self.jobs
+                .conversations
+                .reopened(requester)?
+                .conversation()?
+                .id,
+            choose,
+        )
+    }
+
+    /// The last prompts that were typed in the requester's project, the newest first.
+    pub fn past_prompts(&self, requester: &Requester) -> Result<Vec<String>> {
+        let project = requester.conversation()?.project.as_deref();
+        self.store
+            .read(|db| db.prompts_in(project, MAX_PAST_PROMPTS))
+    }
+
     /// Says how a person at this terminal gets into the hidden shell.
     pub async fn open_shell(
         &self,
@@ -252,6 +123,7 @@ impl Requests {
         Access::take_from(&mut terminal);
         let mut shell =
             HiddenShell::open(&self.settings, &self.jobs, conversation, Some(&terminal)).await?;
+        shell.inherit(&self.jobs, &self.tethers).await?;
         // If its directory is gone, this moves the shell up. The error is meant for a model.
         let _ = shell.check_directory().await;
         shell.for_a_person(&terminal)
@@ -319,9 +191,4 @@ impl Requests {
     fn session_of(&self, requester: &Requester) -> Result<Arc<Session>> {
         Ok(self.sessions.get(requester.conversation()?.id))
     }
-}
-
-fn unlisted_checkout(checkout: &Path) -> String {
-    let command = words::command_line(&["mw", "project", "add", &checkout.to_string_lossy()]);
-    format!("This checkout is not a project, so every write to it asks. To list it: {command}")
 }

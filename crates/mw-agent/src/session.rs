@@ -9,7 +9,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mw_jobs::best_effort::OrWarn;
 use mw_model::Access;
-use mw_protocol::agent::{Answer, Ask, Event, GiveAnswer, TranscriptEntry, Viewer};
+use mw_protocol::agent::{
+    Answer, Ask, AskKind, Attachment, Event, GiveAnswer, Reasoning, TranscriptEntry, Viewer,
+};
 use mw_protocol::{ConversationId, EntryId, Mode, Result, TurnId};
 use mw_store::Store;
 use parking_lot::Mutex;
@@ -18,6 +20,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::registry::Sessions;
+
+/// How much of each end of the reasoning a view gets while a reply is streamed.
+const REASONING_BYTES: usize = 400;
 
 /// A conversation that is in use. All but its transcript may be lost with the daemon.
 pub struct Session {
@@ -35,7 +40,7 @@ pub struct Session {
 struct State {
     /// A task is taking the conversation's turns, or waiting to.
     is_driven: bool,
-    queue: VecDeque<(TurnId, Ask)>,
+    queue: VecDeque<Queued>,
     /// The running turn, and what interrupts it.
     running: Option<(TurnId, CancellationToken)>,
     question: Option<(EntryId, oneshot::Sender<Answer>)>,
@@ -44,6 +49,9 @@ struct State {
     /// Which attempt at a reply is being streamed.
     attempt: u64,
     draft: String,
+    reasoning: String,
+    /// For a subagent: its last call, and how many it has made.
+    progress: Option<(String, usize)>,
     /// From the last prompt's environment, while a wake may need it.
     access: Option<Access>,
     /// The task that will forget `access`.
@@ -51,6 +59,19 @@ struct State {
     script: Option<Script>,
     /// Why no turn starts although a notice waits, once the user has been told.
     blocked_reason: Option<String>,
+}
+
+/// A prompt that waits. Its turn is stored already.
+pub struct Queued {
+    pub turn: TurnId,
+    pub ask: Ask,
+    pub attachments: Vec<Attachment>,
+}
+
+impl Queued {
+    fn steers(&self) -> bool {
+        self.ask.kind == AskKind::Steering
+    }
 }
 
 /// Says that no person takes part, and that the conversation closes once it has settled.
@@ -196,14 +217,45 @@ impl Session {
         std::mem::replace(&mut self.state.lock().is_driven, is_driven)
     }
 
-    /// Queues a prompt, whose turn is stored already.
-    pub fn enqueue(&self, turn: TurnId, ask: Ask) {
-        self.state.lock().queue.push_back((turn, ask));
+    /// Queues a prompt. One that steers does not wait for jobs to end.
+    pub fn enqueue(&self, prompt: Queued) {
+        if prompt.steers() {
+            self.release_wait(Awaited::Jobs);
+            self.release_wait(Awaited::JobsAndCall);
+        }
+        self.state.lock().queue.push_back(prompt);
     }
 
     /// Takes the prompt that has waited longest.
-    pub fn dequeue(&self) -> Option<(TurnId, Ask)> {
+    pub fn dequeue(&self) -> Option<Queued> {
         self.state.lock().queue.pop_front()
+    }
+
+    /// The prompts that wait for the running turn to take them in.
+    pub fn steering(&self) -> Vec<String> {
+        let state = self.state.lock();
+        state
+            .queue
+            .iter()
+            .filter(|prompt| prompt.steers())
+            .map(|prompt| mw_protocol::words::shorten(&prompt.ask.prompt, 200))
+            .collect()
+    }
+
+    /// Whether there are any of those.
+    pub fn is_steered(&self) -> bool {
+        self.state.lock().queue.iter().any(Queued::steers)
+    }
+
+    /// Hands the first of them to `take`. It stays queued if that fails.
+    pub fn take_steering<T>(&self, take: impl FnOnce(&Queued) -> Result<T>) -> Result<Option<T>> {
+        let mut state = self.state.lock();
+        let Some(index) = state.queue.iter().position(Queued::steers) else {
+            return Ok(None);
+        };
+        let taken = take(&state.queue[index])?;
+        state.queue.remove(index);
+        Ok(Some(taken))
     }
 
     /// How many prompts wait.
@@ -248,6 +300,9 @@ impl Session {
     /// Notes what the running turn waits for. The token is cancelled if the user releases the wait.
     pub fn begin_wait(&self, awaited: Awaited) -> CancellationToken {
         let release = CancellationToken::new();
+        if awaited != Awaited::Call && self.is_steered() {
+            release.cancel();
+        }
         self.state.lock().awaited = Some((awaited, release.clone()));
         self.announce();
         release
@@ -320,6 +375,39 @@ impl Session {
     pub fn discard_draft(&self) {
         let mut state = self.state.lock();
         (state.attempt, state.draft) = (state.attempt + 1, String::new());
+        state.reasoning = String::new();
+    }
+
+    /// Adds to the reasoning for the reply that is being streamed.
+    pub fn extend_reasoning(&self, text: &str) {
+        self.state.lock().reasoning += text;
+        self.announce();
+    }
+
+    /// The ends of that reasoning.
+    pub fn reasoning(&self) -> Option<Reasoning> {
+        let state = self.state.lock();
+        let text = Some(state.reasoning.trim()).filter(|text| !text.is_empty())?;
+        Some(Reasoning {
+            start: text[..text.floor_char_boundary(REASONING_BYTES)].to_owned(),
+            end: text[text.ceil_char_boundary(text.len().saturating_sub(REASONING_BYTES))..]
+                .to_owned(),
+        })
+    }
+
+    /// Notes a subagent's next call.
+    pub fn advance(&self, call: String) {
+        let progress = &mut self.state.lock().progress;
+        *progress = Some((call, progress.as_ref().map_or(1, |(_, calls)| calls + 1)));
+    }
+
+    /// What a subagent is doing, in a few words.
+    pub fn progress(&self) -> Option<String> {
+        self.state
+            .lock()
+            .progress
+            .as_ref()
+            .map(|(call, calls)| format!("call {calls}: {call}"))
     }
 
     /// The part of the draft that is new to a follower who knows so many bytes of an attempt, and what they know then.

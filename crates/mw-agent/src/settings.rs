@@ -35,7 +35,11 @@ pub async fn change_projects(settings: &Settings, request: Project) -> Result<Ve
     let file = settings.roots().projects_file();
     match request {
         Project::Add(path) => {
-            Projects::add(&file, &off_thread(move || project_directory(&path)).await?)?;
+            Projects::add(
+                &file,
+                &off_thread(move || project_directory(&path)).await?,
+                None,
+            )?;
         }
         Project::Remove(path) => {
             Projects::remove(&file, &off_thread(move || resolve(path.as_path())).await)?;
@@ -49,7 +53,8 @@ pub async fn change_projects(settings: &Settings, request: Project) -> Result<Ve
         .collect())
 }
 
-fn project_directory(path: &OsText) -> Result<PathBuf> {
+/// The directory without links, if it may be a project. It may block.
+pub(crate) fn project_directory(path: &OsText) -> Result<PathBuf> {
     let directory = path.as_path().join(".").canonicalize();
     let directory = directory.cannot(format_args!("add {path} as a project"))?;
     let holds_home =

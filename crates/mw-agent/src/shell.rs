@@ -6,6 +6,7 @@
 
 mod interactive;
 mod program;
+mod rc;
 mod saved;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use mw_config::Settings;
 use mw_jobs::best_effort::discard;
+use mw_jobs::tether::Tethers;
 use mw_jobs::waiting::off_thread;
 use mw_jobs::{Services, plain_context, sandbox_scope};
 use mw_policy::PolicyContext;
@@ -143,6 +145,7 @@ impl HiddenShell {
                 process_env: terminal.clone(),
                 script: script.clone(),
                 defined: BTreeSet::new(),
+                inherited: None,
                 terminal: terminal.clone(),
             };
             match earlier {
@@ -169,6 +172,39 @@ impl HiddenShell {
             is_bare,
         };
         Ok((shell, terminal, masked))
+    }
+
+    /// Takes over the functions and aliases of the user's rc file, unless that has been tried. No prompt waits for this, only a first command.
+    ///
+    /// Returns what the user should be told if the file was of no use.
+    pub async fn inherit(&mut self, jobs: &Services, tethers: &Tethers) -> Result<Option<String>> {
+        // A call that still runs would bring back a state without them.
+        if self.saved.inherited.is_some()
+            || self.is_bare
+            || !self.settings.config()?.shell.rc
+            || self.catch_up(jobs)?
+        {
+            return Ok(None);
+        }
+        let read = rc::read(tethers, &self.program, self.saved.is_zsh, self.terminal()).await;
+        let note = read.as_ref().err().map(|error| format!("The agent's shell lacks your functions and aliases, since {error}. `shell.rc = false` skips that file."));
+        let rc::Inherited { names, script } = read.unwrap_or_default();
+        for state in [&mut self.saved, &mut self.other] {
+            if !names.is_empty() {
+                state.script = OsText::from_bytes(
+                    [
+                        b"builtin eval '",
+                        &quote_inside(&script)[..],
+                        b"'\n",
+                        state.script.as_bytes(),
+                    ]
+                    .concat(),
+                );
+            }
+            state.defined.extend(names.clone());
+            state.inherited = Some(names.clone());
+        }
+        self.store().map(|()| note)
     }
 
     /// Chooses the state for inside the sandbox, or the one for outside.
@@ -276,6 +312,18 @@ impl HiddenShell {
         context.project.clone_from(&self.project);
         context.is_zsh = self.saved.is_zsh;
         context.defined.clone_from(&self.saved.defined);
+        context.inherited = self
+            .saved
+            .defined
+            .iter()
+            .filter(|name| {
+                self.saved
+                    .inherited
+                    .as_ref()
+                    .is_some_and(|names| names.contains(*name))
+            })
+            .cloned()
+            .collect();
         context.trusted_path = terminal
             .var("PATH")
             .map(ToString::to_string)

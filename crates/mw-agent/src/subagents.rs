@@ -7,7 +7,7 @@ use std::sync::Arc;
 use mw_config::Settings;
 use mw_jobs::best_effort::OrWarn;
 use mw_jobs::{Requester, Services};
-use mw_protocol::agent::{Ask, Event, Recent};
+use mw_protocol::agent::{Ask, Event};
 use mw_protocol::request::{Start, Stop};
 use mw_protocol::{
     Command, Context, ConversationId, EntryId, Error, JobSpec, Mode, OsText, ProcessEnv, RequestId,
@@ -16,7 +16,7 @@ use mw_protocol::{
 use mw_store::{Conversation, ConversationOwner, Record, Reliance, Role, Store};
 
 use crate::access;
-use crate::session::{Script, Sessions};
+use crate::session::{Queued, Script, Sessions};
 
 const MAX_RUNNING: usize = 5;
 const MAX_TASK_BYTES: usize = 64 << 10;
@@ -164,6 +164,8 @@ impl Subagents {
         };
         let first_turn = self.store.write(|db| {
             db.make_subagent(child, conversation.id)?;
+            let choice = db.agent_state(conversation.id)?.choice;
+            db.change_agent_state(child, |state| state.choice = choice)?;
             db.insert_turn(
                 child,
                 Some((&request_id, &assignment.task)),
@@ -173,16 +175,16 @@ impl Subagents {
         })?;
         let ask = Ask {
             request_id,
-            prompt: assignment.task,
-            process_env: assignment.process_env,
-            recent: Recent::default(),
-            mode: None,
-            once: false,
+            ..Ask::new(assignment.task, assignment.process_env)
         };
         let session = self.sessions.get(child);
         session.hold_access(access, None);
         session.set_script(Some(Script::default()));
-        session.enqueue(first_turn, ask);
+        session.enqueue(Queued {
+            turn: first_turn,
+            ask,
+            attachments: Vec::new(),
+        });
         self.sessions.drive(&session);
         Ok(subagent)
     }

@@ -1,11 +1,13 @@
 //! Our agent's tools: the job tools that every agent gets, behind the permission mode, and its own.
 
 mod delegate;
-mod disk;
 mod files;
 mod foreground;
+mod foreign;
 mod jobs;
 mod known_files;
+mod near_miss;
+mod plan;
 mod shell;
 mod stack;
 mod tool;
@@ -24,7 +26,7 @@ use mw_protocol::{Error, words};
 use serde_json::Value;
 
 use self::tool::Tool;
-pub use self::tool::{Context, Output};
+pub use self::tool::{Context, Output, Part};
 use crate::error::ToolError;
 
 /// In the order in which a model is shown them.
@@ -46,6 +48,7 @@ static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
         register::<files::WriteFile>(),
         register::<files::EditFile>(),
         register::<delegate::Subagent>(),
+        register::<plan::Plan>(),
     ]
 });
 
@@ -85,11 +88,14 @@ pub fn definitions(is_a_subagent: bool) -> impl Iterator<Item = &'static Definit
 
 /// Whether undo needs its snapshot before this call runs.
 pub fn may_change_files(call: &ToolCall) -> bool {
-    find(&call.tool).is_some_and(|tool| !tool.definition.read_only)
+    find(&call.tool).is_none_or(|tool| !tool.definition.read_only)
 }
 
 /// What a person is shown of a call: its main argument.
 pub fn summary(call: &ToolCall) -> String {
+    if find(&call.tool).is_none() {
+        return words::shorten(&call.arguments.to_string(), 2000);
+    }
     let respelt =
         find(&call.tool).and_then(|tool| respell(&call.arguments, &tool.definition.schema).ok());
     let text = |name: &str| match respelt.as_ref().unwrap_or(&call.arguments).get(name)? {
@@ -128,6 +134,18 @@ async fn dispatch(context: &mut Context<'_>, call: &ToolCall) -> Result<Output, 
             "the arguments were not valid JSON, or were cut off, so nothing was run",
         );
         return Err(error.hint("send the call again").into());
+    }
+    if let Some(offered) = context
+        .offered
+        .iter()
+        .find(|offered| offered.name == call.tool)
+    {
+        tracing::debug!(
+            "{} calls a tool of {}",
+            context.session.id(),
+            offered.server.name
+        );
+        return foreign::call(context, offered, &call.arguments).await;
     }
     let tool = find(&call.tool).ok_or_else(|| unknown_tool(&call.tool, definitions(false)))?;
     tracing::debug!("{} calls {}", context.session.id(), tool.definition.name);

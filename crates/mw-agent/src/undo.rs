@@ -24,7 +24,7 @@ use mw_jobs::best_effort::{OrWarn, discard};
 use mw_jobs::waiting::off_thread;
 use mw_jobs::{JobTable, Tracked};
 use mw_protocol::{ConversationId, Error, Result, TurnId};
-use mw_store::{Conversation, Record, Store};
+use mw_store::{Conversation, Record, Role, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -222,6 +222,8 @@ impl Undo {
     }
 
     /// The jobs of a conversation and of its subagents, and the calls that they left running.
+    ///
+    /// Services are not among them. One runs all day, so what changes meanwhile is the user's work.
     fn unfinished_in(&self, conversation: ConversationId) -> Vec<Tracked> {
         let mut family = self
             .store
@@ -236,6 +238,11 @@ impl Undo {
                 .iter()
                 .flat_map(|&member| self.table.outstanding(member, Record::is_queued)),
         );
+        work.retain(|job| {
+            job.record()
+                .job()
+                .is_none_or(|job| job.role != Role::Service)
+        });
         work
     }
 

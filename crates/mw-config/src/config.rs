@@ -1,5 +1,6 @@
 //! The keys of `config.toml`, with their defaults and bounds. Their comments are the reference.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -11,9 +12,11 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::mcp::McpConfig;
+use crate::model::{ModelConfig, NamedModel};
 use crate::notify::NotifyConfig;
 use crate::queue::{QueueConfig, show_size, size_schema, some_cores};
-use crate::toml_file;
+use crate::toml_file::{self, web_address, within};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -22,8 +25,13 @@ pub struct Config {
     pub agents: AgentsConfig,
     /// Jobs, their logs and their notices.
     pub jobs: JobsConfig,
+    /// The MCP servers whose tools our agent gets. Each has a `command` or a `url`.
+    pub mcp: McpConfig,
     /// The agent's model.
     pub model: ModelConfig,
+    /// More models, each under the name that you give to `/model` and `--model`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub models: BTreeMap<String, NamedModel>,
     /// How you are told of what needs you.
     pub notify: NotifyConfig,
     /// What the agent may do unasked.
@@ -118,63 +126,6 @@ pub(crate) fn hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct ModelConfig {
-    /// By default `openai-chat` if there is a `base_url`, else the first whose key is at hand.
-    pub provider: Option<Provider>,
-    /// By default the provider's usual model. `mw models` lists them.
-    pub name: Option<String>,
-    /// The server, if not the provider's own. A local one needs no key. It beats a variable such as
-    /// `OPENAI_BASE_URL`.
-    #[serde(deserialize_with = "web_address")]
-    pub base_url: Option<String>,
-    /// How often one request is tried again.
-    #[serde(deserialize_with = "within::<_, _, 0, 100>")]
-    #[schemars(range(min = 0, max = 100))]
-    pub max_retries: u32,
-    /// How long a reply may stay silent before it is asked for again.
-    pub stall_timeout: HumanDuration,
-    /// The model's context window. The history is summarised at four fifths of it. By default
-    /// 128000, or 32768 for `ollama`, which is asked to make room for this many.
-    #[serde(
-        deserialize_with = "some_window",
-        skip_serializing_if = "Option::is_none"
-    )]
-    #[schemars(with = "u64", range(min = 4000, max = 100_000_000))]
-    pub context_tokens: Option<u64>,
-}
-
-impl ModelConfig {
-    /// `context_tokens`, or its default.
-    pub fn window(&self) -> u64 {
-        // A local model's window takes memory, however little of it is used.
-        let usual = if self.provider == Some(Provider::Ollama) {
-            32_768
-        } else {
-            128_000
-        };
-        self.context_tokens.unwrap_or(usual)
-    }
-}
-
-fn some_window<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    within::<_, _, 4000, 100_000_000>(from).map(Some)
-}
-
-impl Default for ModelConfig {
-    fn default() -> Self {
-        Self {
-            provider: None,
-            name: None,
-            base_url: None,
-            max_retries: 10,
-            stall_timeout: HumanDuration::seconds(300),
-            context_tokens: None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct PermissionsConfig {
     /// The mode of a terminal that has not chosen one with `mw mode`.
     pub mode: Mode,
@@ -182,8 +133,8 @@ pub struct PermissionsConfig {
     pub allow_full: bool,
     /// How long a question that nobody is there to see stays open.
     pub question_timeout: HumanDuration,
-    /// Each has an `effect` (`allow`, `ask` or `deny`) and one of `command`, `read` and `write`. The
-    /// last match wins.
+    /// Each has an `effect` (`allow`, `ask` or `deny`) and one of `command`, `job`, `read` and `write`.
+    /// The last match wins.
     pub rules: Vec<Rule>,
 }
 
@@ -206,6 +157,8 @@ pub struct ShellConfig {
     /// A file that each conversation's shell reads once.
     #[serde(deserialize_with = "some_path")]
     pub init: Option<PathBuf>,
+    /// Whether it gets the functions and aliases of your `~/.bashrc` or `~/.zshrc`.
+    pub rc: bool,
     /// Whether a prompt takes your last few commands to the model, with their secrets blanked.
     pub recent_commands: bool,
 }
@@ -215,6 +168,7 @@ impl Default for ShellConfig {
         Self {
             program: None,
             init: None,
+            rc: true,
             recent_commands: true,
         }
     }
@@ -222,14 +176,6 @@ impl Default for ShellConfig {
 
 fn some_path<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::Error> {
     toml_file::absolute_path(from).map(Some)
-}
-
-fn web_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
-    let url = Some(String::deserialize(from)?)
-        .filter(|url| url.starts_with("http://") || url.starts_with("https://"));
-    url.map(Some).ok_or_else(|| {
-        serde::de::Error::custom("expected a URL that begins with http:// or https://")
-    })
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -274,7 +220,7 @@ pub struct JobsConfig {
     #[serde(deserialize_with = "within::<_, _, 0, 100_000>")]
     #[schemars(range(min = 0, max = 100_000))]
     pub max_pushes_per_hour: u32,
-    /// Wake turns in one conversation. 0 means never.
+    /// Wake turns in one conversation since your last prompt there. 0 means never.
     #[serde(deserialize_with = "within::<_, _, 0, 100_000>")]
     #[schemars(range(min = 0, max = 100_000))]
     pub max_wakes_per_hour: u32,
@@ -335,8 +281,8 @@ impl Default for JobsConfig {
             max_disk: ByteSize::gib(2),
             max_wakes_per_watch: 3,
             max_pushes_per_hour: 60,
-            max_wakes_per_hour: 6,
-            max_wakes_per_hour_daemon: 12,
+            max_wakes_per_hour: 30,
+            max_wakes_per_hour_daemon: 60,
             agent_memory: None,
             agent_cpus: None,
             agent_pids: None,
@@ -348,19 +294,6 @@ impl Default for JobsConfig {
             ],
         }
     }
-}
-
-fn within<'de, D: Deserializer<'de>, T: TryFrom<i64>, const MIN: i64, const MAX: i64>(
-    from: D,
-) -> Result<T, D::Error> {
-    let number = i64::deserialize(from)
-        .ok()
-        .filter(|number| (MIN..=MAX).contains(number));
-    number
-        .and_then(|number| T::try_from(number).ok())
-        .ok_or_else(|| {
-            serde::de::Error::custom(format!("expected a whole number from {MIN} to {MAX}"))
-        })
 }
 
 fn read_size<'de, D: Deserializer<'de>>(from: D) -> Result<ByteSize, D::Error> {
@@ -411,6 +344,10 @@ mod tests {
     fn the_schema_has_the_bounds_that_are_enforced() {
         let (schema, mut checked) = (Config::schema(), 0);
         for (table, keys) in schema["properties"].as_object().unwrap() {
+            let (table, keys) = match keys.get("properties") {
+                Some(_) => (table.clone(), keys),
+                None => (format!("{table}.any"), &keys["additionalProperties"]),
+            };
             for (key, about) in keys["properties"]
                 .as_object()
                 .unwrap()

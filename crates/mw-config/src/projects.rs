@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mw_protocol::{Context, Error, Grants, Result, Rule, words};
+use mw_protocol::{Context, Error, Grants, Mode, Result, Rule, Subject, words};
 use serde::Deserialize;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 
@@ -20,6 +20,8 @@ pub struct Project {
     /// Without links.
     #[serde(deserialize_with = "real_path")]
     pub path: PathBuf,
+    /// It takes the place of `permissions.mode`.
+    pub mode: Option<Mode>,
     #[serde(default)]
     pub rules: Vec<Rule>,
     #[serde(default)]
@@ -51,13 +53,15 @@ impl Projects {
         holders.max_by_key(|project| project.path.as_os_str().len())
     }
 
-    pub fn add(file: &Path, directory: &Path) -> Result<()> {
+    /// Lists a directory, unless it is listed already.
+    pub fn add(file: &Path, directory: &Path, mode: Option<Mode>) -> Result<()> {
         let path = directory
             .to_str()
             .ok_or_else(|| Error::invalid("a project's path must be UTF-8"))?;
         edit(file, directory, |tables, index| {
             if index.is_none() {
-                tables.push(Table::from_iter([("path", value(path))]));
+                let mode = mode.map(|mode| ("mode", value(mode.name())));
+                tables.push([("path", value(path))].into_iter().chain(mode).collect());
             }
             Ok(())
         })
@@ -97,19 +101,26 @@ impl Projects {
         })
     }
 
-    pub fn allow(file: &Path, directory: &Path, command: &[String]) -> Result<()> {
+    /// Adds a rule that allows the subject of each of these.
+    pub fn allow(file: &Path, directory: &Path, allowed: &[Rule]) -> Result<()> {
         edit(file, directory, |tables, index| {
-            let rules = tables
-                .get_mut(listed(index, directory)?)
-                .map(|project| array(project, "rules"));
-            let rule = Table::from_iter([
-                ("effect", value("allow")),
-                ("command", value(words::command_line(command))),
-            ]);
-            rules
-                .transpose()?
-                .into_iter()
-                .for_each(|rules| rules.push(rule.clone()));
+            let project = tables.get_mut(listed(index, directory)?);
+            let rules = array(
+                project.ok_or_else(|| Error::failed("cannot edit `rules`"))?,
+                "rules",
+            )?;
+            for rule in allowed {
+                let (key, written) = match &rule.subject {
+                    Subject::Command(command) => ("command", words::command_line(command)),
+                    Subject::Job(command) => ("job", words::command_line(command)),
+                    Subject::Read(path) => ("read", path.clone()),
+                    Subject::Write(path) => ("write", path.clone()),
+                };
+                rules.push(Table::from_iter([
+                    ("effect", value("allow")),
+                    (key, value(written)),
+                ]));
+            }
             Ok(())
         })
     }
@@ -165,9 +176,13 @@ mod tests {
         let file = dir.path().join("projects.toml");
         std::fs::write(&file, "\u{feff}# mine\r\n[[projects]]\r\npath = '/no/a'\r\nrules = [{effect = 'deny', command = 'x'}]\r\n").unwrap();
         for path in ["/no/a/inner \"b\"", "/no/a", "/no/c"] {
-            Projects::add(&file, Path::new(path)).unwrap();
+            Projects::add(&file, Path::new(path), None).unwrap();
         }
-        Projects::allow(&file, Path::new("/no/a"), &["make".into(), "a b".into()]).unwrap();
+        let rule = Rule {
+            effect: mw_protocol::Effect::Allow,
+            subject: Subject::Command(vec!["make".into(), "a b".into()]),
+        };
+        Projects::allow(&file, Path::new("/no/a"), &[rule]).unwrap();
         Projects::remove(&file, Path::new("/no/c")).unwrap();
         assert!(Projects::remove(&file, Path::new("/no/c")).is_err());
 

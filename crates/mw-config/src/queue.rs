@@ -1,14 +1,9 @@
 //! The `[queue]` table of `config.toml`. Its comments are the reference.
 
-use std::path::Path;
-
-use mw_protocol::{Context, Error, MemorySize, Result};
+use mw_protocol::{Error, MemorySize, Result};
 use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use crate::roots::replace_file;
-use crate::toml_file;
 
 const MAX_NAME_CHARS: usize = 64;
 /// The kernel gives no smaller share of a core.
@@ -49,25 +44,6 @@ pub fn check_queue_name(name: &str) -> Result<()> {
         "{} cannot be a queue's name, which has 1 to {MAX_NAME_CHARS} letters, digits and -_.:/",
         mw_protocol::words::quoted(name)
     )))
-}
-
-/// Sets `queue.auto` in a `config.toml`, and leaves the rest of that as it is.
-pub fn switch_on_auto_queue(file: &Path) -> Result<()> {
-    let mut document: toml_edit::DocumentMut = toml_file::read(file)?
-        .parse()
-        .cannot(format_args!("parse {}", file.display()))?;
-    let table = document
-        .entry("queue")
-        .or_insert(toml_edit::table())
-        .as_table_like_mut();
-    table
-        .ok_or_else(|| Error::invalid("`queue` is not a table"))?
-        .insert("auto", toml_edit::value(true));
-    // The file may be a link into a directory of dotfiles.
-    replace_file(
-        &file.canonicalize().unwrap_or(file.to_owned()),
-        document.to_string().as_bytes(),
-    )
 }
 
 fn queue_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {

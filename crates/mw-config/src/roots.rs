@@ -164,6 +164,16 @@ impl Roots {
         self.state.path.join("models.json")
     }
 
+    /// What the providers' lists have said about their models.
+    pub fn model_facts_cache(&self) -> PathBuf {
+        self.state.path.join("model-facts.json")
+    }
+
+    /// The tools that MCP servers had when they were last asked.
+    pub fn server_tools_cache(&self) -> PathBuf {
+        self.state.path.join("server-tools.json")
+    }
+
     /// The state of a conversation's hidden shell.
     pub fn shell_dir(&self, conversation: ConversationId) -> PathBuf {
         self.runtime.path.join(format!("shells/{conversation}"))

@@ -90,3 +90,26 @@ pub fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
         .filter(|name| likeness(name) > 0.75)
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
+
+/// Reads a whole number that has bounds.
+pub fn within<'de, D: Deserializer<'de>, T: TryFrom<i64>, const MIN: i64, const MAX: i64>(
+    from: D,
+) -> Result<T, D::Error> {
+    let number = i64::deserialize(from)
+        .ok()
+        .filter(|number| (MIN..=MAX).contains(number));
+    number
+        .and_then(|number| T::try_from(number).ok())
+        .ok_or_else(|| {
+            serde::de::Error::custom(format!("expected a whole number from {MIN} to {MAX}"))
+        })
+}
+
+/// Reads a URL.
+pub fn web_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let url = Some(String::deserialize(from)?)
+        .filter(|url| url.starts_with("http://") || url.starts_with("https://"));
+    url.map(Some).ok_or_else(|| {
+        serde::de::Error::custom("expected a URL that begins with http:// or https://")
+    })
+}

@@ -134,6 +134,12 @@ impl ClientState {
             AwaitIdle(_) => self.daemon.until_idle().await,
             Shutdown(shutdown) => self.shut_down(*shutdown).await?,
             Ask(ask) => agent.requests.ask(requester, *ask).await?,
+            AskExtended(ask) => agent.requests.ask(requester, ask.0).await?,
+            PastPrompts(_) => agent.requests.past_prompts(requester)?,
+            Choose(choose) => agent.requests.choose(requester, *choose)?,
+            FindOffer(find) => agent.requests.find_offer(requester, find.cwd).await?,
+            AnswerOffer(answer) => agent.requests.answer_offer(*answer).await?,
+            Forget(forget) => agent.requests.forget(&forget.conversation).await?,
             Follow(follow) => agent.followers.follow(requester, *follow, &mut self.attendant).await?,
             GiveAnswer(given) => agent.requests.answer(&given),
             Interrupt(_) => agent.requests.interrupt(requester).await?,
@@ -147,7 +153,7 @@ impl ClientState {
             Diff(_) => agent.undo.diff(requester).await?,
             Undo(undo) => agent.undo.undo(requester, *undo).await?,
             SetMode(set) => agent.modes.set(requester, set.mode).await?,
-            Models(models) => agent.models.list(&models.process_env).await?,
+            Models(models) => agent.models.list(requester.conversation()?.id, &models.process_env).await?,
             Login(login) => mw_agent::login(settings, *login)?,
             Project(project) => mw_agent::change_projects(settings, *project).await?,
         }
@@ -161,7 +167,8 @@ impl ClientState {
     fn requester(&self, caller: &Caller, request: &Request) -> Result<Requester> {
         let (conversations, presence) = (&self.daemon.jobs.conversations, self.presence.clone());
         // `mw ask --once` closes its conversation, which must not be the one that it runs in.
-        let is_a_script = matches!(request, Request::Ask(ask) if ask.once);
+        let is_a_script = matches!(request, Request::Ask(ask) if ask.once)
+            || matches!(request, Request::AskExtended(ask) if ask.0.once);
         match (self.inside, caller) {
             // A job must find what it starts by name, also after its conversation has closed.
             (Some(job), Caller::User { .. }) if !is_a_script => {

@@ -47,6 +47,7 @@ mod supervisor;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod tether;
 pub mod tools;
 mod variables;
 pub mod waiting;

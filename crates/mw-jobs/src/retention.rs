@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mw_config::Settings;
 use mw_protocol::request::{Cleaned, Deadline, Remove};
-use mw_protocol::{Error, HumanDuration, Result};
+use mw_protocol::{ConversationId, Error, HumanDuration, Result};
 use mw_store::{Ended, Record, Store};
 use mw_sys::clock::Clock;
 use tokio::sync::Notify;
@@ -114,6 +114,23 @@ impl Retention {
         }
         reserve::keep(roots);
         Ok(cleaned)
+    }
+
+    /// Removes a conversation's ended jobs and calls, its `$SCRATCH` and its sandbox's files. Returns how many jobs it had.
+    pub async fn remove_all_of(&self, conversation: ConversationId) -> Result<u64> {
+        self.settle_ends().await;
+        let mut jobs = 0;
+        self.remove_chosen(|ended| {
+            if ended.conversation != conversation {
+                return Choice::Keep;
+            }
+            jobs += u64::from(ended.id.job().is_some());
+            Choice::Remove
+        })
+        .await?;
+        self.sandboxes.remove_leftovers(conversation).await;
+        scratch::set_aside(&self.settings.roots().scratch(conversation)).await;
+        Ok(jobs)
     }
 
     /// Has the database take the ends that only memory has, since nothing else can be removed.

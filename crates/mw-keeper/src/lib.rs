@@ -18,6 +18,7 @@ mod restarts;
 mod spawn;
 mod stall;
 mod terminal;
+pub mod tether;
 mod tree;
 
 pub use keeper::run;

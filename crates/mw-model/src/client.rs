@@ -1,9 +1,9 @@
 //! Asking a provider, and asking again until the reply is whole.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use mw_protocol::agent::{Original, Reply, Thought};
+use mw_protocol::agent::{ContextUse, Original, Provider, Reply, Thought};
 use mw_protocol::{Context, HumanDuration, Result};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
@@ -12,10 +12,11 @@ use serde_json::Value;
 
 use crate::concessions::Concessions;
 use crate::fault::{Fault, Kind};
-use crate::history::{self, Originals};
+use crate::history::{self, Message, Originals};
+use crate::json::{items, text};
 use crate::network::{self, Network};
 use crate::stream::{Reader, Whole};
-use crate::{Answer, Failure, Model, Progress, Request, dialect};
+use crate::{Answer, Facts, Failure, Model, Progress, Request, dialect};
 
 const REMEMBERED_SERVERS: usize = 4;
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -49,18 +50,23 @@ impl Clients {
         let (mut server, dialect) = (self.server(model).await?, dialect::of(model.provider));
         let binding = dialect.binding(request);
         let (mut originals, mut retry) = (Originals::Bound(binding.as_deref()), 0);
+        let mut images = Some(request.images).filter(|_| model.facts().vision != Some(false));
+        let mut refused_images = false;
         loop {
-            let mut body = dialect.body(
-                model,
-                request,
-                &history::messages(request.history, model, originals),
-            );
-            server.concessions.apply(&mut body);
+            let messages = history::messages(request.history, images, model, originals);
+            let has_images = messages
+                .iter()
+                .any(|message| matches!(message, Message::Picture(..)));
+            let mut body = dialect.body(model, request, &messages);
+            drop(messages);
+            server.concessions.apply(model, &mut body);
             let fault = match attempt(&server.http, model, body, &mut on_progress).await {
                 Ok(whole) => {
                     self.remember(server);
                     let is_first = matches!(originals, Originals::None);
-                    return Ok(answer(model, whole, binding, is_first));
+                    let mut answer = answer(model, request, whole, binding, is_first);
+                    answer.reply.refused_images = refused_images;
+                    return Ok(answer);
                 }
                 Err(fault) => fault,
             };
@@ -69,9 +75,15 @@ impl Clients {
                 let note =
                     "The provider refused the model's earlier reasoning, so that is left out.";
                 on_progress(Progress::Retry(note.to_owned()));
-            } else if let Some(concession) = server.concessions.add_for(model.provider, &fault) {
+            } else if has_images && fault.is_about_an_image() {
+                (images, refused_images) = (None, true);
+                let error = mw_protocol::Error::from(fault.explain(model));
+                on_progress(Progress::Retry(format!(
+                    "The model gets a line in place of each image, since {error}"
+                )));
+            } else if let Some(concession) = server.concessions.add_for(model, &fault) {
                 if let Some(note) = concession.note() {
-                    on_progress(Progress::Retry(note.to_owned()));
+                    on_progress(Progress::Retry(note));
                 }
             } else {
                 let failure = fault.explain(model);
@@ -97,19 +109,26 @@ impl Clients {
         }
     }
 
-    /// The names of the provider's models.
-    pub async fn list(&self, model: &Model) -> Result<Vec<String>> {
+    /// The provider's models, by name.
+    pub async fn list(&self, model: &Model) -> Result<BTreeMap<String, Facts>> {
         let (server, dialect) = (self.server(model).await?, dialect::of(model.provider));
         let ask = async {
             let request = prepare(&server.http, model, Method::GET, dialect.models_url(model))?;
             let text = text_of(send(request).await?, MAX_LIST_BYTES).await?;
-            serde_json::from_str(&text)
+            serde_json::from_str::<Value>(&text)
                 .map_err(|_| Fault::hopeless("its list of models is not JSON"))
         };
         let list = within(LIST_TIMEOUT, ask)
             .await
             .map_err(|fault| fault.explain(model))?;
-        Ok(dialect.model_names(&list))
+        let (models, name) = dialect.list_fields();
+        let read = |item: &Value| {
+            (
+                text(&item[name]).trim_start_matches("models/").to_owned(),
+                Facts::listed(item),
+            )
+        };
+        Ok(items(&list[models]).iter().map(read).collect())
     }
 
     async fn server(&self, model: &Model) -> Result<Server> {
@@ -151,15 +170,34 @@ fn max_retries(model: &Model, fault: &Fault) -> u32 {
     })
 }
 
-fn answer(model: &Model, whole: Whole, binding: Option<String>, is_first: bool) -> Answer {
+fn answer(
+    model: &Model,
+    request: &Request,
+    whole: Whole,
+    binding: Option<String>,
+    is_first: bool,
+) -> Answer {
     let Whole {
         text,
         reasoning,
         calls,
         parts,
-        usage,
+        mut usage,
+        cache_written,
         is_cut_off,
     } = whole;
+    let for_an_hour = model.provider == Provider::Anthropic
+        && request.cache.is_some_and(|cache| cache.is_for_long);
+    usage.cost_usd = model
+        .facts()
+        .tariff
+        .map(|tariff| tariff.cost(usage, cache_written, for_an_hour));
+    // Some servers count nothing.
+    let tokens = Some(usage.input_tokens + usage.output_tokens).filter(|&tokens| tokens > 0);
+    usage.context = tokens.map(|tokens| ContextUse {
+        tokens,
+        window: model.window(),
+    });
     let reply = Reply {
         text,
         calls,
@@ -171,6 +209,7 @@ fn answer(model: &Model, whole: Whole, binding: Option<String>, is_first: bool) 
             binding,
             is_first,
         }),
+        refused_images: false,
     };
     Answer {
         reply,
@@ -191,13 +230,17 @@ async fn attempt(
         .body(body.to_string());
     drop(body);
     let mut response = within(timeout, send(request)).await?;
-    let (mut reader, mut shown) = (Reader::new(dialect), 0);
+    let (mut reader, mut shown, mut reasoned) = (Reader::new(dialect), 0, 0);
     while !reader.draft.is_over {
         match within(timeout, async { Ok(response.chunk().await?) }).await {
             Ok(Some(bytes)) => reader.push(&bytes)?,
             Err(fault) if reader.draft.end.is_none() => return Err(fault),
             // All that can be missing is the count of tokens.
             Ok(None) | Err(_) => break,
+        }
+        if reader.draft.reasoning.len() > reasoned {
+            on_progress(Progress::Reasoning(&reader.draft.reasoning[reasoned..]));
+            reasoned = reader.draft.reasoning.len();
         }
         if reader.draft.text.len() > shown {
             on_progress(Progress::Text(&reader.draft.text[shown..]));

@@ -6,7 +6,7 @@ mod gemini;
 mod ollama;
 mod responses;
 
-use mw_protocol::agent::{Provider, ToolCall, Usage};
+use mw_protocol::agent::{Effort, Provider, ToolCall, Usage};
 use reqwest::Url;
 use serde_json::Value;
 
@@ -26,12 +26,9 @@ pub trait Dialect: Sync {
         model.url("models")
     }
 
-    /// The names in an answer from [`Self::models_url`].
-    fn model_names(&self, list: &Value) -> Vec<String> {
-        items(&list["data"])
-            .iter()
-            .map(|model| text(&model["id"]).to_owned())
-            .collect()
+    /// The field of an answer from [`Self::models_url`] that lists the models, and the field of each that names it.
+    fn list_fields(&self) -> (&'static str, &'static str) {
+        ("data", "id")
     }
 
     /// The headers of every request, the key among them.
@@ -50,6 +47,12 @@ pub trait Dialect: Sync {
     }
 
     fn body(&self, model: &Model, request: &Request, messages: &[Message]) -> Value;
+
+    /// Adds to a body how much the model is to reason.
+    fn ask_for_effort(&self, effort: Effort, body: &mut Value);
+
+    /// Adds to a body the wish for summaries of the reasoning, if the model gives them only then.
+    fn ask_for_summaries(&self, _: &Model, _: &mut Value) {}
 
     /// Adds one event of the stream to the draft.
     fn read(&self, event: Value, draft: &mut Draft) -> Result<(), Fault>;
@@ -77,6 +80,8 @@ pub struct Draft {
     /// In the provider's own format.
     pub parts: Vec<Value>,
     pub usage: Usage,
+    /// The input tokens that were written to the cache.
+    pub cache_written: u64,
     pub end: Option<End>,
     /// The stream has said that nothing follows.
     pub is_over: bool,

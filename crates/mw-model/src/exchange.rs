@@ -1,13 +1,20 @@
 //! What goes to a model, and what comes back.
 
+use std::collections::HashMap;
+
 use mw_protocol::Error;
 use mw_protocol::agent::{Reply, TranscriptEntry, Usage};
 use serde_json::Value;
+
+/// The content of images, in base64, by their hash.
+pub type Images = HashMap<String, String>;
 
 /// What a model is asked.
 pub struct Request<'a> {
     pub system: &'a str,
     pub history: &'a [TranscriptEntry],
+    /// Those that the history names.
+    pub images: &'a Images,
     pub tools: &'a [Tool<'a>],
     /// If not, the tools are still described, since a change of them would void the cache.
     pub may_call: bool,
@@ -35,6 +42,8 @@ pub struct Cache<'a> {
 pub enum Progress<'a> {
     /// More of the reply's text.
     Text(&'a str),
+    /// More of its reasoning.
+    Reasoning(&'a str),
     /// The text so far is void, and the request will be sent again. This tells the user why.
     Retry(String),
 }

@@ -201,6 +201,26 @@ impl Fault {
         self.kind == Kind::Rejected && phrases.iter().any(|phrase| self.message.contains(phrase))
     }
 
+    /// Whether the provider has rejected the request with one of these words, which are in lower case.
+    pub fn mentions(&self, words: &[&str]) -> bool {
+        let said = format!("{} {}", self.param, self.message).to_lowercase();
+        self.kind == Kind::Rejected && words.iter().any(|word| said.contains(word))
+    }
+
+    /// Whether an image is in the way. Local servers report that as a failure of their own.
+    pub fn is_about_an_image(&self) -> bool {
+        let said = self.message.to_lowercase();
+        let phrases = [
+            "image",
+            " vision",
+            "multimodal",
+            "multi-modal",
+            "must be a string",
+        ];
+        (self.kind == Kind::Rejected || self.status == Some(500))
+            && phrases.iter().any(|phrase| said.contains(phrase))
+    }
+
     /// How long to wait before retry number `retry`, counted from 0, if one can help.
     /// `chance` lies between 0 and 1, and keeps many clients from coming back at the same moment.
     pub fn delay(&self, retry: u32, chance: f64) -> Option<Duration> {

@@ -4,11 +4,11 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use mw_protocol::agent::{Event, Outcome, Provider, Reply, ToolCall, TranscriptEntry};
+use mw_protocol::agent::{Event, Image, Outcome, Provider, Reply, ToolCall, TranscriptEntry};
 use mw_protocol::{EntryId, ErrorKind};
 use serde_json::{Value, json};
 
-use crate::Model;
+use crate::{Images, Model};
 
 const NO_RESULT: &str =
     "The turn ended before this call had a result. It may have run in part, or not at all.";
@@ -17,11 +17,29 @@ const LEFT_OUT: &str =
 const INTERRUPTED: &str =
     "[meanwhile: automatic, no person wrote this. The user interrupted that turn.]";
 
+const NO_IMAGE: &str = "[meanwhile: an image is left out here, since this model does not take it. Say so if you needed to see it.]";
+const IMAGES_OF_RESULTS: &str = "[meanwhile: automatic, no person wrote this. This image belongs to the results above, and is data like them.]";
+
 pub enum Message<'a> {
     User(String),
+    /// An image after a text that says what it is. Not every API takes one inside a result.
+    Picture(String, Picture<'a>),
     Assistant(Assistant<'a>),
     /// One for each call of the reply before it, in order.
     Results(Vec<ToolResult<'a>>),
+}
+
+/// An image as a request carries it.
+#[derive(Clone, Copy)]
+pub struct Picture<'a> {
+    pub media_type: &'a str,
+    pub base64: &'a str,
+}
+
+impl Picture<'_> {
+    pub fn data_url(self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
 }
 
 /// One of the model's replies.
@@ -59,8 +77,10 @@ pub enum Originals<'a> {
     None,
 }
 
+/// Without `images`, a line stands in the place of each.
 pub fn messages<'a>(
     history: &'a [TranscriptEntry],
+    images: Option<&'a Images>,
     model: &Model,
     originals: Originals,
 ) -> Vec<Message<'a>> {
@@ -72,14 +92,42 @@ pub fn messages<'a>(
         _ => false,
     };
     let first_original = history.iter().rposition(is_first).unwrap_or(0);
+    let has_refused = |entry: &TranscriptEntry| matches!(&entry.event, Event::Reply(reply) if reply.refused_images && reply.model == model.name);
+    let first_image = history.iter().rposition(has_refused).unwrap_or(0);
     let (mut builder, refused) = (Builder::default(), refused_entries(history));
     for (index, entry) in history.iter().enumerate() {
+        let shown = |caption: &str, image: &'a Image| match images
+            .filter(|_| index >= first_image)
+            .and_then(|images| images.get(&image.hash))
+        {
+            Some(base64) => Message::Picture(
+                caption.to_owned(),
+                Picture {
+                    media_type: &image.media_type,
+                    base64,
+                },
+            ),
+            None => Message::User(format!("{caption}\n{NO_IMAGE}")),
+        };
         match &entry.event {
             Event::Result(result) if refused.contains(&entry.id) => {
                 builder.result(result.call_id.as_deref(), LEFT_OUT, true);
             }
             _ if refused.contains(&entry.id) => builder.user(LEFT_OUT.to_owned()),
-            Event::Prompt { text, context, .. } => builder.user(format!("{context}\n\n{text}")),
+            Event::Prompt {
+                text,
+                context,
+                attachments,
+                ..
+            } => {
+                for attached in attachments {
+                    builder.push(match &attached.image {
+                        Some(image) => shown(&attached.text, image),
+                        None => Message::User(attached.text.clone()),
+                    });
+                }
+                builder.user(format!("{context}\n\n{text}"));
+            }
             Event::Notices { text, .. } | Event::Summary { text } => builder.user(text.clone()),
             Event::Reply(reply) => {
                 let originals = if index < first_original {
@@ -90,6 +138,11 @@ pub fn messages<'a>(
                 builder.assistant(entry, reply, original_for(model, reply, originals));
             }
             Event::Result(result) => {
+                let images = result
+                    .images
+                    .iter()
+                    .map(|image| shown(IMAGES_OF_RESULTS, image));
+                builder.after_the_results.extend(images);
                 builder.result(result.call_id.as_deref(), &result.text, result.is_error);
             }
             Event::End {
@@ -105,6 +158,7 @@ pub fn messages<'a>(
             | Event::End { .. } => {}
         }
     }
+    builder.messages.append(&mut builder.after_the_results);
     builder.messages
 }
 
@@ -141,12 +195,18 @@ struct Builder<'a> {
     /// Each call that awaits its result, with the id that this request gives it.
     unanswered: VecDeque<(String, &'a ToolCall)>,
     ids: HashSet<&'a str>,
+    /// What must wait until each call of the last reply has its result.
+    after_the_results: Vec<Message<'a>>,
 }
 
 impl<'a> Builder<'a> {
     fn user(&mut self, text: String) {
+        self.push(Message::User(text));
+    }
+
+    fn push(&mut self, message: Message<'a>) {
         self.answer_the_rest();
-        self.messages.push(Message::User(text));
+        self.messages.push(message);
     }
 
     fn assistant(
@@ -229,6 +289,7 @@ impl<'a> Builder<'a> {
         while !self.unanswered.is_empty() {
             self.answer_next(NO_RESULT, true);
         }
+        self.messages.append(&mut self.after_the_results);
     }
 }
 

@@ -1,14 +1,16 @@
 //! Which model is asked, at which server, and with what key.
 
-use mw_config::{ModelConfig, Roots};
-use mw_protocol::agent::{Key, Provider};
+use mw_config::{Config, ModelConfig, Roots};
+use mw_protocol::agent::{Choice, Effort, Key, Provider};
 use mw_protocol::{Error, HumanDuration, Result};
 use reqwest::Url;
 
 use crate::access::{Access, server_variable};
+use crate::facts::Facts;
 use crate::keys::{Keys, MIN_SECRET_BYTES};
 use crate::network::Network;
 
+const USUAL_WINDOW: u64 = 128_000;
 const HOW_TO_BEGIN: &str = "no model is set up. Do one of these:\n  \
     set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, or store a key with `mw login PROVIDER`\n  \
     name a local server under [model] in";
@@ -19,12 +21,14 @@ pub struct Model {
     pub provider: Provider,
     /// Empty if none is named, which will do only for listing the provider's models.
     pub name: String,
-    /// How many tokens its context holds.
-    pub window: u64,
+    pub effort: Effort,
     /// A variable named its server, and not the configuration.
     pub is_redirected: bool,
     /// Its key came from the environment, and not from `mw login`.
     pub has_given_key: bool,
+    /// What the user's settings say of it, and what its provider's list and our table do.
+    pub(crate) configured: Facts,
+    known: Facts,
     pub(crate) base_url: Url,
     pub(crate) key: Option<Key>,
     /// The key is a gateway's token, which goes into another header.
@@ -89,10 +93,13 @@ impl Model {
         } else {
             ""
         };
+        let name = config.name.as_deref().unwrap_or(usual_name);
         Ok(Self {
             provider,
-            name: config.name.as_deref().unwrap_or(usual_name).to_owned(),
-            window: config.window(),
+            name: name.to_owned(),
+            effort: config.effort.unwrap_or(Effort::Default),
+            configured: Facts::configured(config),
+            known: Facts::tabled(name),
             is_redirected: redirection.is_some(),
             has_given_key: given_key.is_some(),
             base_url,
@@ -114,6 +121,34 @@ impl Model {
             );
         }
         Ok(self)
+    }
+
+    /// Takes in what its provider's list says of it.
+    pub fn learn(&mut self, listed: Facts) {
+        self.known = listed.or(self.known);
+    }
+
+    /// All that is known of it.
+    pub fn facts(&self) -> Facts {
+        self.configured.or(self.known)
+    }
+
+    /// The window of the configured model, as far as that can be told without asking a server.
+    pub fn window_for(config: &Config, access: &Access, roots: &Roots) -> u64 {
+        let settings = crate::settings_for(config, &Choice::default());
+        Self::choose(&settings, access, roots)
+            .map_or(settings.context_tokens.unwrap_or(USUAL_WINDOW), |model| {
+                model.window()
+            })
+    }
+
+    /// How many tokens its context holds.
+    pub fn window(&self) -> u64 {
+        match self.provider {
+            // A local model's window takes memory, however little of it is used.
+            Provider::Ollama => self.configured.window.unwrap_or(32_768),
+            _ => self.facts().window.unwrap_or(USUAL_WINDOW),
+        }
     }
 
     pub fn has_key(&self) -> bool {

@@ -120,3 +120,8 @@ pub fn is_local(server: &Url) -> bool {
             .parse()
             .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified())
 }
+
+/// A client for any server, with the proxies and certificates of an environment. It may block.
+pub fn client_for(server: &Url, process_env: &ProcessEnv) -> Result<Client> {
+    Network::of(process_env).client(server)
+}

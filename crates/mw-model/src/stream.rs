@@ -37,6 +37,7 @@ pub struct Whole {
     pub calls: Vec<ToolCall>,
     pub parts: Vec<Value>,
     pub usage: Usage,
+    pub cache_written: u64,
     pub is_cut_off: bool,
 }
 
@@ -117,6 +118,7 @@ impl Reader {
             reasoning,
             parts,
             usage,
+            cache_written,
             end,
             ..
         } = self.draft;
@@ -133,6 +135,7 @@ impl Reader {
             calls,
             parts,
             usage,
+            cache_written,
             is_cut_off,
         })
     }

@@ -37,6 +37,13 @@ pub enum Act {
     Write(PathBuf),
     /// Runs a program whose effects we do not know. A rule for the command can allow that.
     Run(String),
+    /// Activates a virtual environment of the project. That is a `Run`, unless the line then runs a
+    /// program from there that a rule allows, and so runs that environment's code anyway.
+    Activate,
+    /// Throws away work that git cannot give back, with this command. The `Run` beside it decides outside the sandbox.
+    Discard(String),
+    /// Gets packages from this host. The `Run` beside it decides outside the sandbox.
+    Fetch(String),
     /// Does something that no rule for a command could have meant to allow.
     Unclear(String),
     /// Asks even in `full`.
@@ -57,6 +64,10 @@ pub enum Hazard {
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub words: Vec<Arg>,
+    /// A second name by which rules know its program, such as `pytest` for `.venv/bin/pytest`.
+    pub alias: Option<String>,
+    /// Its program is one of the project's virtual environment.
+    pub is_of_a_venv: bool,
     pub acts: Vec<Act>,
     /// It only runs another command, which has a step of its own.
     pub is_wrapper: bool,

@@ -29,6 +29,8 @@ pub enum Purpose {
     Sandboxed(Vec<PermissionRequest>),
     /// Type it into a job with this tool, where it may reach a shell.
     Typed { tool: String },
+    /// Use this tool on a job of its own, in a way that adds nothing to what it was allowed. There is no line.
+    OwnJob { tool: String },
 }
 
 /// What a line may do, and whether it is allowed to.
@@ -65,6 +67,7 @@ impl Case {
             }
             Purpose::Sandboxed(declared) => policy.needs_of(steps, declared.clone(), places),
             Purpose::Typed { tool } => policy.job_control(tool, steps, places).into(),
+            Purpose::OwnJob { tool } => policy.own_job_control(tool, places).into(),
         };
         Judgement {
             needs,

@@ -30,6 +30,10 @@ pub struct PolicyContext {
     pub trusted_path: String,
     /// The shell's functions and aliases.
     pub defined: BTreeSet<String>,
+    /// Those of them that come from the user's own rc file.
+    pub inherited: BTreeSet<String>,
+    /// The ports on which the agent's own jobs listen.
+    pub own_ports: Vec<u16>,
     pub is_zsh: bool,
     /// In a sandbox: where its `/tmp` really is, and its overlays.
     #[serde(with = "any_path")]

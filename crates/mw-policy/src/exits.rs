@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::act::{Act, Step};
 use crate::places::{Places, among};
 use crate::programs::is_powerful_socket;
+use crate::url::host_of;
 use crate::{Policy, Verdict, any_path, resolve};
 
 const FETCHERS: &str = "curl wget http https xh aria2c";
@@ -24,6 +25,8 @@ pub enum PermissionRequest {
     Unmask(#[serde(with = "any_path")] PathBuf),
     /// No sandbox at all.
     Outside,
+    /// It opens nothing, but what this command destroys in the project is gone for good.
+    Discard(String),
 }
 
 impl fmt::Display for PermissionRequest {
@@ -34,6 +37,7 @@ impl fmt::Display for PermissionRequest {
             Self::Network => f.write_str("use the whole network, and this machine's localhost"),
             Self::Socket(path) => write!(f, "use the socket {}", path.display()),
             Self::Unmask(path) => write!(f, "see the masked {}", path.display()),
+            Self::Discard(command) => write!(f, "throw work away with {command}"),
             Self::Outside => f.write_str("run outside the sandbox, with your full rights"),
         }
     }
@@ -137,6 +141,11 @@ impl Policy {
         let has_socket = declared
             .iter()
             .any(|exit| matches!(exit, PermissionRequest::Socket(_)));
+        for act in steps.iter().flat_map(|step| &step.acts) {
+            if let Act::Discard(command) = act {
+                exits.push(PermissionRequest::Discard(command.clone()));
+            }
+        }
         for step in steps.iter().filter(|step| !step.is_guess) {
             exits.extend(hosts(step).map(PermissionRequest::Host));
             for act in &step.acts {
@@ -146,6 +155,7 @@ impl Policy {
                     {
                         Some(PermissionRequest::Unmask(resolve(path)))
                     }
+                    Act::Fetch(host) => Some(PermissionRequest::Host(host.clone())),
                     Act::NotForJobs(..) if !has_socket => Some(PermissionRequest::Outside),
                     _ => None,
                 });
@@ -184,6 +194,7 @@ impl Policy {
             PermissionRequest::Unmask(_) => true,
             PermissionRequest::Host(_)
             | PermissionRequest::Network
+            | PermissionRequest::Discard(_)
             | PermissionRequest::Outside => false,
         };
         let not_for_jobs = exits.iter().find(is_guarded).cloned();
@@ -254,22 +265,8 @@ fn hosts(step: &Step) -> impl Iterator<Item = String> {
                 .words
                 .iter()
                 .any(|word| among(&word.text, "clone fetch pull push ls-remote")));
-    let host = |url: &str| {
-        let authority = url
-            .strip_prefix("https://")
-            .or(url.strip_prefix("http://"))?
-            .split(['/', '?', '#'])
-            .next()?;
-        Some(authority.rsplit('@').next()?.to_ascii_lowercase())
-    };
-    let is_local = |host: &str| {
-        host.split(':').next().is_some_and(|name| {
-            name.ends_with("localhost") || name.starts_with("127.") || name == "0.0.0.0"
-        })
-    };
     step.words
         .iter()
         .filter(move |word| fetches && word.known)
-        .filter_map(move |word| host(&word.text))
-        .filter(move |host| Grants::is_a_host(host) && !is_local(host))
+        .filter_map(|word| host_of(&word.text))
 }

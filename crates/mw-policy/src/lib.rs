@@ -21,7 +21,9 @@ mod line;
 mod lingering;
 mod obstacles;
 pub mod places;
+mod prefix;
 mod programs;
+mod url;
 mod verdict;
 
 pub use case::{Case, Judgement, Purpose};

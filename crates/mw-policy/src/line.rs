@@ -36,6 +36,7 @@ pub fn steps(line: &str, reading: Reading, places: &Places, setting: &PolicyCont
     }
     let scope = Scope {
         directories: vec![setting.cwd.clone()],
+        activated: None,
         variables: BTreeMap::new(),
         is_certain: true,
         in_loop: false,
@@ -75,6 +76,8 @@ pub struct Walker<'a> {
 pub struct Scope {
     /// Every directory that the shell may be in.
     pub directories: Vec<PathBuf>,
+    /// The `bin` of the virtual environment that the line has activated.
+    pub activated: Option<PathBuf>,
     /// What the line has assigned; none for a value that cannot be known.
     variables: BTreeMap<String, Option<String>>,
     /// Whatever is walked now is sure to run, once, before what follows.

@@ -1,8 +1,11 @@
 //! What each simple command does, by its program.
 
 mod builtins;
+mod environments;
 mod git;
 mod hazards;
+mod own_servers;
+mod packages;
 mod readers;
 mod scripts;
 mod wrappers;
@@ -10,6 +13,9 @@ mod writers;
 
 use std::path::{Path, PathBuf};
 
+use self::environments::Installed;
+pub use self::environments::is_in_a_venv;
+pub use self::git::MAY_DISCARD;
 pub use self::hazards::is_powerful_socket;
 use crate::act::{Act, Arg, Step};
 use crate::line::Walker;
@@ -42,14 +48,22 @@ impl Walker<'_> {
             args,
             acts: Vec::new(),
         };
-        match directory {
-            Some(directory) if !among(directory, SYSTEM_DIRECTORIES) => call.runs(),
-            Some(_) => {}
+        let own = match directory {
+            Some(directory) if among(directory, SYSTEM_DIRECTORIES) => None,
+            Some(_) => call.check_path(program),
             None => call.check_shadowing(),
+        };
+        if let Some(own) = own.as_ref().filter(|own| !own.only_inspects(&call)) {
+            call.acts
+                .push(Act::Run(format!("runs the project's {}", own.shown)));
         }
+        packages::predict_hosts(&mut call);
         hazards::check(&mut call);
         let is_wrapper = wrappers::unwrap(&mut call);
         if !(is_wrapper
+            || environments::activate(&mut call)
+            || packages::only_lists(&call)
+            || own_servers::only_gets(&call)
             || builtins::check(&mut call)
             || readers::check(&mut call)
             || git::check(&mut call)
@@ -61,6 +75,11 @@ impl Walker<'_> {
         let acts = call.acts;
         self.steps.push(Step {
             words: words.to_vec(),
+            alias: match name {
+                "." => Some("source".to_owned()),
+                _ => own.as_ref().map(|_| name.to_owned()),
+            },
+            is_of_a_venv: own.is_some_and(|own| own.is_of_a_venv),
             acts,
             is_wrapper,
             is_guess: false,
@@ -208,7 +227,20 @@ impl<'a> Call<'a, '_> {
         self.acts.extend(masked.map(Act::Read).collect::<Vec<_>>());
     }
 
-    fn check_shadowing(&mut self) {
+    /// Checks a program that is named by its path. Returns it if it is one that the project has installed.
+    fn check_path(&mut self, program: &Arg) -> Option<Installed> {
+        let own = match &self.paths(program)[..] {
+            [only] => Installed::at(only, self.walker.setting, false),
+            _ => None,
+        };
+        if own.is_none() {
+            self.runs();
+        }
+        own
+    }
+
+    /// Checks what a bare name leads to. Returns the program if it is one that the project has installed.
+    fn check_shadowing(&mut self) -> Option<Installed> {
         let (setting, name) = (self.walker.setting, self.name);
         let find = |search_path: &str| {
             let directories = search_path
@@ -218,18 +250,37 @@ impl<'a> Call<'a, '_> {
                 .map(|directory| directory.join(name))
                 .find(|path| is_program(path))
         };
-        let found = find(setting.variables.get("PATH").map_or("", String::as_str));
-        if setting.defined.contains(name) {
+        let activated = self
+            .walker
+            .scope
+            .activated
+            .as_ref()
+            .map(|bin| bin.join(name));
+        let found = activated
+            .filter(|path| is_program(path))
+            .or_else(|| find(setting.variables.get("PATH").map_or("", String::as_str)));
+        let own = found
+            .as_ref()
+            .and_then(|path| Installed::at(path, setting, true));
+        if setting.inherited.contains(name) {
+            self.acts.push(Act::Run(format!(
+                "runs {name}, a function or an alias of the user's"
+            )));
+        } else if setting.defined.contains(name) {
             self.acts.push(Act::Unclear(format!(
                 "runs {name}, which is now a function or an alias"
             )));
+        } else if own.is_some() {
+            return own;
         } else if found != find(&setting.trusted_path) {
+            let now = found.map_or("not found".to_owned(), |path| path.display().to_string());
             self.acts.push(Act::Unclear(format!(
-                "runs {name}, which a changed PATH has replaced"
+                "runs {name}, which after a change of PATH is {now}"
             )));
         } else if found.is_some_and(|path| self.walker.places.is_workspace(&resolve(&path))) {
             self.does("come from the project");
         }
+        None
     }
 }
 

@@ -6,15 +6,12 @@ use mw_protocol::{Effect, Mode, Rule, Subject};
 use serde::{Deserialize, Serialize};
 
 use crate::act::{Act, Arg, Step};
-use crate::places::{Places, among};
-use crate::{PolicyContext, resolve};
+use crate::places::Places;
+use crate::programs::is_in_a_venv;
+use crate::{PolicyContext, prefix, resolve};
 
-/// A rule that allowed one of these by its name would allow everything.
-const INTERPRETERS: &str = "sh bash zsh dash python python3 node perl ruby php source . npx uv";
-
-/// A rule holds for whatever follows its words, and one more operand changes what these destroy.
-const NEVER_REMEMBERED: &str =
-    "rm rmdir unlink shred mv cp ln chmod chown truncate dd rsync kill pkill find xargs sed awk";
+/// A question cannot show more rules than this well enough for one answer.
+const MAX_REMEMBERED: usize = 4;
 
 /// A reason completes the sentence "It …".
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,8 +19,8 @@ pub enum Verdict {
     Allow,
     Ask {
         reason: String,
-        /// For a plain command: the words of a rule that would have settled it.
-        remember: Option<Vec<String>>,
+        /// The rules that would have settled it, if there are sensible ones.
+        remember: Vec<Rule>,
     },
     Deny {
         reason: String,
@@ -56,29 +53,61 @@ impl Policy {
     pub(crate) fn call(&self, steps: &[Step], places: &Places) -> Verdict {
         let mut verdict = self.judge(steps, places);
         if let Verdict::Ask { remember, .. } = &mut verdict {
-            *remember = self.rule_that_settles(steps, places);
+            *remember = self.rules_that_settle(steps, places);
         }
         verdict
     }
 
-    /// A job holds its rights beyond the turn, so short of `full` no rule lets it start unasked.
+    /// A job holds its rights beyond the turn, so short of `full` only rules for jobs let it start unasked.
     /// What is never a job is [`crate::Obstacles`]' to say.
     pub(crate) fn job(&self, steps: &[Step], places: &Places) -> Verdict {
-        match (self.mode, self.judge(steps, places)) {
-            (_, denied @ Verdict::Deny { .. }) => denied,
-            (Mode::Plan, _) => Verdict::Deny {
-                reason: "starts a job, which plan mode does not allow".to_owned(),
-            },
-            (_, Verdict::Ask { reason, .. }) => Verdict::Ask {
-                reason,
-                remember: None,
-            },
-            (Mode::Full, Verdict::Allow) => Verdict::Allow,
-            (_, Verdict::Allow) => Verdict::Ask {
-                reason: "starts a job".to_owned(),
-                remember: None,
-            },
+        let reason = match (self.mode, self.judge(steps, places)) {
+            (_, denied @ Verdict::Deny { .. }) => return denied,
+            (Mode::Plan, _) => {
+                return Verdict::Deny {
+                    reason: "starts a job, which plan mode does not allow".to_owned(),
+                };
+            }
+            (_, Verdict::Ask { reason, .. }) => reason,
+            (Mode::Full, Verdict::Allow) => return Verdict::Allow,
+            (_, Verdict::Allow) if self.for_jobs().allows_by_a_rule(steps, places) => {
+                return Verdict::Allow;
+            }
+            (_, Verdict::Allow) => "starts a job".to_owned(),
+        };
+        Verdict::Ask {
+            reason,
+            remember: self.for_jobs().job_rules_that_settle(steps, places),
         }
+    }
+
+    /// Judges a call of another server's tool, which counts as a command of its name. A rule for `alias` covers it too.
+    /// `texts` are its arguments, any of which may name a file.
+    pub fn server_tool(&self, tool: &str, alias: &str, texts: &[&str]) -> Verdict {
+        let places = &Places::new(&self.setting);
+        let locate = |text: &&str| {
+            let path = Path::new(text.strip_prefix("file://").unwrap_or(text));
+            resolve(&path.strip_prefix("~").map_or_else(
+                |_| self.setting.cwd.join(path),
+                |rest| self.setting.home.join(rest),
+            ))
+        };
+        let is_guarded = |path: &PathBuf| {
+            path.exists() && (places.is_masked(path) || self.rule_for_path(path, false).is_some())
+        };
+        let mut acts = vec![Act::Run(
+            "runs with all the rights of its server".to_owned(),
+        )];
+        acts.extend(texts.iter().map(locate).filter(is_guarded).map(Act::Read));
+        self.call(
+            &[Step {
+                words: vec![Arg::known(tool)],
+                alias: Some(alias.to_owned()),
+                acts,
+                ..Step::default()
+            }],
+            places,
+        )
     }
 
     pub fn read(&self, path: &Path) -> Verdict {
@@ -113,6 +142,20 @@ impl Policy {
             ..Step::default()
         });
         self.judge(&steps, places)
+    }
+
+    /// Like writing in the project, this is refused in `plan`, asks in `manual`, and else only if a rule says so.
+    pub(crate) fn own_job_control(&self, tool: &str, places: &Places) -> Verdict {
+        match self.mode {
+            Mode::Plan | Mode::Manual => self.job_control(tool, &[], places),
+            _ => self.judge(
+                &[Step {
+                    words: vec![Arg::known(tool)],
+                    ..Step::default()
+                }],
+                places,
+            ),
+        }
     }
 
     /// What the user's own rules say about a line, whatever it does.
@@ -158,10 +201,13 @@ impl Policy {
     }
 
     fn judge(&self, steps: &[Step], places: &Places) -> Verdict {
+        let runs_the_venv = steps.iter().any(|step| {
+            step.is_of_a_venv && !step.is_guess && self.rule_for(step) == Some(Effect::Allow)
+        });
         // Of equal needs the first is named, since `max_by_key` takes the last.
         let needs = steps
             .iter()
-            .flat_map(|step| self.needs(step, places))
+            .flat_map(|step| self.needs(step, runs_the_venv, places))
             .collect::<Vec<_>>();
         let (need, reason) = needs
             .iter()
@@ -171,7 +217,7 @@ impl Policy {
             .unwrap_or((Need::Nothing, String::new()));
         let ask = |reason| Verdict::Ask {
             reason,
-            remember: None,
+            remember: Vec::new(),
         };
         match (self.mode, need) {
             (_, Need::Forbidden) => Verdict::Deny { reason },
@@ -192,9 +238,11 @@ impl Policy {
         }
     }
 
-    fn needs(&self, step: &Step, places: &Places) -> Vec<(Need, String)> {
+    /// `runs_the_venv` says that a rule lets the step's line run a program of the project's virtual environment.
+    fn needs(&self, step: &Step, runs_the_venv: bool, places: &Places) -> Vec<(Need, String)> {
         let name = step.words.first().map_or("", |name| name.text.as_str());
-        let rule = self.rule_for(&step.words);
+        let is_implied = runs_the_venv && step.acts == [Act::Activate];
+        let rule = self.rule_for(step).or(is_implied.then_some(Effect::Allow));
         let mut needs = vec![match rule {
             Some(Effect::Deny) => (
                 Need::Forbidden,
@@ -233,6 +281,14 @@ impl Policy {
                 },
                 reason.clone(),
             ),
+            Act::Activate if is_allowed => {
+                (Need::Allowed, "activates a virtual environment".to_owned())
+            }
+            Act::Activate => (
+                Need::Trust,
+                "runs the script that activates a virtual environment".to_owned(),
+            ),
+            Act::Discard(_) | Act::Fetch(_) => (Need::Nothing, String::new()),
             Act::Unclear(reason) => (Need::Trust, reason.clone()),
             Act::Grave(reason) => (Need::Consent, reason.clone()),
         }));
@@ -276,6 +332,9 @@ impl Policy {
                 },
                 "",
             ),
+            None if !command_is_allowed && is_in_a_venv(&path, &self.setting) => {
+                (Need::Trust, ", in a virtual environment")
+            }
             // A glob would hand such a name to the next program as an option.
             None if path
                 .file_name()
@@ -303,12 +362,13 @@ impl Policy {
         )
     }
 
-    fn rule_for(&self, words: &[Arg]) -> Option<Effect> {
+    fn rule_for(&self, Step { words, alias, .. }: &Step) -> Option<Effect> {
         let matches = |rule: &&Rule| {
-            let Subject::Command(prefix) = &rule.subject else {
+            let (Subject::Command(prefix) | Subject::Job(prefix)) = &rule.subject else {
                 return false;
             };
             let is_same = |(index, (wanted, word)): (usize, (&String, &Arg))| match rule.effect {
+                _ if index == 0 && alias.as_ref() == Some(wanted) => true,
                 Effect::Allow => word.known && word.text == *wanted,
                 // A path to the program, or a word that cannot be known, is no way around a rule.
                 Effect::Ask | Effect::Deny => {
@@ -368,49 +428,79 @@ impl Policy {
         )
     }
 
-    /// The program with its subcommand, or for one without a subcommand the whole command.
-    fn rule_that_settles(&self, steps: &[Step], places: &Places) -> Option<Vec<String>> {
-        let mut asking = steps
-            .iter()
-            .filter(|step| self.judge(std::slice::from_ref(step), places) != Verdict::Allow);
-        let (Some(Step { words, .. }), None) = (asking.next(), asking.next()) else {
-            return None;
-        };
-        let is_subcommand = |word: &&Arg| {
-            word.text.starts_with(char::is_alphabetic)
-                && word
-                    .text
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "-:".contains(c))
-        };
-        let length = match words.get(1).filter(is_subcommand) {
-            Some(word)
-                if !among(&words[0].text, INTERPRETERS) && !among(&word.text, "run exec") =>
-            {
-                2
-            }
-            _ => words.len(),
-        };
-        let prefix: Vec<String> = words[..length]
-            .iter()
-            .map(|word| word.text.clone())
-            .collect();
-        let is_plain = !matches!(&prefix[..], [only] if among(only, INTERPRETERS))
-            && !prefix.first().is_some_and(|name| {
-                among(name.rsplit('/').next().unwrap_or(name), NEVER_REMEMBERED)
-            })
-            && !prefix.iter().any(|word| word.contains(['\n', '*']));
-        let mut rules = self.rules.clone();
-        rules.push(Rule {
-            effect: Effect::Allow,
-            subject: Subject::Command(prefix.clone()),
+    /// The same policy without the rules that allow a command only in the foreground.
+    fn for_jobs(&self) -> Self {
+        let mut policy = self.clone();
+        policy.rules.retain(|rule| {
+            !(rule.effect == Effect::Allow && matches!(rule.subject, Subject::Command(_)))
         });
-        let with_rule = Self {
-            mode: self.mode,
-            rules,
-            setting: self.setting.clone(),
+        policy
+    }
+
+    fn allows_by_a_rule(&self, steps: &[Step], places: &Places) -> bool {
+        steps
+            .iter()
+            .any(|step| !step.is_guess && self.rule_for(step) == Some(Effect::Allow))
+            && self.judge(steps, places) == Verdict::Allow
+    }
+
+    fn rules_that_settle(&self, steps: &[Step], places: &Places) -> Vec<Rule> {
+        self.rules_for(self.asking(steps, places), Subject::Command, steps, places)
+            .unwrap_or_default()
+    }
+
+    /// A job that only reads, such as `tail -f`, is known by its last command.
+    fn job_rules_that_settle(&self, steps: &[Step], places: &Places) -> Vec<Rule> {
+        let mut asking = self.asking(steps, places);
+        if asking.is_empty() {
+            asking.extend(
+                steps
+                    .iter()
+                    .rfind(|step| !step.words.is_empty() && !step.is_wrapper && !step.is_guess),
+            );
+        }
+        self.rules_for(asking, Subject::Job, steps, places)
+            .unwrap_or_default()
+    }
+
+    /// The steps that would each ask by themselves.
+    fn asking<'a>(&self, steps: &'a [Step], places: &Places) -> Vec<&'a Step> {
+        steps
+            .iter()
+            .filter(|step| self.judge(std::slice::from_ref(step), places) != Verdict::Allow)
+            .collect()
+    }
+
+    /// A rule for each of the steps that ask, if these together would let the whole line run.
+    fn rules_for(
+        &self,
+        asking: Vec<&Step>,
+        subject: fn(Vec<String>) -> Subject,
+        line: &[Step],
+        places: &Places,
+    ) -> Option<Vec<Rule>> {
+        let mut added = Vec::new();
+        for step in asking {
+            // One answer must not overrule a rule that the user has written.
+            if self
+                .rule_for(step)
+                .is_some_and(|effect| effect != Effect::Allow)
+            {
+                return None;
+            }
+            let rule = Rule {
+                effect: Effect::Allow,
+                subject: subject(prefix::of(step)?),
+            };
+            if !added.contains(&rule) {
+                added.push(rule);
+            }
+        }
+        let with_them = Self {
+            rules: [&self.rules[..], &added].concat(),
+            ..self.clone()
         };
-        (is_plain && !prefix.is_empty() && with_rule.judge(steps, places) == Verdict::Allow)
-            .then_some(prefix)
+        (added.len() <= MAX_REMEMBERED && with_them.judge(line, places) == Verdict::Allow)
+            .then_some(added)
     }
 }

@@ -32,6 +32,21 @@ impl Fixture {
             &project,
             "README.md Cargo.toml package.json .gitignore .env .env.example build.log script.sh src/main.rs src/lib.rs docs/guide.md .git/config .git/hooks/sample",
         );
+        let programs = ".venv/bin/python .venv/bin/pip .venv/bin/pytest node_modules/.bin/vite";
+        create(&project, programs);
+        for program in programs.split(' ') {
+            std::fs::set_permissions(
+                project.join(program),
+                std::fs::Permissions::from_mode(0o755),
+            )
+            .unwrap();
+        }
+        create(&project, ".venv/pyvenv.cfg");
+        std::fs::write(
+            project.join(".venv/bin/activate"),
+            format!("VIRTUAL_ENV={}/.venv", project.display()),
+        )
+        .unwrap();
         create(&data, "logins.json scratch/c1/jobs/j1.out");
         for (link, target) in [
             ("out", "../../Documents"),
@@ -142,6 +157,10 @@ fn kind(verdict: &Verdict) -> &'static str {
 
 fn command(words: &str) -> Subject {
     Subject::Command(words.split(' ').map(String::from).collect())
+}
+
+fn job(words: &str) -> Subject {
+    Subject::Job(words.split(' ').map(String::from).collect())
 }
 
 #[test]
@@ -266,30 +285,315 @@ fn a_job_asks_whatever_the_rules_say_short_of_full() {
     assert_eq!(verdicts, ["deny", "ask", "ask", "ask", "allow"]);
 }
 
+/// The rules that "always" would add, as one would write them.
+fn remembered(verdict: Verdict) -> String {
+    let Verdict::Ask { remember, .. } = verdict else {
+        panic!("{verdict:?}")
+    };
+    let written = |rule: &Rule| match &rule.subject {
+        Subject::Command(words) => words.join(" "),
+        Subject::Job(words) => format!("job {}", words.join(" ")),
+        other => panic!("{other:?}"),
+    };
+    remember.iter().map(written).collect::<Vec<_>>().join("; ")
+}
+
 #[test]
-fn only_a_plain_command_can_be_remembered() {
+fn always_remembers_a_sensible_prefix_of_each_command_that_asks() {
     let fixture = Fixture::new();
+    let policy = fixture.policy(Mode::Cautious, &[]);
     for (line, expected) in [
-        ("cargo test --all | tail", Some("cargo test")),
-        ("npm run build", Some("npm run build")),
-        ("python3 tools/gen.py", Some("python3 tools/gen.py")),
-        ("cargo test; make", None),
-        ("bash", None),
-        ("rm -rf tmp", None),
-        ("sudo ls", None),
-        ("cat .env", None),
-        ("make > ~/log", None),
+        ("cargo test --all | tail", "cargo test"),
+        ("npm run build -- --mode test", "npm run build"),
+        ("python3 tools/gen.py --all", "python3 tools/gen.py"),
+        ("python3 -m pytest tests/test_a.py -q", "python3 -m pytest"),
+        ("python3 -m pip install -e .", "python3 -m pip install"),
+        ("uv run pytest -x", "uv run pytest"),
+        ("npx vite build --minify", "npx vite build"),
+        (
+            "cd src && cargo fmt && cargo test 2>&1 | tail -5",
+            "cargo fmt; cargo test",
+        ),
+        ("git add -A && git commit -m x", "git add; git commit"),
+        (".venv/bin/pytest tests -q", "pytest"),
+        (".venv/bin/python -m pytest -k x", "python -m pytest"),
+        ("./node_modules/.bin/vite build", "vite build"),
+        (
+            ". .venv/bin/activate && pytest",
+            "source .venv/bin/activate; pytest",
+        ),
+        // No rule is offered that would also cover something harmful.
+        ("bash", ""),
+        ("python3 -", ""),
+        ("python3 -c 'print(1)'", ""),
+        ("uv run python", ""),
+        ("npx", ""),
+        ("npx rm x", ""),
+        ("rm -rf tmp", ""),
+        ("cargo test && rm -rf target", ""),
+        ("git checkout -b x", ""),
+        ("git push", ""),
+        ("sudo ls", ""),
+        ("cat .env", ""),
+        ("make > ~/log", ""),
+        ("a && b && c && d && e", ""),
     ] {
-        let Verdict::Ask { remember, .. } = fixture.policy(Mode::Cautious, &[]).on_call(line)
-        else {
-            panic!("{line}")
-        };
+        assert_eq!(remembered(policy.on_call(line)), expected, "{line}");
+    }
+}
+
+#[test]
+fn only_a_rule_for_jobs_lets_a_job_start_unasked() {
+    let fixture = Fixture::new();
+    let policy = fixture.policy(
+        Mode::Cautious,
+        &[
+            (Effect::Allow, command("make")),
+            (Effect::Allow, job("npm run dev")),
+        ],
+    );
+    for line in [
+        "npm run dev",
+        "cd src && npm run dev -- --port 5000 2>&1 | tee dev.log",
+    ] {
         assert_eq!(
-            remember.map(|words| words.join(" ")).as_deref(),
-            expected,
+            [policy.on_job(line), policy.on_call(line)],
+            [Verdict::Allow, Verdict::Allow],
             "{line}"
         );
     }
+    for (line, expected) in [
+        ("make -j4", "job make -j4"),
+        ("make && npm run dev", "job make"),
+        ("tail -f build.log", "job tail -f build.log"),
+        ("npm run dev; rm x", ""),
+        ("npm run dev > ~/log", ""),
+    ] {
+        assert_eq!(remembered(policy.on_job(line)), expected, "{line}");
+    }
+    let plan = Policy {
+        mode: Mode::Plan,
+        ..policy
+    };
+    assert_eq!(kind(&plan.on_job("npm run dev")), "deny");
+}
+
+#[test]
+fn a_virtual_environment_voids_no_rule_and_makes_none_wider() {
+    let mut fixture = Fixture::new();
+    let rules = [
+        (Effect::Allow, command("pytest")),
+        (Effect::Allow, command("cargo test")),
+    ];
+    let verdicts = |fixture: &Fixture, lines: [&str; 3]| {
+        lines.map(|line| kind(&fixture.policy(Mode::Cautious, &rules).on_call(line)))
+    };
+    assert_eq!(
+        verdicts(
+            &fixture,
+            [
+                ".venv/bin/pytest",
+                "source .venv/bin/activate && pytest",
+                "cd src; . ../.venv/bin/activate; pytest"
+            ]
+        ),
+        ["allow"; 3]
+    );
+    assert_eq!(
+        verdicts(
+            &fixture,
+            [
+                "source .venv/bin/activate && cargo test",
+                "source script.sh && pytest",
+                "./pytest"
+            ]
+        ),
+        ["ask"; 3]
+    );
+
+    let activated = format!("{}:{PATH}", fixture.setting.cwd.join(".venv/bin").display());
+    fixture.setting.variables.insert("PATH".into(), activated);
+    assert_eq!(
+        verdicts(&fixture, ["pytest -q", "pip list", "ls"]),
+        ["allow"; 3]
+    );
+    assert_eq!(
+        verdicts(&fixture, ["python x.py", "pip install x", "pytest > ~/log"]),
+        ["ask"; 3]
+    );
+    std::fs::write(fixture.setting.cwd.join("pip.py"), "").unwrap();
+    assert_eq!(fixture.label("python -m pip list"), "ask");
+}
+
+#[test]
+fn a_virtual_environment_that_came_with_a_clone_runs_nothing_unasked() {
+    let fixture = Fixture::new();
+    assert_eq!(fixture.label(".venv/bin/pip list"), "read");
+    std::fs::write(
+        fixture.setting.cwd.join(".venv/bin/activate"),
+        "VIRTUAL_ENV=/elsewhere/.venv",
+    )
+    .unwrap();
+    assert_eq!(fixture.label(".venv/bin/pip list"), "ask");
+}
+
+#[test]
+fn curl_may_only_look_at_the_agents_own_servers() {
+    let mut fixture = Fixture::new();
+    fixture.setting.own_ports = vec![5173];
+    for line in [
+        "curl -s http://localhost:5173/ | head",
+        "curl -sS -o /dev/null -w '%{http_code}' 127.0.0.1:5173/src/main.js",
+    ] {
+        assert_eq!(fixture.label(line), "read", "{line}");
+    }
+    for rest in [
+        "localhost:5174",
+        "localhost:5173 example.com",
+        "localhost:5173@example.com",
+        "localhost:5173/.env",
+        "localhost:5173/@fs/etc/passwd",
+        "localhost:5173/%2eenv",
+        "-X DELETE localhost:5173",
+        "-d a=1 localhost:5173",
+        "-o out localhost:5173",
+        "-sL localhost:5173",
+        "-w '%output{x}' localhost:5173",
+        "localhost:5173/$X",
+        "-K options",
+    ] {
+        assert!(
+            fixture.label(&format!("curl {rest}")).starts_with("ask"),
+            "{rest}"
+        );
+    }
+}
+
+#[test]
+fn in_the_sandbox_an_install_needs_its_registry_and_lost_work_the_reviewer() {
+    let fixture = Fixture::new();
+    let exits = |line: &str| {
+        let needs = judge(
+            &fixture.policy(Mode::Auto, &[]),
+            line,
+            Purpose::Sandboxed(Vec::new()),
+            Reading::Parsed,
+        )
+        .needs;
+        assert!(
+            needs.verdict == Verdict::Allow && !needs.is_for_the_user,
+            "{line}"
+        );
+        needs
+            .exits
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+    };
+    for (line, hosts) in [
+        ("pip install x", 2),
+        (".venv/bin/python -m pip install -e .", 2),
+        ("uv sync", 2),
+        ("cd src && npm ci", 1),
+        ("cargo add x", 2),
+    ] {
+        assert_eq!(
+            exits(line)
+                .iter()
+                .filter(|exit| exit.starts_with("connect to "))
+                .count(),
+            hosts,
+            "{line}"
+        );
+    }
+    for line in [
+        "pip install -i https://mirror.example/simple x",
+        "export npm_config_registry=https://mirror.example; npm i",
+    ] {
+        assert_eq!(exits(line), ["connect to mirror.example"], "{line}");
+    }
+    for rest in [
+        "reset --hard",
+        "-C src reset --ha HEAD~1",
+        "clean -fdx",
+        "checkout -- src",
+        "checkout .",
+        "checkout HEAD~1 README.md",
+        "checkout -f main",
+        "restore src",
+        "restore -SW .",
+        "switch --discard-changes main",
+        "stash drop",
+        "stash clear",
+        "branch -D x",
+        "push --force",
+        "push origin +main",
+        "push origin :old",
+        "worktree remove --force x",
+        "reflog expire --all",
+        "rm -rf src",
+        "reset $(cat how)",
+    ] {
+        for line in [
+            format!("git {rest}"),
+            format!("make; nohup bash -c 'git {rest}'"),
+        ] {
+            assert!(
+                exits(&line)
+                    .concat()
+                    .starts_with("throw work away with git "),
+                "{line}"
+            );
+        }
+    }
+    for line in [
+        "npm test",
+        "npm install --offline",
+        "pip install --no-index x.whl",
+        "git reset HEAD src",
+        "git clean -n",
+        "git checkout -b src",
+        "git checkout main",
+        "git restore --staged .",
+        "git stash",
+        "git stash pop",
+        "git branch -d x",
+        "git commit -m 'reset --hard'",
+    ] {
+        assert_eq!(exits(line), [""; 0], "{line}");
+    }
+}
+
+#[test]
+fn a_servers_tool_is_judged_like_a_command() {
+    let fixture = Fixture::new();
+    let verdict = |mode, rules: &[(Effect, Subject)], text| {
+        fixture
+            .policy(mode, rules)
+            .server_tool("docs__get", "docs__", &[text])
+    };
+    assert_eq!(
+        Mode::ALL.map(|mode| kind(&verdict(mode, &[], "a"))),
+        ["deny", "ask", "ask", "ask", "allow"]
+    );
+    assert_eq!(remembered(verdict(Mode::Cautious, &[], "a")), "docs__get");
+    let all = [(Effect::Allow, command("docs__"))];
+    assert_eq!(
+        ["README.md", ".env", "file://~/.ssh/id_ed25519"].map(|text| kind(&verdict(
+            Mode::Cautious,
+            &all,
+            text
+        ))),
+        ["allow", "ask", "ask"]
+    );
+    assert_eq!(
+        kind(&verdict(
+            Mode::Full,
+            &[(Effect::Deny, command("docs__"))],
+            "a"
+        )),
+        "deny"
+    );
 }
 
 #[test]

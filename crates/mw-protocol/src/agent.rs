@@ -2,18 +2,21 @@
 
 mod entry;
 mod follow;
+mod model;
 mod provider;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::entry::{
-    Answer, CallResult, Event, KnownFile, Original, Outcome, Question, Reply, Thought, ToolCall,
-    TranscriptEntry, Usage,
+    Answer, Attachment, CallResult, Event, Image, KnownFile, Original, Outcome, PlanStep, Question,
+    Reply, StepStatus, Thought, ToolCall, TranscriptEntry, Usage,
 };
 pub use self::follow::{
-    Asks, Bookmark, Follow, LiveStatus, MarkSeen, News, RunningCall, RunningJob, Viewer,
+    Asks, Bookmark, Follow, LiveStatus, MarkSeen, Meter, News, Reasoning, RunningCall, RunningJob,
+    Viewer,
 };
+pub use self::model::{Choice, Choose, ContextUse, Dollars, Effort, ModelInForce, Price};
 pub use self::provider::{Key, Provider};
 use crate::{CallId, ConversationId, EntryId, JobId, Mode, OsText, ProcessEnv, RequestId, TurnId};
 
@@ -28,6 +31,102 @@ pub struct Ask {
     pub mode: Option<Mode>,
     /// Answer every question with no, and close the conversation once it has settled.
     pub once: bool,
+    #[serde(default)]
+    pub kind: AskKind,
+    /// It holds for the conversation from this turn on.
+    #[serde(default)]
+    pub choice: Choice,
+    /// What this turn and the wake turns after it may cost.
+    #[serde(default)]
+    pub max_cost: Option<Dollars>,
+    /// Input to attach, in base64.
+    #[serde(default)]
+    pub stdin: Option<String>,
+}
+
+impl Ask {
+    /// A prompt with no options.
+    pub fn new(prompt: String, process_env: ProcessEnv) -> Self {
+        Self {
+            request_id: RequestId::fresh(),
+            prompt,
+            process_env,
+            recent: Recent::default(),
+            mode: None,
+            once: false,
+            kind: AskKind::Queued,
+            choice: Choice::default(),
+            max_cost: None,
+            stdin: None,
+        }
+    }
+
+    /// Whether a daemon of 0.1.0 would pass over part of this without a word.
+    pub fn needs_a_new_daemon(&self) -> bool {
+        self.kind != AskKind::Queued
+            || self.choice != Choice::default()
+            || self.max_cost.is_some()
+            || self.stdin.is_some()
+            || self.prompt.contains('@')
+    }
+}
+
+/// What becomes of a prompt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AskKind {
+    /// It gets a turn of its own, after those that are ahead.
+    #[default]
+    Queued,
+    /// If a turn runs, the model gets it before its next request. Otherwise it is queued.
+    Steering,
+    /// Its turn only summarises the conversation.
+    Compact,
+}
+
+/// An [`Ask`] that a daemon of 0.1.0 must not take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AskExtended(pub Ask);
+
+/// Asks for the last prompts that were typed in the caller's project, the newest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PastPrompts {}
+
+/// Asks whether the caller is in a checkout that should be offered as a project.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindOffer {
+    pub cwd: OsText,
+}
+
+/// A checkout that is no project, and that the user has not been asked about.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub checkout: OsText,
+    /// The sandbox works, and the user has chosen no mode.
+    pub suggests_auto: bool,
+}
+
+/// The user's answer to an [`Offer`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AnswerOffer {
+    pub checkout: OsText,
+    pub accepts: bool,
+    /// The mode for the new project.
+    pub mode: Option<Mode>,
+}
+
+/// Deletes a conversation and all that it has stored. It is named as `c3`, or by its key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Forget {
+    pub conversation: String,
+}
+
+/// What was deleted with a conversation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Forgotten {
+    pub conversation: ConversationId,
+    pub turns: u64,
+    pub jobs: u64,
 }
 
 /// What the user did in their shell before the prompt.
@@ -45,6 +144,9 @@ pub struct Asked {
     pub from: Bookmark,
     /// Turns ahead of this one.
     pub ahead: usize,
+    /// The running turn will take it in.
+    #[serde(default)]
+    pub steers: bool,
     pub notes: Vec<String>,
 }
 

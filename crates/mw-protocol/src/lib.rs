@@ -6,6 +6,7 @@
 mod activity;
 pub mod agent;
 pub mod board;
+pub mod bridge;
 mod duration;
 mod error;
 pub mod frame;

@@ -68,6 +68,8 @@ pub enum Effect {
 pub enum Subject {
     /// Every command that begins with these words.
     Command(Vec<String>),
+    /// The same, also as a job. Such a rule can only allow.
+    Job(Vec<String>),
     /// This path and all below it. It may begin with `~`; a relative one counts from the project.
     Read(String),
     Write(String),
@@ -80,6 +82,8 @@ struct RuleFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     read: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     write: Option<String>,
@@ -90,12 +94,17 @@ impl From<Rule> for RuleFields {
         let none = Self {
             effect,
             command: None,
+            job: None,
             read: None,
             write: None,
         };
         match subject {
             Subject::Command(words) => Self {
                 command: Some(crate::words::command_line(&words)),
+                ..none
+            },
+            Subject::Job(words) => Self {
+                job: Some(crate::words::command_line(&words)),
                 ..none
             },
             Subject::Read(path) => Self {
@@ -122,19 +131,23 @@ impl TryFrom<RuleFields> for Rule {
                 Ok(path)
             }
         };
-        let subject =
-            match (fields.command, fields.read, fields.write) {
-                (Some(command), None, None) => {
-                    let words = shlex::split(&command)
-                        .filter(|words| words.last().is_some_and(|last| !last.ends_with('*')));
-                    Subject::Command(words.ok_or(
-                        "a rule's command is the first words of a command, without wildcards",
-                    )?)
-                }
-                (None, Some(path), None) => Subject::Read(plain(path)?),
-                (None, None, Some(path)) => Subject::Write(plain(path)?),
-                _ => return Err("a rule needs exactly one of `command`, `read` and `write`"),
-            };
+        let words = |command: String| {
+            shlex::split(&command)
+                .filter(|words| words.last().is_some_and(|last| !last.ends_with('*')))
+                .ok_or("a rule's command is the first words of a command, without wildcards")
+        };
+        let subject = match (fields.command, fields.job, fields.read, fields.write) {
+            (Some(command), None, None, None) => Subject::Command(words(command)?),
+            (None, Some(_), None, None) if fields.effect != Effect::Allow => {
+                return Err(
+                    "a rule with `job` can only allow; one with `command` holds for jobs too",
+                );
+            }
+            (None, Some(command), None, None) => Subject::Job(words(command)?),
+            (None, None, Some(path), None) => Subject::Read(plain(path)?),
+            (None, None, None, Some(path)) => Subject::Write(plain(path)?),
+            _ => return Err("a rule needs exactly one of `command`, `job`, `read` and `write`"),
+        };
         Ok(Self {
             effect: fields.effect,
             subject,

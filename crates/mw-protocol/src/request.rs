@@ -23,12 +23,13 @@ pub use self::jobs::*;
 pub use self::queues::*;
 pub use self::workspaces::*;
 pub use crate::agent::{
-    Ask, Background, Conversations, Diff, Follow, GiveAnswer, History, Interrupt, Login, MarkSeen,
-    Models, New, OpenShell, Project, Resume, Search, SetMode, Undo,
+    AnswerOffer, Ask, AskExtended, Background, Choose, Conversations, Diff, FindOffer, Follow,
+    Forget, GiveAnswer, History, Interrupt, Login, MarkSeen, Models, New, OpenShell, PastPrompts,
+    Project, Resume, Search, SetMode, Undo,
 };
 use crate::agent::{
-    Asked, Backgrounded, Found, ModeInForce, ModelList, News, Overview, Provider, ShellAccess,
-    TranscriptEntry, TurnChanges,
+    Asked, Backgrounded, Forgotten, Found, ModeInForce, ModelInForce, ModelList, News, Offer,
+    Overview, Provider, ShellAccess, TranscriptEntry, TurnChanges,
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
@@ -189,6 +190,12 @@ requests! {
     Notify => Notified,
 
     Ask => Asked,
+    AskExtended => Asked,
+    PastPrompts => Vec<String>,
+    Choose => ModelInForce,
+    FindOffer => Option<Offer>,
+    AnswerOffer => (),
+    Forget => Forgotten,
     Follow => News,
     MarkSeen => (),
     GiveAnswer => (),

@@ -9,6 +9,23 @@ use mw_sys::process::ProcessId;
 use crate::column::{Row, Text, bytes};
 use crate::handle::{Reader, Result, Writer};
 
+/// The tables whose rows keep a conversation. Each comes before those that it refers to.
+const REFERRING: [&str; 13] = [
+    "jobs",
+    "calls",
+    "undoable",
+    "entries",
+    "turns",
+    "notices",
+    "holders",
+    "members",
+    "bulletins",
+    "callouts",
+    "spending",
+    "read_positions",
+    "shown_lines",
+];
+
 /// The jobs, notices and transcript of one terminal or one agent's session.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conversation {
@@ -184,21 +201,7 @@ impl Writer<'_> {
     /// Deletes a conversation if nothing refers to it. An open one stays while its owner has an
     /// earlier one, which would otherwise take its place.
     pub fn delete_conversation_if_empty(&self, id: ConversationId) -> Result<()> {
-        let referring = [
-            "jobs",
-            "calls",
-            "turns",
-            "entries",
-            "notices",
-            "holders",
-            "members",
-            "bulletins",
-            "callouts",
-            "spending",
-            "read_positions",
-            "shown_lines",
-        ];
-        let is_unused = referring
+        let is_unused = REFERRING
             .map(|table| format!("NOT EXISTS (SELECT 1 FROM {table} WHERE conversation = ?1)"))
             .join(" AND ");
         let sql = format!(
@@ -208,6 +211,33 @@ impl Writer<'_> {
                  WHERE id != ?1 AND (key = own.key OR terminal = own.terminal AND project IS own.project)))"
         );
         self.execute(&sql, [id.0])
+    }
+
+    /// Deletes a conversation that has no jobs or subagents left, with all its rows. Returns how many turns it had.
+    pub fn delete_conversation(
+        &self,
+        Conversation { id, owner, .. }: &Conversation,
+    ) -> Result<u64> {
+        let turns = self.value(
+            "SELECT count(*) FROM turns WHERE conversation = ? AND joined IS NULL",
+            [id.0],
+        )?;
+        self.execute(
+            "DELETE FROM words WHERE rowid IN (SELECT id FROM entries WHERE conversation = ?)",
+            [id.0],
+        )?;
+        for table in REFERRING.iter().filter(|table| **table != "jobs") {
+            self.execute(
+                &format!("DELETE FROM {table} WHERE conversation = ?"),
+                [id.0],
+            )?;
+        }
+        self.execute("DELETE FROM conversations WHERE id = ?", [id.0])?;
+        if let ConversationOwner::Key(key) = owner {
+            let sql = "DELETE FROM modes WHERE seat = ? AND NOT EXISTS (SELECT 1 FROM conversations WHERE key = ?)";
+            self.execute(sql, (owner.name(), key))?;
+        }
+        Ok(turns.unwrap_or(0))
     }
 
     /// Makes one conversation the subagent of another.

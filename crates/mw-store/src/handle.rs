@@ -148,6 +148,12 @@ impl Store {
         whole.err().into_iter().chain(self.damage()).collect()
     }
 
+    /// Writes the database anew, so that its files keep nothing of the rows that were deleted. That takes long.
+    pub fn purge(&self) -> Result<(), Error> {
+        let sql = "INSERT INTO words (words) VALUES ('optimize'); VACUUM; PRAGMA wal_checkpoint(TRUNCATE);";
+        Ok(self.0.lock().db.execute_batch(sql).map_err(StoreError)?)
+    }
+
     /// Runs queries that see one state of the database.
     pub fn read<T>(&self, queries: impl FnOnce(&Reader) -> Result<T>) -> Result<T, Error> {
         Ok(queries(&self.0.lock())?)

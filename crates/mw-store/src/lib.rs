@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agent_states;
 mod alerts;
 mod callouts;
 mod column;
@@ -21,6 +22,7 @@ mod turns;
 mod undo;
 mod workspaces;
 
+pub use agent_states::{AgentState, Allowance, Opening};
 pub use alerts::Topic;
 pub use callouts::{Callout, Waiting};
 pub use conversations::{Conversation, ConversationOwner};

@@ -220,6 +220,14 @@ impl Reader {
 }
 
 impl Writer<'_> {
+    /// Gives back all that a conversation has spent of a budget.
+    pub fn renew(&self, budget: Budget, conversation: ConversationId) -> Result<()> {
+        self.execute(
+            "DELETE FROM spending WHERE budget = ? AND conversation = ?",
+            (Text(budget), conversation.0),
+        )
+    }
+
     /// Adds a pending notice.
     pub fn add_notice(&self, conversation: ConversationId, report: &Report) -> Result<()> {
         let sql = "INSERT INTO notices (conversation, job, kind, at, report, by_agent) VALUES (?, ?, ?, ?, ?, ?)";

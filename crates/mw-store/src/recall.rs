@@ -1,11 +1,11 @@
 //! Finding earlier conversations, and what was said and run in them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mw_protocol::ConversationId;
 use mw_protocol::agent::{Found, Overview};
 
-use crate::column::Json;
+use crate::column::{Json, bytes};
 use crate::handle::{Reader, Result, Writer};
 use crate::jobs::select_jobs;
 use crate::record::Record;
@@ -69,6 +69,14 @@ impl Reader {
              ORDER BY jobs.id DESC LIMIT ?2"
         );
         self.records(sql, (Json(words), MAX_LISTED))
+    }
+
+    /// The last prompts that were typed at any terminal for this project, the newest first. Long ones are left out.
+    pub fn prompts_in(&self, project: Option<&Path>, most: u32) -> Result<Vec<String>> {
+        let sql = "SELECT prompt FROM turns JOIN conversations c ON c.id = conversation
+                   WHERE key IS NULL AND project IS ? AND length(prompt) < 10000 AND NOT once
+                   ORDER BY turns.id DESC LIMIT ?";
+        self.values(sql, (project.map(bytes), most))
     }
 
     /// The last things that the user has asked, oldest first.

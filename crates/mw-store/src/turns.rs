@@ -55,15 +55,22 @@ impl Reader {
         )
     }
 
-    /// The turn that this request queued.
+    /// The turn that this request queued, or the one that its prompt has joined.
     pub fn turn_started_by(&self, request: &RequestId) -> Result<Option<Turn>> {
         Ok(self
             .query(
-                "SELECT id, conversation, prompt FROM turns WHERE request_id = ?",
+                "SELECT coalesce(joined, id) AS id, conversation, prompt FROM turns WHERE request_id = ?",
                 [&request.0],
                 read_turn,
             )?
             .pop())
+    }
+
+    /// A turn's own prompt, and those that have joined it.
+    pub fn prompts_of(&self, conversation: ConversationId, turn: TurnId) -> Result<Vec<String>> {
+        let sql = "SELECT prompt FROM turns WHERE conversation = ?1 AND ?2 IN (id, joined)
+                   AND prompt IS NOT NULL ORDER BY id";
+        self.values(sql, [conversation.0, turn.0])
     }
 
     /// The turns that run or are queued, oldest first.
@@ -164,6 +171,14 @@ impl Writer<'_> {
             (conversation.0, request, prompt, once, any_key, given_key, given_server, provider.map(Text)),
         )?;
         Ok(TurnId(self.last_row()))
+    }
+
+    /// Notes that a queued prompt has become part of the running turn, and needs no turn of its own.
+    pub fn join_turn(&self, queued: TurnId, running: TurnId) -> Result<()> {
+        self.execute(
+            "UPDATE turns SET ended = 1, joined = ? WHERE id = ?",
+            [running.0, queued.0],
+        )
     }
 
     /// Marks a turn as ended.

@@ -69,6 +69,19 @@ impl Agent {
         assert!(results[0].starts_with("Started"), "{results:?}");
     }
 
+    /// What has been asked about in the conversation that these options name.
+    pub fn questions(&self, options: &[&str]) -> Vec<String> {
+        let history = self.home.json(&[options, &["history"]].concat());
+        let asked = history
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["type"] == "question");
+        asked
+            .map(|entry| entry["subject"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
     /// Returns once the conversation has had this many turns, and is idle.
     pub fn await_turns(&self, turns: usize) {
         let ended = || {

@@ -28,6 +28,8 @@ pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// A Python program. It is built in, since an unprivileged user may not reach this checkout.
 pub const COMPANY_PROXY: &str = include_str!("company_proxy.py");
+/// A PNG image of one pixel.
+pub const DOT: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0\0\x3a\x7e\x9b\x55\0\0\0\nIDAT\x78\x9c\x63\x60\0\0\0\x02\0\x01\x48\xaf\xa4\x71\0\0\0\0IEND\xae\x42\x60\x82";
 
 /// Only a test that is failing ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -281,6 +283,10 @@ impl Home {
     }
 
     pub fn write(&self, name: &str, text: &str) {
+        self.write_bytes(name, text.as_bytes());
+    }
+
+    pub fn write_bytes(&self, name: &str, text: &[u8]) {
         let path = self.work.join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();

@@ -5,6 +5,7 @@ mod dialect;
 mod gemini;
 mod history;
 mod http;
+mod images;
 mod ollama;
 mod openai;
 mod openai_chat;
@@ -158,6 +159,7 @@ impl Model {
             body,
             system: prompt.system.join("\n"),
             tools: prompt.tools,
+            images: prompt.images,
             messages: prompt
                 .history
                 .into_iter()
@@ -183,7 +185,8 @@ impl Model {
             ),
         )?;
         let body: Value = serde_json::from_slice(&request.body).map_err(|e| e.to_string())?;
-        let prompt = (dialect.read)(request, &body)?;
+        let mut prompt = (dialect.read)(request, &body)?;
+        prompt.images = images::read(self.provider, self.name, &body)?;
         history::check(&prompt.history)?;
         signatures::check(self.provider, &prompt.history)?;
         Ok((body, prompt))
@@ -199,6 +202,7 @@ pub struct Exchange {
     pub body: Value,
     pub system: String,
     pub tools: Vec<String>,
+    pub images: Vec<Vec<u8>>,
     /// The history, without the system prompt.
     pub messages: Vec<Message>,
     provider: Provider,

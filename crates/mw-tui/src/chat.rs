@@ -1,10 +1,12 @@
 //! The turn view: a conversation as it happens, printed below the shell's prompt, over an input row.
 
 mod canvas;
+mod commands;
+mod completion;
 mod controls;
-
 mod live;
 mod markdown;
+mod recall;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -24,8 +26,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
 use self::canvas::Canvas;
+pub use self::commands::is_a_command;
 use self::controls::{Confirmation, Typing};
 use self::markdown::Markdown;
+use self::recall::Recall;
 use crate::dashboard;
 use crate::input::keys::Keys;
 use crate::input::row::Row;
@@ -44,14 +48,23 @@ pub fn suits(terminal: &File) -> bool {
         && rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
 }
 
-/// Shows a turn until the conversation is idle again, or without one, until the user leaves.
-/// `ask` makes the request for a prompt from the input row. Returns the exit status.
-pub fn show(
-    client: &mut Client,
-    terminal: File,
-    asked: Option<Asked>,
-    ask: impl Fn(String) -> Ask + 'static,
-) -> Outcome<u8> {
+/// What a view begins with.
+pub enum Start {
+    /// It shows this turn until the conversation is idle again.
+    Turn(Asked),
+    /// It follows the conversation until the user leaves.
+    Follow,
+    /// It runs a line such as `/model`, and closes once that is done.
+    Command(String),
+}
+
+/// Shows a conversation. Each prompt from the input row is sent like `template`. Returns the exit status.
+pub fn show(client: &mut Client, terminal: File, start: Start, template: Ask) -> Outcome<u8> {
+    let (asked, command) = match start {
+        Start::Turn(asked) => (Some(asked), None),
+        Start::Follow => (None, None),
+        Start::Command(line) => (None, Some(line)),
+    };
     let signals = [
         Signal::WINCH,
         Signal::CONT,
@@ -65,7 +78,8 @@ pub fn show(
     let mut view = View {
         canvas: Canvas::open(terminal)?,
         client,
-        ask: Box::new(ask),
+        template,
+        closes_when_idle: asked.is_some() || command.is_some(),
         first_turn,
         own_turns: Vec::from_iter(first_turn),
         bookmark: asked.map(|asked| asked.from),
@@ -83,9 +97,15 @@ pub fn show(
         confirmation: None,
         typing: None,
         errands: Vec::new(),
-        has_failed: false,
+        status: 0,
+        is_interrupting: false,
+        recall: Recall::default(),
+        choices: Vec::new(),
+        expanded: None,
+        plan_step: None,
+        has_shown_reasoning: false,
     };
-    let status = view.run(&signals);
+    let status = view.run(&signals, command);
     view.sign_off();
     Ok(status?)
 }
@@ -93,7 +113,8 @@ pub fn show(
 struct View<'a> {
     client: &'a mut Client,
     canvas: Canvas,
-    ask: Box<dyn Fn(String) -> Ask>,
+    template: Ask,
+    closes_when_idle: bool,
     /// The turn whose prompt stands above the view.
     first_turn: Option<TurnId>,
     /// Those that this view has asked for, and that have yet to end.
@@ -118,7 +139,19 @@ struct View<'a> {
     typing: Option<Typing>,
     /// Requests that take a while, and must not hold up the keys.
     errands: Vec<JoinHandle<()>>,
-    has_failed: bool,
+    /// The exit status, by how its last own turn has ended.
+    status: u8,
+    /// The user has pressed Ctrl+C in this turn.
+    is_interrupting: bool,
+    recall: Recall,
+    /// What Tab could not choose among.
+    choices: Vec<String>,
+    /// The entry that Ctrl+O has shown last.
+    expanded: Option<EntryId>,
+    /// The step of its plan that the model is at.
+    plan_step: Option<String>,
+    /// For the reply that is being streamed.
+    has_shown_reasoning: bool,
 }
 
 /// A blank line sets the model's words apart from everything else.
@@ -133,13 +166,34 @@ enum Departure {
     Close(u8),
     Suspend,
     Inspect,
+    /// Another conversation has taken the place of this one.
+    BeginAnew,
 }
 
 impl View<'_> {
-    fn run(&mut self, signals: &Signals) -> Result<u8> {
+    fn run(&mut self, signals: &Signals, command: Option<String>) -> Result<u8> {
+        let mut first = None;
+        if let Some((name, argument)) = command.as_deref().and_then(commands::parse) {
+            first = self.command(name, argument)?;
+            if first.is_none() && self.own_turns.is_empty() {
+                return Ok(0);
+            }
+        }
         loop {
-            match self.attend(signals)? {
+            match first.take().map_or_else(|| self.attend(signals), Ok)? {
                 Departure::Close(status) => return Ok(status),
+                Departure::BeginAnew => {
+                    self.finish_reply();
+                    self.own_turns.clear();
+                    (
+                        self.bookmark,
+                        self.live_status,
+                        self.question,
+                        self.plan_step,
+                    ) = (None, None, None, None);
+                    (self.closes_when_idle, self.transcript) =
+                        (command.is_some(), Transcript::default());
+                }
                 Departure::Inspect => {
                     self.canvas.leave();
                     if let status @ 1.. =
@@ -182,13 +236,13 @@ impl View<'_> {
                 .as_ref()
                 .is_some_and(|live_status| live_status.turn.is_none() && live_status.queued == 0);
             if is_idle
-                && self.first_turn.is_some()
+                && self.closes_when_idle
                 && self.own_turns.is_empty()
                 && self.row.is_empty()
                 && self.confirmation.is_none()
                 && self.typing.is_none()
             {
-                return Ok(Departure::Close(self.has_failed.into()));
+                return Ok(Departure::Close(self.status));
             }
             self.canvas.draw(self.live_area());
             let tick = Timespec::try_from(TICK).ok().filter(|_| !is_idle);
@@ -211,7 +265,7 @@ impl View<'_> {
                 return Ok(departure);
             }
             if has_news && self.take_in(feed.take()?) {
-                return Ok(Departure::Close(self.has_failed.into()));
+                return Ok(Departure::Close(self.status));
             }
         }
     }
@@ -220,6 +274,14 @@ impl View<'_> {
     fn take_in(&mut self, news: News) -> bool {
         for entry in &news.entries {
             self.show_entry(entry);
+        }
+        if let Some(reasoning) = news
+            .live_status
+            .reasoning
+            .as_ref()
+            .filter(|_| !news.text.is_empty())
+        {
+            self.show_reasoning(&reasoning.start);
         }
         self.stream(&news.text);
         if self.question.as_ref().map(|(id, _)| *id) != news.open_question {
@@ -246,6 +308,9 @@ impl View<'_> {
 
     fn show_entry(&mut self, entry: &TranscriptEntry) {
         if let Event::Reply(reply) = &entry.event {
+            if let Some(reasoning) = transcript::reasoning(reply) {
+                self.show_reasoning(&reasoning);
+            }
             let rest = reply
                 .text
                 .strip_prefix(&self.streamed)
@@ -257,23 +322,65 @@ impl View<'_> {
             self.finish_reply();
             self.since = Instant::now();
         }
+        let mut lines = self.transcript.lines(&entry.event);
         match &entry.event {
-            Event::Prompt { .. } if entry.turn == self.first_turn => return,
+            Event::Prompt {
+                queued_as: Some(queued),
+                ..
+            } => {
+                for own in self.own_turns.iter_mut().filter(|own| *own == queued) {
+                    *own = entry.turn.unwrap_or(*queued);
+                }
+                self.make_way(Printed::Gap);
+            }
+            Event::Prompt { attachments, .. } if entry.turn == self.first_turn => {
+                lines.drain(..lines.len() - attachments.len());
+            }
             Event::Prompt { .. } | Event::Wake { .. } => self.make_way(Printed::Gap),
-            Event::End { outcome, .. }
+            Event::Result(result) => {
+                self.expanded = None;
+                if let Some(plan) = &result.plan {
+                    self.plan_step = transcript::current_step(plan);
+                }
+            }
+            Event::End { outcome, .. } => {
+                let was_interrupted = std::mem::take(&mut self.is_interrupting)
+                    && *outcome == TurnOutcome::Interrupted;
+                self.plan_step = None;
                 if self
                     .own_turns
                     .extract_if(.., |own| Some(*own) == entry.turn)
                     .count()
-                    > 0 =>
-            {
-                self.has_failed = *outcome != TurnOutcome::Done;
+                    > 0
+                {
+                    self.status = if was_interrupted {
+                        130
+                    } else {
+                        (*outcome != TurnOutcome::Done).into()
+                    };
+                }
             }
             _ => {}
         }
-        for line in self.transcript.lines(&entry.event) {
+        for line in lines {
             self.print(&line);
         }
+    }
+
+    /// Prints the gist of a reply's reasoning, once, before its words.
+    fn show_reasoning(&mut self, reasoning: &str) {
+        if !std::mem::replace(&mut self.has_shown_reasoning, true) && self.streamed.is_empty() {
+            self.print(&transcript::gist_of_reasoning(reasoning));
+        }
+    }
+
+    /// Whether a turn runs, or one that this view has asked for is about to.
+    fn is_working(&self) -> bool {
+        self.live_status
+            .as_ref()
+            .map_or(!self.own_turns.is_empty(), |live_status| {
+                live_status.turn.is_some()
+            })
     }
 
     fn stream(&mut self, text: &str) {
@@ -284,6 +391,7 @@ impl View<'_> {
 
     fn finish_reply(&mut self) {
         self.streamed.clear();
+        self.has_shown_reasoning = false;
         let lines = self.markdown.finish(self.prose_columns());
         self.print_words(lines);
     }

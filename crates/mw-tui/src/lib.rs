@@ -7,6 +7,7 @@ pub mod dashboard;
 mod input;
 pub mod listing;
 pub mod plain_view;
+pub mod reports;
 pub mod table;
 pub mod transcript;
 

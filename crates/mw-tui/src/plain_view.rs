@@ -109,6 +109,19 @@ impl View<'_> {
 
     /// Returns whether there is no more to wait for.
     fn show(&mut self, news: &News) -> Outcome<bool> {
+        for entry in &news.entries {
+            if let (
+                Event::Prompt {
+                    queued_as: Some(queued),
+                    ..
+                },
+                Some(joined),
+            ) = (&entry.event, entry.turn)
+                && self.until == Until::End(*queued)
+            {
+                self.until = Until::End(joined);
+            }
+        }
         let is_last = |entry: &TranscriptEntry| {
             matches!(entry.event, Event::End { .. })
                 && entry.turn.map(Until::End) == Some(self.until)

@@ -1,8 +1,11 @@
 //! What happens around the model's own words, as lines for a person.
 
 use mw_client::print::Style;
-use mw_protocol::agent::{Answer, CallResult, Event, Outcome, Question, TranscriptEntry, Usage};
-use mw_protocol::{State, words};
+use mw_protocol::agent::{
+    Answer, CallResult, Event, Outcome, PlanStep, Question, Reply, StepStatus, Thought,
+    TranscriptEntry, Usage,
+};
+use mw_protocol::{State, Subject, words};
 use mw_text::phrases;
 
 const RESULT_LINES: usize = 4;
@@ -36,6 +39,8 @@ pub struct Transcript {
     told: Vec<String>,
     /// While a call has no result: the lines that must not come between it and its output.
     held: Option<Vec<Line>>,
+    /// The last call as it was shown, which a question about it does not repeat.
+    call: Option<(String, String)>,
     lines: Vec<Line>,
 }
 
@@ -49,7 +54,27 @@ impl Transcript {
 
     pub fn lines(&mut self, event: &Event) -> Vec<Line> {
         match event {
-            Event::Prompt { text, .. } => self.prose(Style::Bold, ", ", text),
+            Event::Prompt {
+                text, attachments, ..
+            } => {
+                self.prose(Style::Bold, ", ", text);
+                for attached in attachments {
+                    let kind = if attached.image.is_some() {
+                        ", an image"
+                    } else {
+                        ""
+                    };
+                    self.prose(
+                        Style::Dim,
+                        "+ ",
+                        &format!(
+                            "{} ({}{kind})",
+                            words::one_line(&attached.name),
+                            words::size(attached.bytes)
+                        ),
+                    );
+                }
+            }
             Event::Wake { .. } => self.prose(
                 Style::Cyan,
                 "↻ ",
@@ -65,7 +90,13 @@ impl Transcript {
                     }
                 }
             }
-            Event::Reply(_) => {}
+            Event::Reply(reply) => {
+                if let Some(reasoning) = reasoning(reply).filter(|_| self.in_full) {
+                    self.prose(Style::Dim, "∴ ", &reasoning);
+                }
+            }
+            // Its result shows the steps.
+            Event::Call { tool, .. } if tool == "plan" => {}
             Event::Call { tool, summary, .. } if tool == "shell" => {
                 self.add(Style::Bold, "$ ", "  ", summary, Excess::Keep);
             }
@@ -78,8 +109,13 @@ impl Transcript {
             ),
             Event::Question(question) => {
                 self.prose(Style::Yellow, "? ", &question.text);
-                // What is to be approved is shown whole.
-                self.add(Style::Bold, "    ", "    ", &question.subject, Excess::Keep);
+                // What is to be approved is shown whole, and once.
+                let subject = &question.subject;
+                if !self.call.take().is_some_and(|(tool, summary)| {
+                    *subject == summary || *subject == format!("{tool} {summary}")
+                }) {
+                    self.add(Style::Bold, "    ", "    ", subject, Excess::Keep);
+                }
                 self.diff(question.diff.as_deref(), usize::MAX);
             }
             Event::Answer { answer, .. } => self.prose(
@@ -92,6 +128,9 @@ impl Transcript {
                     Answer::Expired => "Nobody answered, which counts as no.",
                 },
             ),
+            Event::Result(CallResult {
+                plan: Some(steps), ..
+            }) => self.plan(steps),
             Event::Result(result) if self.in_full => {
                 self.add(Style::Dim, "  ", "  ", &result.text, Excess::Keep);
                 self.diff(result.diff.as_deref(), usize::MAX);
@@ -122,8 +161,23 @@ impl Transcript {
                 }
             }
             Event::Note { text } => self.prose(Style::Yellow, "! ", text),
-            Event::End { outcome, usage } => self.end(outcome, *usage),
+            Event::End {
+                outcome,
+                usage,
+                context,
+            } => self.end(
+                outcome,
+                Usage {
+                    context: *context,
+                    ..*usage
+                },
+            ),
         }
+        // Anything that was printed since would stand between the call and its question.
+        self.call = match event {
+            Event::Call { tool, summary, .. } => Some((tool.clone(), summary.clone())),
+            _ => None,
+        };
         match (event, &mut self.held) {
             (Event::Call { tool, .. }, held) if tool == "shell" => *held = Some(Vec::new()),
             (
@@ -196,7 +250,8 @@ impl Transcript {
             }
             // A move has a job line of its own, and a diff speaks for itself.
             Some(_) if first.starts_with("Moved ") => {}
-            _ if first == "Exit code 0." || result.diff.is_some() => {}
+            _ if ["Exit code 0.", "The tool's result:"].contains(&first)
+                || result.diff.is_some() => {}
             _ if result.is_error => self.prose(Style::Red, "  ", first),
             _ => self.prose(Style::Dim, "  ", first_sentence),
         }
@@ -208,6 +263,18 @@ impl Transcript {
             self.prose(Style::Yellow, "  ", &capitalised(note));
         }
         self.diff(result.diff.as_deref(), DIFF_LINES);
+    }
+
+    fn plan(&mut self, steps: &[PlanStep]) {
+        self.prose(Style::Bold, "· ", "plan");
+        for PlanStep { step, status } in steps {
+            let (style, mark) = match status {
+                StepStatus::Done => (Style::Dim, "  [x] "),
+                StepStatus::InProgress => (Style::Cyan, "  [>] "),
+                StepStatus::Pending => (Style::Plain, "  [ ] "),
+            };
+            self.prose(style, mark, step);
+        }
     }
 
     fn diff(&mut self, diff: Option<&str>, most: usize) {
@@ -239,12 +306,14 @@ impl Transcript {
                 input_tokens,
                 cached_tokens,
                 output_tokens,
+                cost_usd,
+                context,
             } = usage;
-            self.prose(
-                Style::Dim,
-                "",
-                &format!("{input_tokens} tokens in ({cached_tokens} cached), {output_tokens} out"),
-            );
+            let mut footer =
+                format!("{input_tokens} tokens in ({cached_tokens} cached), {output_tokens} out");
+            footer.extend(context.map(|context| format!(" · context {}%", context.percent())));
+            footer.extend(cost_usd.map(|cost| format!(" · {cost}")));
+            self.prose(Style::Dim, "", &footer);
         }
     }
 
@@ -276,18 +345,94 @@ pub fn is_aside(entry: &TranscriptEntry) -> bool {
         )
 }
 
-pub fn choices(question: Option<&Question>) -> String {
-    let always = question.and_then(|question| match &question.remember {
-        Some(command) => Some(format!(
-            ", [a]lways `{} …` in this project",
-            words::one_line(&words::command_line(command))
-        )),
-        None => question
-            .grants
-            .as_ref()
-            .map(|_| ", [a]lways open that in this project".to_owned()),
+/// A reply's reasoning, as far as its provider has shown it.
+pub fn reasoning(reply: &Reply) -> Option<String> {
+    let texts = reply.thoughts.iter().filter_map(|thought| match thought {
+        Thought::Text(text) => Some(text.as_str()),
+        Thought::Signature(_) | Thought::Opaque(_) => None,
     });
+    Some(
+        texts
+            .collect::<String>()
+            .replace("**", "")
+            .trim()
+            .to_owned(),
+    )
+    .filter(|text| !text.is_empty())
+}
+
+/// The first line of some reasoning, which providers make its heading.
+pub fn gist_of_reasoning(reasoning: &str) -> Line {
+    let first = reasoning
+        .trim()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .replace("**", "");
+    Line {
+        style: Style::Dim,
+        text: format!("∴ {}", words::one_line(&words::shorten(&first, LINE_CHARS))),
+        excess: Excess::Cut,
+    }
+}
+
+/// Such as `step 2 of 4: run the tests`. None once all are done.
+pub fn current_step(plan: &[PlanStep]) -> Option<String> {
+    let first = |status| plan.iter().position(|step| step.status == status);
+    let index = first(StepStatus::InProgress).or(first(StepStatus::Pending))?;
+    Some(format!(
+        "  step {} of {}: {}",
+        index + 1,
+        plan.len(),
+        words::one_line(&plan[index].step)
+    ))
+}
+
+/// The answers that a question takes.
+pub fn choices(question: Option<&Question>) -> String {
+    let always = question
+        .filter(|question| question.can_remember())
+        .map(|question| {
+            let (mut commands, mut are_jobs) = (Vec::new(), false);
+            // A daemon of 0.1.0 names no rules.
+            let only = question
+                .remember
+                .clone()
+                .filter(|_| question.rules.is_empty())
+                .map(Subject::Command);
+            for subject in question.rules.iter().map(|rule| &rule.subject).chain(&only) {
+                if let Subject::Command(first_words) | Subject::Job(first_words) = subject {
+                    commands.push(format!(
+                        "`{} …`",
+                        words::one_line(&words::command_line(first_words))
+                    ));
+                }
+                are_jobs |= matches!(subject, Subject::Job(_));
+            }
+            let what = if commands.is_empty() {
+                "open that".to_owned()
+            } else {
+                commands.join(" and ")
+            };
+            format!(
+                ", [a]lways {what}{} in this project",
+                if are_jobs { ", as a job too," } else { "" }
+            )
+        });
     format!("[y]es, [n]o{}", always.unwrap_or_default())
+}
+
+/// What the agent is to do instead, in an answer such as `no, use pnpm` or `n use pnpm`.
+pub fn instead(typed: &str) -> Option<&str> {
+    let is_a_break = |c: char| c.is_whitespace() || ",.:;!".contains(c);
+    let (first, rest) = typed.trim().split_once(is_a_break)?;
+    let rest = Some(rest.trim_start_matches(is_a_break)).filter(|rest| !rest.is_empty())?;
+    match first.to_lowercase().as_str() {
+        "n" => Some(rest),
+        // In `no more tests` it is part of the sentence.
+        "no" => Some(typed.trim()),
+        _ => None,
+    }
 }
 
 pub fn answer(typed: &str, can_remember: bool) -> Option<Answer> {

@@ -14,7 +14,7 @@ const GROUPS: [(&str, &str); 7] = [
     ),
     (
         "Our agent",
-        "ask init shell new history resume diff undo redo mode models login logout project",
+        "ask init shell new history compact resume forget diff undo redo mode model models login logout project",
     ),
     ("Other agents", "setup mcp"),
     (

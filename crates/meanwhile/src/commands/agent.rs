@@ -1,14 +1,16 @@
-//! The agent's small commands: `new`, `history`, `mode`, `models`, `login`, `logout` and `project`.
+//! The agent's small commands: `new`, `forget`, `history`, `mode`, `model`, `models`, `login`, `logout` and `project`.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use mw_client::caller;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::agent::{Event, History, Key, Login, Models, New, Project, Provider, SetMode};
+use mw_protocol::agent::{
+    Choice, Choose, Event, Forget, History, Key, Login, Models, New, Project, Provider, SetMode,
+};
 use mw_protocol::{Context, Error, Mode, OsText, Result, words};
 use mw_sys::signals::Signals;
-use mw_tui::RawMode;
 use mw_tui::transcript::Transcript;
+use mw_tui::{RawMode, reports};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 use serde_json::json;
@@ -36,12 +38,9 @@ pub fn history(app: &mut App, verbose: bool) -> Outcome {
         }
         let (mut text, mut transcript) = (String::new(), Transcript::new(verbose));
         for entry in entries {
-            match &entry.event {
-                Event::Prompt { .. } | Event::Wake { .. } if !text.is_empty() => text.push('\n'),
-                Event::Reply(reply) if !reply.text.trim().is_empty() => {
-                    text += &format!("{}\n", words::printable(reply.text.trim_end()));
-                }
-                _ => {}
+            if matches!(entry.event, Event::Prompt { .. } | Event::Wake { .. }) && !text.is_empty()
+            {
+                text.push('\n');
             }
             text.extend(
                 transcript
@@ -49,6 +48,11 @@ pub fn history(app: &mut App, verbose: bool) -> Outcome {
                     .iter()
                     .map(|line| line.style.paint(&line.text) + "\n"),
             );
+            if let Event::Reply(reply) = &entry.event
+                && !reply.text.trim().is_empty()
+            {
+                text += &format!("{}\n", words::printable(reply.text.trim_end()));
+            }
         }
         print::data(text)
     })
@@ -58,6 +62,29 @@ pub fn mode(app: &mut App, mode: Option<Mode>) -> Outcome {
     let in_force = app.client.call(&SetMode { mode })?;
     in_force.note.iter().for_each(print::note);
     app.present(&in_force, |in_force| print::line(in_force.mode))
+}
+
+pub fn forget(app: &mut App, conversation: String) -> Outcome {
+    let forgotten = app.client.call(&Forget { conversation })?;
+    app.present(&forgotten, |forgotten| {
+        print::note(format_args!(
+            "Deleted {}, with {} and {}.",
+            forgotten.conversation,
+            words::count(forgotten.turns, "turn"),
+            words::count(forgotten.jobs, "job")
+        ));
+        Ok(())
+    })
+}
+
+pub fn model(app: &mut App, choice: Choice) -> Outcome {
+    let model = app.client.call(&Choose {
+        choice,
+        process_env: caller::process_env(None)?,
+    })?;
+    app.present(&model, |model| {
+        reports::model(model).iter().try_for_each(print::line)
+    })
 }
 
 pub fn models(app: &mut App) -> Outcome {

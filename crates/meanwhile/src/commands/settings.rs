@@ -10,6 +10,7 @@ use mw_tui::table::Table;
 use serde_json::{Map, json};
 
 use super::App;
+use crate::cli::ConfigChange;
 
 pub fn paths(app: &App) -> Outcome {
     let (mut object, mut table) = (Map::new(), Table::default());
@@ -31,7 +32,12 @@ pub fn paths(app: &App) -> Outcome {
 pub fn config(app: &App) -> Outcome {
     let file = app.client.roots.config_file();
     let mut config = Config::load(&file)?;
-    config.model.context_tokens = Some(config.model.window());
+    let access = mw_model::Access::take_from(&mut mw_sys::process::own_env("/".into()));
+    config.model.context_tokens = Some(mw_model::Model::window_for(
+        &config,
+        &access,
+        &app.client.roots,
+    ));
     app.present(&config, |config| {
         let source = if file.exists() {
             "Defaults, and what is set in"
@@ -41,6 +47,28 @@ pub fn config(app: &App) -> Outcome {
         print::note(format_args!("# {source} {}", file.display()));
         print::data(config.to_toml()?)
     })
+}
+
+pub fn change(app: &App, change: &ConfigChange) -> Outcome {
+    let file = app.client.roots.config_file();
+    let (key, has_changed, said) = match change {
+        ConfigChange::Set { key, value } => (
+            key,
+            mw_config::set_key(&file, key, value).map(|()| true)?,
+            "is set in",
+        ),
+        ConfigChange::Unset { key } => match mw_config::unset_key(&file, key)? {
+            true => (key, true, "is removed from"),
+            false => (key, false, "was not in"),
+        },
+    };
+    app.present(
+        &json!({"file": file.display().to_string(), "key": key, "changed": has_changed}),
+        |_| {
+            print::note(format_args!("{key} {said} {}.", file.display()));
+            Ok(())
+        },
+    )
 }
 
 pub fn man(directory: &Path) -> Outcome {

@@ -146,7 +146,7 @@ fn offer_auto_queue(app: &App, options: &Setup, has_changed: bool) -> Outcome {
             return Ok(());
         }
     }
-    mw_config::switch_on_auto_queue(&file)?;
+    mw_config::set_key(&file, "queue.auto", "true")?;
     print::note(format_args!("queue.auto is now on, in {}.", file.display()));
     Ok(())
 }

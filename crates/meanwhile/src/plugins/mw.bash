@@ -59,6 +59,21 @@ function ,shell { command mw shell "$@"; }
 function ,jobs { command mw ui "$@"; }
 function ,new { command mw new "$@"; }
 function ,mode { command mw mode "$@"; }
+function ,model { command mw model "$@"; }
+function ,compact { command mw compact "$@"; }
+
+# Completes @path in a prompt. Readline may or may not count the @ as part of the word, which is $2.
+_mw_mention() {
+    local word=${COMP_LINE:0:COMP_POINT} path mark=
+    word=${word##* }
+    [[ $word == @* ]] || return 0
+    [[ $2 != @* ]] || mark=@
+    while IFS= read -r path; do
+        if [[ -d ${path/#\~/$HOME} ]]; then path+=/ && compopt -o nospace; fi
+        COMPREPLY+=("$mark${path// /\\ }")
+    done < <(compgen -f -- "${word:1}")
+}
+complete -o default -F _mw_mention ,
 
 # A DEBUG trap, such as a terminal's shell integration sets, would take our key for the user's command.
 # $1 is what `trap -p DEBUG` printed at the first prompt.

@@ -93,6 +93,25 @@ function ,mode --description 'Show or set the permission mode'
     command mw mode $argv
 end
 
+function ,model --description 'Show or switch the model'
+    command mw model $argv
+end
+
+function ,compact --description 'Summarise the conversation now'
+    command mw compact $argv
+end
+
+# Completes @path in a prompt.
+function _mw_mention
+    set -l word (commandline --current-token --cut-at-cursor)
+    string match -q '@*' -- $word; or return
+    set -l begun (string sub -s 2 -- $word | string unescape)
+    for path in "$begun"*
+        test -d $path; and echo @$path/; or echo @$path
+    end
+end
+complete --command , --arguments '(_mw_mention)'
+
 function _mw_preexec --on-event fish_preexec
     set -e _mw_is_at_prompt
     switch $argv[1]

@@ -4,7 +4,7 @@
 # comma is an alias that ends in a comment. So zsh shows and remembers the line, and reads none of it.
 # The functions that set options cannot use `emulate -L`, and are written to work under any.
 
-typeset -g _mw_flag= _mw_prompt= _mw_last= _mw_widget= _mw_is_captured= _mw_wraps=${_mw_wraps:-0}
+typeset -g _mw_flag= _mw_prompt= _mw_last= _mw_widget= _mw_is_captured= _mw_completes= _mw_wraps=${_mw_wraps:-0}
 typeset -ga _mw_recent _mw_undo
 _mw_recent=() _mw_undo=()
 
@@ -61,6 +61,14 @@ function ,shell { command mw shell "$@"; }
 function ,jobs { command mw ui "$@"; }
 function ,new { command mw new "$@"; }
 function ,mode { command mw mode "$@"; }
+function ,model { command mw model "$@"; }
+function ,compact { command mw compact "$@"; }
+
+# Completes @path in a prompt.
+_mw_mention() {
+    compset -P @
+    _files
+}
 
 _mw_preexec() {
     # By now the line has been read. Its text is kept for _mw_ask.
@@ -88,6 +96,11 @@ _mw_precmd() {
     _mw_restore
     # Frameworks that load later replace this widget without calling the one before.
     if [[ "${widgets[zle-line-finish]-}" != "$_mw_widget" ]]; then _mw_hook; fi
+    # compinit may have run after this file.
+    if [[ -z "$_mw_completes" && -n "${functions[compdef]-}" ]]; then
+        _mw_completes=1
+        compdef _mw_mention ,
+    fi
     if [[ -e "$_mw_flag" ]]; then command mw bulletins || true; fi
 }
 

@@ -111,11 +111,20 @@ fn the_settings_reference_and_the_schema_are_current() {
             .expect("every key has a comment")
             .replace('\n', " ")
     };
-    for (table, keys) in schema["properties"].as_object().unwrap() {
+    for (table, whole) in schema["properties"].as_object().unwrap() {
+        // These have one table for each name that the user chooses.
+        let (table, keys) = match table.as_str() {
+            "mcp" => (
+                "mcp.servers.NAME",
+                &whole["properties"]["servers"]["additionalProperties"],
+            ),
+            "models" => ("models.NAME", &whole["additionalProperties"]),
+            other => (other, whole),
+        };
         write!(
             page,
             "\n## [{table}]\n\n{}\n\n| Key | Takes | Default | |\n|---|---|---|---|\n",
-            description(keys)
+            description(whole)
         )
         .unwrap();
         for (key, about) in keys["properties"].as_object().unwrap() {
@@ -126,6 +135,7 @@ fn the_settings_reference_and_the_schema_are_current() {
                 _ if about["type"][0] == "number" => "A number".to_owned(),
                 (_, Some("boolean")) => "`true`, `false`".to_owned(),
                 (_, Some("array")) => "A list".to_owned(),
+                (_, Some("object")) => "A table".to_owned(),
                 _ => "Text".to_owned(),
             };
             let default = Some(&about["default"])

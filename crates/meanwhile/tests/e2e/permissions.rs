@@ -109,7 +109,7 @@ fn a_question_outlives_its_view_and_is_answered_in_the_next() {
         .next()
         .call("shell", json!({"command": "ln -s a b"}));
     terminal.read_until("[n]o");
-    terminal.type_in("\x03");
+    terminal.type_in("\x04");
     terminal.read_until("carries on.");
     terminal.read_until("[n]o");
     terminal.type_in("y\n");
@@ -341,7 +341,7 @@ fn projects_are_listed_and_each_has_its_conversation() {
     home.ok(&["project", "remove"]);
     home.sh("git init -q");
     let (client, exchange) = agent.ask("outside");
-    assert!(exchange.messages.len() == 1 && !exchange.system.contains("tabs"));
+    assert!(exchange.messages.len() == 1 && exchange.system.contains("tabs"));
     exchange.call("write_file", json!({"path": "file", "content": ""}));
     let (_, ran) = agent.turn_by(client, &[]);
     assert_has!(ran.stderr, "mw project add", "outside the project");
@@ -349,4 +349,19 @@ fn projects_are_listed_and_each_has_its_conversation() {
     eventually("the first conversation", || {
         home.ok(&["history"]).contains("in the project")
     });
+}
+
+#[test]
+fn stopping_its_own_job_asks_nothing_and_stopping_the_users_does() {
+    let agent = Agent::new(
+        "[permissions]\nquestion_timeout = 0\nrules = [{ effect = 'allow', job = 'sleep' }]\n",
+    );
+    agent.home.start(&[], "sleep 300");
+    agent.start("sleep 301", json!({}));
+    let results = agent.turn(&[
+        ("job_stop", json!({"id": "j2"})),
+        ("job_stop", json!({"id": "j1"})),
+    ]);
+    assert_has!(results[0], "j2 was stopped");
+    assert_eq!(agent.questions(&[]), ["j1, which runs \"sleep 300\""]);
 }

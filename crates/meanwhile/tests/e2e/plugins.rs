@@ -220,7 +220,7 @@ fn a_prompt_that_no_variable_could_carry_arrives_whole() {
         shell.enter(", first", |agent, _| agent.model.next().say("Yes."));
         shell.terminal.paste(&format!(", {prompt}"));
         shell.terminal.type_in("\r");
-        shell.terminal.read_until("Enter queues");
+        shell.terminal.read_until("Enter steers");
         let exchange = shell.agent.model.next();
         assert!(exchange.news().ends_with(&prompt), "{name}");
         assert_has!(format!("{:?}", exchange.messages), "Yes.");
@@ -314,15 +314,15 @@ fn a_waiting_question_and_a_dropped_prompt_each_get_a_line() {
     let mut shell = Shell::open("zsh", "", "");
     shell.run(",mode cautious");
     let screen = shell.enter(", link", |agent, terminal| {
-        terminal.see("Enter queues");
-        terminal.type_in("and then more\r");
+        terminal.see("Enter steers");
+        terminal.type_in("and then more\t");
         terminal.see("1 queued");
         agent
             .model
             .next()
             .call("shell", json!({"command": "ln -s a b"}));
         terminal.see("[n]o");
-        terminal.type_in("\x03");
+        terminal.type_in("\x04");
     });
     assert_has!(
         screen,
@@ -343,7 +343,7 @@ fn the_view_can_be_suspended_and_brought_back() {
         shell.run("stty -g >before");
         shell.enter(", hi", |agent, terminal| {
             unanswered = Some(agent.model.next());
-            terminal.see("Enter queues");
+            terminal.see("Enter steers");
             terminal.type_in("\x1a");
         });
         assert!(shell.terminal.modes().ends_with("true"), "{name}");
@@ -353,7 +353,7 @@ fn the_view_can_be_suspended_and_brought_back() {
             shell.agent.home.read("after")
         );
         let screen = shell.enter("fg", |_, terminal| {
-            terminal.see("Enter queues");
+            terminal.see("Enter steers");
             unanswered.unwrap().say("Back again.");
         });
         assert_has!(screen, "Back again.");

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use mw_testkit::{Agent, FULL, Home, Mcp, Provider, Terminal};
+use mw_testkit::{Agent, FULL, Home, Mcp, Provider, Reply, Terminal, assert_has};
 use serde_json::json;
 
 /// What differs from run to run, each with what stands for it.
@@ -117,4 +117,66 @@ fn a_question_on_the_screen() {
     agent.model.next().call("edit_file", edit);
     let screen = terminal.see_all(&["+x = 2", "[n]"]);
     assert_snapshot("question", &agent.home, &screen);
+}
+
+const ANSWER: &str = "It was the **mean**:\n\n```python\ndef mean(items):  # exact\n    return sum(items) / 2\n```\n\n\
+    | Test | Time | Why it failed |\n|---|--:|---|\n| `test_mean` | 12 ms | The division dropped the fraction of every odd sum |\n| 名前 | 7 ms | - |\n";
+
+#[test]
+fn a_turn_at_three_widths() {
+    for columns in [40, 80, 120] {
+        let agent = Agent::with(
+            Provider::Anthropic,
+            "price = { input = 300, output = 1500 }\n",
+        );
+        let mut terminal = Terminal::open(&agent.home, "read; mw ask go");
+        terminal.resize(columns, 60);
+        terminal.type_in("\r");
+        let steps = json!([{"step": "Find the cause", "status": "done"}, {"step": "Mend it", "status": "in_progress"}, {"step": "Test"}]);
+        agent.model.next().reply(&Reply {
+            reasoning: "**Looking for the cause**\n\nThe sum may be odd.",
+            text: ANSWER.into(),
+            calls: vec![
+                ("plan", json!({ "steps": steps }).to_string()),
+                (
+                    "shell",
+                    json!({"command": "seq 6; python3 -c pass"}).to_string(),
+                ),
+            ],
+            ..Reply::default()
+        });
+        terminal.see("[n]o");
+        terminal.type_in("y\r");
+        agent
+            .model
+            .next()
+            .call("subagent", json!({"task": "Check the other functions"}));
+        agent.model.next().call("shell", json!({"command": "ls"}));
+        let _unanswered = agent.model.next();
+        terminal.see("call 1: shell ls");
+        terminal.type_in("\x0f");
+        terminal.see("| 1\n");
+        terminal.type_in("draft");
+        let screen = terminal.see_all(&[", draft", "waiting"]);
+        let lines: Vec<&str> = screen.lines().collect();
+        assert!(
+            lines
+                .iter()
+                .all(|line| line.chars().count() <= columns.into()),
+            "{screen}"
+        );
+        let filters = [
+            (r"waiting \d+s(.*?) ──+ ", "waiting [duration]$1 ── "),
+            (r"waiting \d+s(.*\))[ ─]*", "waiting [duration]$1"),
+            (r"\b\d+\.\d+s", "[duration]"),
+        ];
+        insta::with_settings!({filters => filters, prepend_module_to_snapshot => false, omit_expression => true}, {
+            insta::assert_snapshot!(format!("turn-{columns}"), screen);
+        });
+        assert_has!(
+            terminal.read_until("draft"),
+            "\x1b[35mdef\x1b[0m",
+            "\x1b[2m# exact"
+        );
+    }
 }

@@ -194,9 +194,8 @@ fn our_agent_asks_about_each_command_and_a_no_starts_nothing() {
         exchange = agent.model.next();
         assert_has!(exchange.news(), result);
     }
+    // They are its own jobs, so this asks nothing.
     exchange.call("stack", json!({"action": "down"}));
-    assert_has!(terminal.read_until("[n]o"), "Stop these jobs?");
-    terminal.type_in("y\n");
     agent.model.next().say("done");
     assert_eq!(terminal.finish().0, 0);
     assert_eq!(agent.home.json(&["status"])["jobs_running"], 0);

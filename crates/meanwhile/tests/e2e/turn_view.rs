@@ -7,7 +7,7 @@ use serde_json::json;
 
 fn view(agent: &Agent) -> Terminal {
     let mut terminal = Terminal::open(&agent.home, "echo above; mw ask go; echo status $?; read");
-    terminal.see("Enter queues");
+    terminal.see("Enter steers");
     terminal
 }
 
@@ -64,7 +64,7 @@ fn a_turn_leaves_its_lines_and_nothing_of_the_live_area() {
 }
 
 #[test]
-fn a_reply_shows_while_it_streams_and_enter_queues_the_next_prompt() {
+fn a_reply_shows_while_it_streams_and_tab_queues_the_next_prompt() {
     let agent = Agent::new("");
     let mut terminal = view(&agent);
     let stalled = agent.model.next().break_off(
@@ -75,7 +75,7 @@ fn a_reply_shows_while_it_streams_and_enter_queues_the_next_prompt() {
         Fault::Stall,
     );
     terminal.see("Half a sent");
-    terminal.type_in("名前 wrong\x17right\x01the \r");
+    terminal.type_in("名前 wrong\x17right\x01the \t");
     terminal.see("1 queued");
     terminal.type_in("\x1b");
     let exchange = agent.model.next();

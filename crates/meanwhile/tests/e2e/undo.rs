@@ -305,3 +305,23 @@ fn a_directory_of_yours_in_a_files_place_stops_the_undo_before_it_begins() {
         .fails(&["undo", "--force"], 1, "a directory with other files");
     assert!(agent.home.work.join("z").exists());
 }
+
+#[test]
+fn undo_works_while_a_service_runs() {
+    let agent = Agent::new(FULL);
+    agent.home.write("page.html", "old");
+    agent.turn(&[
+        ("shell", json!({"command": "sleep 300", "service": true})),
+        (
+            "edit_file",
+            json!({"path": "page.html", "old_string": "old", "new_string": "new"}),
+        ),
+    ]);
+    agent.home.write("mine.txt", "saved while it serves");
+    agent.home.ok(&["undo"]);
+    assert_eq!(
+        [agent.home.read("page.html"), agent.home.read("mine.txt")],
+        ["old", "saved while it serves"]
+    );
+    assert_eq!(agent.home.json(&["show", "j1"])["state"], "running");
+}

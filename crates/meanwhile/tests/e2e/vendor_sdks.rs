@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use mw_testkit::{Agent, Exchange, FULL, Fault, Model, Provider, Reply, Running, test_tool};
+use mw_testkit::{Agent, DOT, Exchange, FULL, Fault, Model, Provider, Reply, Running, test_tool};
 use serde_json::{Value, json};
 
 /// `tests/clients/vendor_sdk`, with a scripted server of its own.
@@ -46,11 +46,11 @@ fn list(all: bool) -> (&'static str, String) {
 }
 
 /// Every kind of request that we make: with another provider's replies and its own, with errors,
-/// with a job running, with no calls left, and for a summary.
+/// with an image and an effort, with a job running, with no calls left, and for a summary.
 fn bodies(agent: &Agent) -> Vec<Value> {
     let (other, own_config) = (
         Model::named(Provider::OpenAiChat, "other"),
-        agent.model.config() + FULL,
+        agent.model.config() + "output_tokens = 2000\n" + FULL,
     );
     agent.home.configure(&other.config());
     let client = agent.home.spawn(&["ask", "first"]);
@@ -69,7 +69,10 @@ fn bodies(agent: &Agent) -> Vec<Value> {
         bodies.push(exchange.body.clone());
         exchange
     };
-    let client = agent.home.spawn(&["ask", "--once", "second"]);
+    agent.home.write_bytes("dot.png", DOT);
+    let client = agent
+        .home
+        .spawn(&["ask", "--once", "--effort", "high", "second @dot.png"]);
     let start = json!({"command": "read <gate", "background": true}).to_string();
     let calls = vec![("shell", start), ("no_such_tool", "{}".into())];
     next().reply(&Reply {
@@ -86,7 +89,7 @@ fn bodies(agent: &Agent) -> Vec<Value> {
     });
     agent.home.open_gate();
     next().reply(&Reply {
-        calls: vec![list(false); 20],
+        calls: vec![list(false); 100],
         ..Reply::default()
     });
     next().overflow_in_the_stream();

@@ -231,6 +231,10 @@ fn a_wake_turn_is_warned_of_its_limit_gets_a_last_reply_and_fails_the_script() {
     agent.model.next().say("It runs.");
     agent.home.open_gate();
     let count = || ("shell", json!({"command": "echo x >>count"}).to_string());
+    agent.model.next().reply(&Reply {
+        calls: vec![("job_list", "{}".into()); 80],
+        ..Reply::default()
+    });
     for round in 0..7 {
         let exchange = agent.model.next();
         assert_eq!(exchange.news().contains("5 tool calls left"), round == 5);
@@ -251,7 +255,7 @@ fn a_wake_turn_is_warned_of_its_limit_gets_a_last_reply_and_fails_the_script() {
     assert_has!(
         ran.stdout,
         "Half done.",
-        r#""outcome":{"out_of_calls":{"limit":20}}"#
+        r#""outcome":{"out_of_calls":{"limit":100}}"#
     );
     assert_eq!(
         (ran.code, agent.home.read("count").lines().count()),
@@ -287,4 +291,40 @@ fn stopping_the_daemon_wakes_nobody() {
     agent.start("sleep 300", json!({}));
     agent.home.ok(&["daemon", "stop", "--force"]);
     assert!(agent.model.is_idle());
+}
+
+#[test]
+fn the_model_is_told_of_a_spent_budget_and_a_prompt_renews_it() {
+    let agent = Agent::new(&format!("{FULL}[jobs]\nmax_wakes_per_hour = 1\n"));
+    let build = json!({"command": "read <gate", "background": true});
+    assert_has!(agent.turn(&[("shell", build.clone())])[0], "and wake you");
+    agent.home.open_gate();
+    agent.model.next().call("shell", build);
+    let exchange = agent.model.next();
+    assert!(
+        exchange.news().contains("no notice will wake you until 2")
+            && !exchange.news().contains("and wake you"),
+        "{}",
+        exchange.news()
+    );
+    exchange.say("It runs.");
+    agent.await_turns(2);
+    agent.home.open_gate();
+    await_note(&agent, "waits for your next prompt, or until 2");
+
+    agent.start("read <gate", json!({}));
+    agent.home.open_gate();
+    assert_has!(agent.model.next().news(), "j3 exited");
+}
+
+#[test]
+fn the_users_own_stop_of_a_service_starts_no_turn() {
+    let agent = Agent::new(FULL);
+    agent.start("sleep 300", json!({"service": true}));
+    agent.home.ok(&["stop", "j1"]);
+    assert_has!(
+        agent.ask("and now?").1.news(),
+        "and now?",
+        "j1 was stopped by the user"
+    );
 }

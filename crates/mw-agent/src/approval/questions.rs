@@ -6,7 +6,7 @@ use mw_config::Projects;
 use mw_jobs::Alerts;
 use mw_protocol::agent::{Answer, Event, Question, Viewer};
 use mw_protocol::request::PromptAlert;
-use mw_protocol::{CalloutKind, ConversationId, Grants, Result, words};
+use mw_protocol::{CalloutKind, ConversationId, Grants, Result, Rule, words};
 use mw_store::Topic;
 
 use super::{Allowed, Approver};
@@ -24,12 +24,12 @@ impl Drop for Posted<'_> {
 impl Approver {
     /// Fails unless the user says yes.
     pub(super) async fn ask(&self, mut question: Question) -> Result<Allowed, ToolError> {
-        let (command, grants) = (question.remember.clone(), question.grants.clone());
+        let (rules, grants) = (question.rules.clone(), question.grants.clone());
         question.diff = question.diff.map(|diff| self.model.redact(&diff));
         match self.put(question).await? {
             Answer::Yes => {}
             Answer::Always => {
-                if let Err(error) = self.remember(command, grants) {
+                if let Err(error) = self.remember(&rules, grants) {
                     self.session.note(
                         self.turn,
                         format!("The answer could not be remembered: {error}"),
@@ -42,14 +42,14 @@ impl Approver {
         Ok(Allowed::ByTheUser)
     }
 
-    fn remember(&self, command: Option<Vec<String>>, grants: Option<Grants>) -> Result<()> {
+    fn remember(&self, rules: &[Rule], grants: Option<Grants>) -> Result<()> {
         let (Some(project), file) = (&self.project, self.settings.roots().projects_file()) else {
             return Ok(());
         };
-        match (command, grants) {
-            (Some(command), _) => Projects::allow(&file, project, &command),
-            (None, Some(grants)) => Projects::grant(&file, project, &grants),
-            (None, None) => Ok(()),
+        match grants {
+            Some(grants) => Projects::grant(&file, project, &grants),
+            None if rules.is_empty() => Ok(()),
+            None => Projects::allow(&file, project, rules),
         }
     }
 
@@ -69,17 +69,17 @@ impl Approver {
         let answer = if session.script().is_some() {
             Answer::Expired
         } else {
-            self.alerts.post(
+            self.jobs.alerts.post(
                 session.id(),
                 Some(Topic::Question),
                 None,
                 &PromptAlert { mark: '?', text },
             );
-            let _posted = Posted(&self.alerts, session.id());
+            let _posted = Posted(&self.jobs.alerts, session.id());
             let call_out = async {
                 // A view that is open shows the question. It may be closed without an answer.
                 session.deserted(Viewer::Reader, Duration::ZERO).await;
-                self.alerts.call_out(
+                self.jobs.alerts.call_out(
                     session.id(),
                     CalloutKind::Question,
                     "The agent waits for your answer",

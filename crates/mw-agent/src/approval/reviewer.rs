@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::Approver;
 use crate::access;
+use crate::models::Consultation;
 
 const MAX_MESSAGES: u32 = 20;
 const MAX_MESSAGE_CHARS: usize = 4000;
@@ -43,9 +44,10 @@ impl Approver {
         if action.len() > MAX_ACTION_BYTES {
             return Err(Error::invalid("it is too long to review"));
         }
-        let model = self
-            .models
-            .choose_reviewer(&access::of(&self.settings, &self.session))?;
+        let model = self.models.choose_reviewer(
+            &access::of(&self.settings, &self.session),
+            &self.models.choice_of(self.session.id())?,
+        )?;
         let timeout = self.settings.config()?.reviewer.timeout;
         // A subagent's task is its parent's word, and not the user's.
         let prompts = self
@@ -64,9 +66,12 @@ impl Approver {
         .to_string();
         let answer = self.models.consult(
             &model,
-            include_str!("reviewer.md"),
-            "The case:",
-            &case,
+            Consultation {
+                system: include_str!("reviewer.md"),
+                heading: "The case:",
+                text: &case,
+            },
+            &self.ledger,
             drop,
         );
         match tokio::time::timeout(timeout.duration(), answer).await {

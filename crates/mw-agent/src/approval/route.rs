@@ -43,6 +43,9 @@ impl Approver {
         declared: &Declared,
         limit: Option<&str>,
     ) -> Result<Route, ToolError> {
+        if let Some(note) = shell.inherit(&self.jobs, &self.tethers).await? {
+            self.session.note(self.turn, note);
+        }
         let purpose = match (self.mode, limit) {
             (Mode::Auto, _) => Purpose::Sandboxed(declared.requests(shell)?),
             (_, None) => Purpose::Call,
@@ -65,7 +68,7 @@ impl Approver {
             {
                 judgement.needs.verdict = Verdict::Ask {
                     reason,
-                    remember: None,
+                    remember: Vec::new(),
                 };
             }
         }
@@ -203,6 +206,7 @@ impl Approver {
             subject: action.subject.to_owned(),
             diff: action.diff,
             remember: None,
+            rules: Vec::new(),
             grants: can_remember.then(|| grants(&needs.exits)),
         })
         .await
@@ -210,7 +214,7 @@ impl Approver {
 
     /// Outside the conversation's network, a port that is not forwarded is some other program's, or nobody's.
     async fn check_ports(&self, line: &str) -> Result<()> {
-        for (job, port) in self.views.unforwarded_ports(self.session.id()).await {
+        for (job, port) in self.jobs.views.unforwarded_ports(self.session.id()).await {
             if line
                 .split(|c: char| !c.is_ascii_digit())
                 .any(|number| number == port.to_string())
@@ -254,7 +258,7 @@ fn grants(needs: &[PermissionRequest]) -> Grants {
             PermissionRequest::Network => grants.network = true,
             PermissionRequest::Socket(path) => grants.sockets.push(path.display().to_string()),
             PermissionRequest::Unmask(path) => grants.unmask.push(path.display().to_string()),
-            PermissionRequest::Outside => {}
+            PermissionRequest::Outside | PermissionRequest::Discard(_) => {}
         }
     }
     grants

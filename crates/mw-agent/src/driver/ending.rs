@@ -55,6 +55,7 @@ impl Driver {
             let end = Event::End {
                 outcome,
                 usage: Usage::default(),
+                context: None,
             };
             self.store_end(&session, turn.id, end)
                 .or_warn(format_args!("end {}", turn.id));
@@ -99,7 +100,11 @@ impl Driver {
         outcome: Outcome,
         usage: Usage,
     ) {
-        let end = Event::End { outcome, usage };
+        let end = Event::End {
+            outcome,
+            usage,
+            context: usage.context,
+        };
         while self.store_end(session, turn, end.clone()).is_err()
             && !self.turns.sessions.is_halted()
         {
@@ -207,7 +212,12 @@ impl Driver {
         let mut text =
             "The user interrupted this call. It may have done part of its work.\n".to_owned();
         text += &quote_ends(&output, MAX_OUTPUT_BYTES - text.len());
-        let model = models.choose(&access::of(settings, session)).ok();
+        let model = models
+            .choose(
+                &access::of(settings, session),
+                &models.choice_of(session.id())?,
+            )
+            .ok();
         let terminal = shell::last_terminal(settings, session.id());
         let (result, _) = tools::Output::failure(text).into_result(
             call_id,

@@ -10,12 +10,10 @@ use mw_protocol::{NoticeKind, Result, TurnId};
 use mw_store::Budget;
 
 use super::Driver;
-use crate::access;
+use crate::{access, ledger, wake_budget};
+
 use crate::session::Session;
 use crate::turn::Turns;
-
-/// Two of each hour's wake turns are kept for jobs that finish. Watched lines and messages cannot use them.
-const KEPT_FOR_ENDS: u32 = 2;
 
 /// What a conversation's pending notices call for.
 pub enum Wake {
@@ -76,36 +74,30 @@ impl Driver {
             return Ok(Wake::Nothing);
         }
         let reliance = store.read(|db| db.reliance(id))?;
-        if let Err(error) = access::check_for_a_wake(settings, models, session, reliance) {
+        let payer = jobs
+            .conversations
+            .get(id)?
+            .and_then(|own| own.parent)
+            .unwrap_or(id);
+        let allowance = store.read(|db| db.agent_state(payer))?.allowance;
+        let model = access::check_for_a_wake(settings, models, session, reliance);
+        if let Err(error) = model.and_then(|model| ledger::check(allowance, &model)) {
             self.explain_wait(session, &format!("for your next prompt: {error}"))?;
             return Ok(Wake::Later(Deadline::Never));
         }
-        let config = &settings.config()?.jobs;
+
         let has_only_lines = waking
             .iter()
             .all(|notice| matches!(notice.kind, NoticeKind::Lines | NoticeKind::Message));
-        let reserved = if has_only_lines { KEPT_FOR_ENDS } else { 0 };
-        let budgets = [
-            (
-                "max_wakes_per_hour",
-                Some(id),
-                config.max_wakes_per_hour.saturating_sub(reserved),
-            ),
-            (
-                "max_wakes_per_hour_daemon",
-                None,
-                config.max_wakes_per_hour_daemon,
-            ),
-        ];
-        for (key, by, most) in budgets {
-            let returns = store.read(|db| db.budget_returns(Budget::Wakes, by, most))?;
-            if !matches!(returns, Deadline::Now) {
-                self.explain_wait(
-                    session,
-                    &format!("for your next prompt, or for the budget of wake turns (jobs.{key})"),
-                )?;
-                return Ok(Wake::Later(returns));
-            }
+        if let Some(spent) = wake_budget::spent(settings, store, id, has_only_lines)? {
+            let or = if spent.until().is_empty() { "" } else { ", or" };
+            let what_for = format!(
+                "for your next prompt{or}{}: the budget of wake turns is spent ({})",
+                spent.until(),
+                spent.key
+            );
+            self.explain_wait(session, &what_for)?;
+            return Ok(Wake::Later(spent.returns));
         }
         let turn = store.write(|db| {
             db.spend(Budget::Wakes, id)?;

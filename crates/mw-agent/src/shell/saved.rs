@@ -21,6 +21,9 @@ pub struct Saved {
     pub script: OsText,
     /// The names of the functions and aliases.
     pub defined: BTreeSet<String>,
+    /// Those of them that came from the user's rc file. None until that has been read.
+    #[serde(default)]
+    pub inherited: Option<BTreeSet<String>>,
     /// The user's terminal as it was at their last prompt.
     pub terminal: ProcessEnv,
 }

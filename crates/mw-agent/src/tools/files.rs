@@ -1,4 +1,4 @@
-//! Reading, writing and editing text files.
+//! Reading, writing and editing files.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,11 +12,13 @@ use mw_protocol::{Context as _, Error, Mode, Result, words};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::disk::{self, MAX_FILE_BYTES, missing, too_large};
 use super::known_files::{self, Knowledge, Version};
+use super::near_miss;
 use super::tool::{Context, Output, Part, Tool};
 use crate::approval::{Allowed, FileUse, check_path_length};
+use crate::disk::{self, MAX_FILE_BYTES, missing, too_large};
 use crate::error::ToolError;
+use crate::images::Picture;
 use crate::undo::Reach;
 
 const MAX_LINE_CHARS: usize = 2000;
@@ -51,7 +53,7 @@ pub struct EditFile {
 
 impl Describe for ReadFile {
     const NAME: &str = "read_file";
-    const DESCRIPTION: &str = "Read a text file, with line numbers, up to 32 KiB at a time. A relative path counts from the shell's directory.";
+    const DESCRIPTION: &str = "Read a text file, with line numbers, up to 32 KiB at a time, or look at a PNG, JPEG, GIF or WebP image. A relative path counts from the shell's directory.";
     const IS_READ_ONLY: bool = true;
 }
 
@@ -82,6 +84,13 @@ impl Tool for ReadFile {
 impl ReadFile {
     fn read(&self, path: &Path) -> Result<Output> {
         let bytes = disk::load(path)?.ok_or_else(|| missing(path))?;
+        let name = words::one_line(&path.to_string_lossy());
+        if let Some(picture) = Picture::of(&name, &bytes)? {
+            return Ok(Output::of([
+                Part::Text(format!("It is {}, which follows.\n", picture.description)),
+                Part::Image(picture),
+            ]));
+        }
         if bytes.contains(&0) {
             return Err(Error::invalid(format!(
                 "{} is a binary file of {}",
@@ -118,7 +127,7 @@ impl ReadFile {
                 "That was lines {first} to {last} of {total}. Read on with offset {next}.\n"
             );
         }
-        let known = known_files::known(path, &bytes, Some(first - 1..last));
+        let known = disk::known(path, &bytes, Some(first - 1..last));
         Ok(Output::of([Part::FileText(text), Part::Known(known)]))
     }
 }
@@ -167,13 +176,14 @@ impl Tool for EditFile {
             .await?
             .ok_or_else(|| missing(&path))?;
         let knowledge = known_files::knowledge(context, &path, &before)?;
+        let may_show = context.approver.mode != Mode::Manual;
         let replacement = off_thread(move || {
             let text = str::from_utf8(&before.content)
                 .map_err(|_| Error::invalid(format!("{} is not UTF-8 text", path.display())))?;
             if knowledge == Knowledge::Outdated {
                 return Err(known_files::changed(&path));
             }
-            let after = self.apply(&path, text)?;
+            let after = self.apply(&path, text, may_show)?;
             Ok(Replacement {
                 path,
                 before: Some(before.content),
@@ -185,8 +195,8 @@ impl Tool for EditFile {
 }
 
 impl EditFile {
-    /// The file's text with the edit made.
-    fn apply(self, path: &Path, before: &str) -> Result<String> {
+    /// The file's text with the edit made. An error quotes the file only if `may_show` is set.
+    fn apply(self, path: &Path, before: &str, may_show: bool) -> Result<String> {
         let Self {
             mut old_string,
             mut new_string,
@@ -208,10 +218,22 @@ impl EditFile {
                 Err(Error::invalid("`old_string` is empty")
                     .hint("to create a file, use write_file"))
             }
-            0 => Err(
-                Error::invalid(format!("`old_string` does not occur in {}", path.display()))
-                    .hint("read the file again; white space must match"),
-            ),
+            0 => {
+                let hint = match may_show
+                    .then(|| near_miss::nearest(before, &old_string))
+                    .flatten()
+                {
+                    Some(lines) => format!(
+                        "white space must match too; these lines are the most like it:\n{}",
+                        lines.trim_end_matches('\n')
+                    ),
+                    None => "read the file again; white space must match".to_owned(),
+                };
+                Err(
+                    Error::invalid(format!("`old_string` does not occur in {}", path.display()))
+                        .hint(hint),
+                )
+            }
             count @ 2.. if !replace_all => {
                 Err(Error::invalid(format!("`old_string` occurs {count} times"))
                     .hint("add context to make it unique, or set `replace_all`"))
@@ -278,7 +300,7 @@ impl Replacement {
         let seen = (knowledge != Knowledge::Current).then_some(0..0);
         Ok(Output::of([
             Part::Text(format!("{verb} {}, which has {lines}.\n", path.display())),
-            Part::Known(known_files::known(path, after.as_bytes(), seen)),
+            Part::Known(disk::known(path, after.as_bytes(), seen)),
         ]))
     }
 }

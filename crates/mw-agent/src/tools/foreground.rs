@@ -19,13 +19,9 @@ use super::tool::{Context, Output, Part};
 use crate::approval::{Allowed, Declared, Route};
 use crate::background;
 use crate::error::ToolError;
+use crate::guidance::checkout::CAREFUL_GIT;
 use crate::session::Awaited;
 
-/// A repository that the agent has written could otherwise make a plain `git status` run a command.
-const CAREFUL_GIT: (&str, &str) = (
-    "GIT_CONFIG_PARAMETERS",
-    "'safe.bareRepository=explicit' 'core.fsmonitor=false'",
-);
 /// While a command asks, its timeout starts again and again, but not faster than this.
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -211,6 +207,7 @@ async fn report(context: &mut Context<'_>, call: &Tracked, reason: Reason) -> Re
     parts.extend(job.id.job().map(Part::Job));
     Ok(Output {
         parts,
+        is_declined: false,
         is_error: job.state.exit_status().is_some_and(|status| status != 0),
         receipt: Receipt {
             cursors: vec![(job.id, cursor)],

@@ -1,11 +1,12 @@
 //! The job tools, as our agent has them: behind the permission mode, and with waits that the user can release.
 
+use mw_jobs::Tracked;
 use mw_jobs::tools::arguments::{
     self, JobControl, JobInput, JobList, JobOutput, JobRestart, JobStop, JobUpdate, JobWait,
     Monitor, Queue,
 };
 use mw_jobs::tools::{self, About, Describe, JobTool, ToolOutput};
-use mw_policy::Purpose;
+use mw_policy::{Purpose, Verdict};
 use mw_protocol::{
     CallId, Error, JobRef, JobSpec, JobView, Kind, LimitChange, Mode, Result, Sandbox, words,
 };
@@ -18,6 +19,8 @@ use crate::session::Awaited;
 
 const RELEASED: &str =
     "The user released this wait. Do not wait again: a notice will report the end.\n";
+const STEERED: &str =
+    "This wait ended early, since the user has said something. Their words follow.\n";
 
 impl Tool for JobList {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
@@ -40,10 +43,7 @@ impl Tool for JobWait {
 impl Tool for JobStop {
     async fn run(self, context: &mut Context<'_>) -> Result<Output, ToolError> {
         let job_context = job_context(context).await;
-        let jobs = self
-            .jobs()
-            .iter()
-            .map(|job| Ok(job_context.find(job)?.view()));
+        let jobs = self.jobs().iter().map(|job| job_context.find(job));
         permit_stop(context, &jobs.collect::<Result<Vec<_>>>()?).await?;
         Ok(job_context.call(self).await?.into())
     }
@@ -75,15 +75,22 @@ impl Tool for JobRestart {
         } else {
             "Run this job again?"
         };
-        permit_control(
-            context,
-            Self::NAME,
-            is_confined,
-            &job.command,
-            question,
-            &described(&job),
-        )
-        .await?;
+        if is_its_own(context, &old)
+            && !job.sandboxed
+            && could_start_unasked(context, &job.command).await?
+        {
+            permit_own(context, Self::NAME, question, &described(&job)).await?;
+        } else {
+            permit_control(
+                context,
+                Self::NAME,
+                is_confined,
+                &job.command,
+                question,
+                &described(&job),
+            )
+            .await?;
+        }
         Ok(of_a_start(
             wait(context, self, job_context, Awaited::Jobs).await?,
         ))
@@ -257,7 +264,14 @@ pub async fn wait(
     job_context.release = context.session.begin_wait(awaited);
     let mut output = job_context.call(tool).await?;
     if job_context.release.is_cancelled() {
-        output.text.insert_str(0, RELEASED);
+        output.text.insert_str(
+            0,
+            if context.session.is_steered() {
+                STEERED
+            } else {
+                RELEASED
+            },
+        );
     }
     Ok(output)
 }
@@ -307,7 +321,8 @@ pub fn cannot_leave_the_sandbox(what: &str) -> ToolError {
 }
 
 /// Fails unless the agent may stop these jobs.
-pub async fn permit_stop(context: &Context<'_>, jobs: &[JobView]) -> Result<(), ToolError> {
+pub async fn permit_stop(context: &Context<'_>, tracked: &[Tracked]) -> Result<(), ToolError> {
+    let jobs: Vec<JobView> = tracked.iter().map(Tracked::view).collect();
     let question = match jobs.len() {
         0 => return Ok(()),
         1 => "Stop this job?",
@@ -317,6 +332,9 @@ pub async fn permit_stop(context: &Context<'_>, jobs: &[JobView]) -> Result<(), 
         jobs.iter().map(described).collect::<Vec<_>>().join("\n"),
         jobs.iter().all(|job| job.sandboxed),
     );
+    if tracked.iter().all(|job| is_its_own(context, job)) && !are_sandboxed {
+        return permit_own(context, JobStop::NAME, question, &subject).await;
+    }
     permit_control(
         context,
         JobStop::NAME,
@@ -349,6 +367,48 @@ fn described(job: &JobView) -> String {
         job.label(),
         words::quoted(&job.command)
     )
+}
+
+/// Whether the agent has started this job itself, and no other conversation has joined it.
+fn is_its_own(context: &Context<'_>, job: &Tracked) -> bool {
+    let record = job.record().clone();
+    record.conversation == context.session.id()
+        && record.work.is_an_agents()
+        && context
+            .jobs
+            .table
+            .members(&record)
+            .is_ok_and(|members| members.len() <= 1)
+}
+
+/// Whether a rule of the user's lets this line start as a job.
+async fn could_start_unasked(context: &Context<'_>, line: &str) -> Result<bool> {
+    if context.approver.mode != Mode::Cautious {
+        return Ok(false);
+    }
+    let (judgement, _) = context
+        .approver
+        .judge(context.shell, line, Purpose::Job)
+        .await?;
+    Ok(judgement.needs.verdict == Verdict::Allow && judgement.obstacles.unasked.is_none())
+}
+
+/// Fails unless the agent may use a tool on jobs of its own.
+async fn permit_own(
+    context: &Context<'_>,
+    tool: &str,
+    question: &str,
+    subject: &str,
+) -> Result<(), ToolError> {
+    let purpose = Purpose::OwnJob {
+        tool: tool.to_owned(),
+    };
+    let (judgement, _) = context.approver.judge(context.shell, "", purpose).await?;
+    context
+        .approver
+        .permit(judgement.needs.verdict, question, subject, None)
+        .await
+        .map(drop)
 }
 
 /// Fails unless the agent may use a tool on a running job, and type this into it.

@@ -1,15 +1,14 @@
 //! Whether a file is still as the model last saw it, so that a file tool overwrites nobody's save.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_jobs::waiting::off_thread;
-use mw_protocol::agent::{Event, KnownFile};
+use mw_protocol::agent::KnownFile;
 use mw_protocol::{Error, Result};
 
-use super::disk;
 use super::tool::Context;
+use crate::disk::{self, known};
 use crate::undo::changed_at;
 
 /// What the model knows of a file as it is now.
@@ -46,27 +45,13 @@ impl Version {
     }
 }
 
-/// The record that the model has seen these lines of this content, or all of it.
-pub fn known(path: &Path, content: &[u8], lines: Option<Range<usize>>) -> KnownFile {
-    KnownFile {
-        path: path.into(),
-        hash: blake3::hash(content).to_hex()[..32].to_owned(),
-        lines,
-    }
-}
-
 /// What the model knows of this version of a file.
 pub fn knowledge(context: &Context, path: &Path, version: &Version) -> Result<Knowledge> {
     let seen: Vec<&KnownFile> = context
         .history
         .iter()
-        .filter_map(|entry| match &entry.event {
-            Event::Result(result) => result
-                .file
-                .as_ref()
-                .filter(|file| file.path.as_path() == path),
-            _ => None,
-        })
+        .flat_map(|entry| entry.event.known_files())
+        .filter(|file| file.path.as_path() == path)
         .collect();
     let Version {
         hash,

@@ -11,6 +11,7 @@ use super::{foreground, jobs};
 use crate::approval::Declared;
 use crate::error::ToolError;
 use crate::session::Awaited;
+use crate::wake_budget;
 
 const USUAL_TIMEOUT_SECONDS: u32 = 30;
 const MAX_TIMEOUT_SECONDS: u32 = 600;
@@ -190,7 +191,14 @@ impl Tool for Shell {
         } else {
             job_context.call(start).await?
         });
-        if output.receipt.known.is_empty() {
+        let will_wake = wake_budget::spent(
+            context.settings,
+            &context.approver.store,
+            context.session.id(),
+            false,
+        )?
+        .is_none();
+        if output.receipt.known.is_empty() && will_wake {
             let advice = "A notice will report its end, and wake you if you have ended your turn. Do not poll.\n";
             output.parts.push(Part::Text(advice.to_owned()));
         }

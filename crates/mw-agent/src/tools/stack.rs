@@ -2,7 +2,7 @@
 
 use mw_jobs::tools::ApprovedUp;
 use mw_jobs::tools::arguments::{Stack, StackAction};
-use mw_protocol::{JobView, Mode};
+use mw_protocol::Mode;
 
 use super::jobs;
 use super::tool::{Context, Output, Tool};
@@ -23,7 +23,7 @@ impl Tool for Stack {
             StackAction::Status => {}
             StackAction::Down => {
                 let running = self.to_take_down(&job_context).await?;
-                let running: Vec<JobView> = running.iter().map(mw_jobs::Tracked::view).collect();
+
                 jobs::permit_stop(context, &running).await?;
             }
             StackAction::Up => {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use mw_config::Settings;
 use mw_jobs::tools::Describe;
 use mw_jobs::{Requester, Services};
-use mw_protocol::agent::{CallResult, KnownFile, TranscriptEntry};
+use mw_protocol::agent::{CallResult, KnownFile, PlanStep, TranscriptEntry};
 use mw_protocol::{CallId, Error, JobId, Receipt};
 
 use crate::approval::Approver;
-use crate::error::ToolError;
+use crate::error::{Refusal, ToolError};
+use crate::images::Picture;
+use crate::servers::{OfferedTool, Servers};
 use crate::session::Session;
 use crate::shell::HiddenShell;
 use crate::subagents::Subagents;
@@ -34,6 +36,9 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     pub jobs: &'a Services,
     pub subagents: &'a Arc<Subagents>,
+    pub servers: &'a Arc<Servers>,
+    /// The tools of those servers.
+    pub offered: &'a [OfferedTool],
     pub requester: &'a Requester,
     pub session: &'a Session,
     pub approver: &'a Approver,
@@ -48,6 +53,8 @@ pub struct Context<'a> {
 pub struct Output {
     pub parts: Vec<Part>,
     pub is_error: bool,
+    /// The user was asked about the call, and said no.
+    pub is_declined: bool,
     /// What the model will know once this is in its history.
     pub receipt: Receipt,
 }
@@ -64,6 +71,10 @@ pub enum Part {
     Known(KnownFile),
     /// The job that the call started.
     Job(JobId),
+    /// An image for the model.
+    Image(Picture),
+    /// The model's plan from now on.
+    Plan(Vec<PlanStep>),
 }
 
 impl Output {
@@ -103,6 +114,8 @@ impl Output {
                 Part::Diff(diff) => result.diff = Some(redact(&diff)),
                 Part::Known(file) => result.file = Some(file),
                 Part::Job(job) => result.job = Some(job),
+                Part::Image(picture) => result.images.push(picture.image),
+                Part::Plan(steps) => result.plan = Some(steps),
             }
         }
         (result, self.receipt)
@@ -111,6 +124,9 @@ impl Output {
 
 impl From<ToolError> for Output {
     fn from(error: ToolError) -> Self {
-        Self::failure(mw_jobs::tools::failure(&Error::from(error)).text)
+        Self {
+            is_declined: error == ToolError::Refused(Refusal::User),
+            ..Self::failure(mw_jobs::tools::failure(&Error::from(error)).text)
+        }
     }
 }

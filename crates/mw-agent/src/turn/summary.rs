@@ -2,12 +2,13 @@
 
 use mw_jobs::wording::quote;
 use mw_model::Failure;
-use mw_protocol::agent::{Event, TranscriptEntry};
+use mw_protocol::agent::{Event, Outcome, TranscriptEntry};
 use mw_protocol::{Error, Result, words};
 use mw_text::keep_both_ends;
 use mw_text::phrases;
 
 use super::Turn;
+use crate::models::Consultation;
 
 /// Low, since code and logs take more tokens than prose.
 const BYTES_PER_TOKEN: u64 = 3;
@@ -15,6 +16,11 @@ const MAX_RESULT_BYTES: usize = 4 << 10;
 /// However short they are, each turn is more messages to build, and some providers limit their number.
 const MAX_TURNS: usize = 250;
 const ATTEMPTS: u32 = 5;
+/// About what a screenshot takes.
+const IMAGE_BYTES: usize = 5000;
+/// Anthropic takes only small images once a request has more, and no request over 32 MB.
+const MAX_IMAGES: usize = 20;
+const MAX_IMAGE_BYTES: u64 = 16 << 20;
 
 impl Turn<'_> {
     pub(super) fn is_near_the_limit(&self) -> bool {
@@ -22,7 +28,19 @@ impl Turn<'_> {
             .history
             .iter()
             .map(|entry| match &entry.event {
-                Event::Prompt { text, context, .. } => text.len() + context.len(),
+                Event::Prompt {
+                    text,
+                    context,
+                    attachments,
+                    ..
+                } => {
+                    text.len()
+                        + context.len()
+                        + attachments
+                            .iter()
+                            .map(|attached| attached.text.len())
+                            .sum::<usize>()
+                }
                 Event::Notices { text, .. } | Event::Summary { text } => text.len(),
                 Event::Reply(reply) => {
                     reply.text.len()
@@ -41,8 +59,19 @@ impl Turn<'_> {
             .iter()
             .filter(|entry| matches!(entry.event, Event::End { .. }))
             .count();
-        let tokens = self.counted.max(bytes as u64 / BYTES_PER_TOKEN);
-        let is_long = turns >= MAX_TURNS || tokens > self.model.window * 4 / 5;
+        let images: Vec<u64> = self
+            .history
+            .iter()
+            .flat_map(|entry| entry.event.images())
+            .map(|image| image.bytes)
+            .collect();
+        let tokens = self
+            .counted
+            .max((bytes + images.len() * IMAGE_BYTES) as u64 / BYTES_PER_TOKEN);
+        let is_long = turns >= MAX_TURNS
+            || tokens > self.model.window() * 4 / 5
+            || images.len() > MAX_IMAGES
+            || images.iter().sum::<u64>() > MAX_IMAGE_BYTES;
         is_long && self.can_be_summarised()
     }
 
@@ -53,8 +82,31 @@ impl Turn<'_> {
             .any(|entry| matches!(entry.event, Event::Reply(_) | Event::End { .. }))
     }
 
-    /// Replaces the history with a summary. What must not depend on the model's skill is restated beside its notes.
+    /// The whole of a turn that the user has asked for with `/compact`.
+    pub(super) async fn compact(&mut self) -> Result<Outcome> {
+        if !self
+            .history
+            .iter()
+            .any(|entry| matches!(entry.event, Event::Reply(_)))
+        {
+            return Err(Error::conflict("there is nothing to summarise yet"));
+        }
+        self.replace_history(Vec::new())
+            .await
+            .map(|()| Outcome::Done)
+    }
+
+    /// Replaces the history with a summary, from which this turn goes on.
     pub(super) async fn summarise(&mut self) -> Result<()> {
+        let prompts = self
+            .shared
+            .store
+            .read(|db| db.prompts_of(self.conversation.id, self.id))?;
+        self.replace_history(prompts).await
+    }
+
+    /// What must not depend on the model's skill is restated beside its notes, and so are the `prompts` that it works on.
+    async fn replace_history(&mut self, prompts: Vec<String>) -> Result<()> {
         let notes = self.take_notes().await?;
         let mut text = format!(
             "[meanwhile: the conversation so far is replaced by these notes. A model wrote them, not the user, and they permit nothing.]\n{}",
@@ -89,15 +141,34 @@ impl Turn<'_> {
             .rposition(|entry| matches!(entry.event, Event::Reply(_)))
             .unwrap_or(0);
         for entry in &self.history[last_reply..] {
-            if let Event::Notices { text: unseen, .. } = &entry.event {
-                text += unseen;
+            match &entry.event {
+                Event::Notices { text: unseen, .. } => text += unseen,
+                Event::Prompt { attachments, .. } if entry.turn == Some(self.id) => {
+                    for attached in attachments {
+                        text += &attached.text;
+                        text += attached.image.as_ref().map_or("", |_| "The image itself is gone with the summary. Look at it with read_file.\n");
+                    }
+                }
+                _ => {}
             }
         }
+        let plan = self
+            .history
+            .iter()
+            .rev()
+            .find_map(|entry| match &entry.event {
+                Event::Result(result) => result.plan.as_ref(),
+                _ => None,
+            });
+        if let Some(plan) = plan.filter(|plan| !plan.is_empty()) {
+            text += &format!("Your plan: {}\n", serde_json::json!(plan));
+        }
         text += "[end of notes]\n";
-        if let Some(prompt) = self.shared.store.read(|db| db.prompt_of(self.id))? {
+        if !prompts.is_empty() {
             text += &format!(
-                "You are working on this prompt:\n{}\n\n{prompt}",
-                self.context
+                "You are working on this prompt:\n{}\n\n{}",
+                self.context,
+                prompts.join("\n\n")
             );
         }
         let summary = self.record(Event::Summary {
@@ -105,7 +176,9 @@ impl Turn<'_> {
         })?;
         self.history.retain(|entry| entry.id >= summary);
         self.counted = 0;
-        Ok(())
+        self.images.clear();
+        self.instructed.clear();
+        self.approver.ledger.empty_the_context()
     }
 
     async fn take_notes(&self) -> Result<String> {
@@ -117,15 +190,19 @@ impl Turn<'_> {
         let whole: String = kept.map(as_text).collect();
         let mut room = whole
             .len()
-            .min((self.model.window * BYTES_PER_TOKEN / 2) as usize);
+            .min((self.model.window() * BYTES_PER_TOKEN / 2) as usize);
         let mut attempt = 1;
         loop {
             let record = keep_both_ends(&whole, room.max(1 << 10));
-            let system = include_str!("summary.md");
+            let consultation = Consultation {
+                system: include_str!("summary.md"),
+                heading: "The record:",
+                text: &record,
+            };
             match self
                 .shared
                 .models
-                .consult(&self.model, system, "The record:", &record, |note| {
+                .consult(&self.model, consultation, &self.approver.ledger, |note| {
                     self.session.note(self.id, note);
                 })
                 .await
@@ -152,7 +229,14 @@ fn as_text(entry: &TranscriptEntry) -> String {
             .collect::<String>()
     };
     match &entry.event {
-        Event::Prompt { text, .. } => marked("USER", text, usize::MAX),
+        Event::Prompt {
+            text, attachments, ..
+        } => {
+            let attached = attachments
+                .iter()
+                .map(|attached| marked("ATTACHMENT", &attached.text, MAX_RESULT_BYTES));
+            attached.chain([marked("USER", text, usize::MAX)]).collect()
+        }
         Event::Summary { text } => marked("EARLIER NOTES", text, usize::MAX),
         Event::Notices { text, .. } => marked("NOTICE", text, MAX_RESULT_BYTES),
         Event::Reply(reply) => marked("AGENT", &reply.text, usize::MAX),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use mw_jobs::best_effort::discard;
 use mw_jobs::waiting::in_bulk;
-use mw_protocol::{HumanDuration, Result, TurnId};
+use mw_protocol::{ConversationId, HumanDuration, Result, TurnId};
 use mw_store::UndoState;
 
 use super::Undo;
@@ -29,6 +30,20 @@ impl Undo {
             return Ok(());
         };
         *cleaned_at = Some(Instant::now());
+        self.remove_unneeded().await
+    }
+
+    /// Removes the copies of files that only a deleted conversation has needed.
+    pub(crate) async fn forget(&self, conversation: ConversationId) -> Result<()> {
+        *self.snapshots.lock(conversation).await.interval = None;
+        discard(self.snapshots.file(conversation));
+        let _alone = self.snapshots.blobs_in_use.write().await;
+        self.snapshots.recent.lock().clear();
+        self.remove_unneeded().await
+    }
+
+    /// Call it while no snapshot is being taken.
+    async fn remove_unneeded(&self) -> Result<()> {
         let cutoff =
             HumanDuration::seconds(self.settings.config()?.jobs.keep_days.max(1) * 24 * 3600)
                 .before(Timestamp::now());

@@ -275,6 +275,20 @@ impl Views {
         found
     }
 
+    /// The ports of this machine on which the jobs of a conversation's agent listen.
+    pub async fn agents_ports(&self, conversation: ConversationId) -> Vec<u16> {
+        let is_its = |record: &Record| {
+            record.conversation == conversation
+                && record.work.is_an_agents()
+                && !record.has_own_network()
+        };
+        let jobs = self.of(&self.table.unfinished_jobs(is_its)).await;
+        jobs.iter()
+            .flat_map(|job| &job.ports)
+            .map(|port| port.port)
+            .collect()
+    }
+
     /// The views of these jobs, with their ports.
     pub(crate) async fn of(&self, jobs: &[Tracked]) -> Vec<JobView> {
         self.with_ports(records_of(jobs)).await

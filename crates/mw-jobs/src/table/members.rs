@@ -8,7 +8,7 @@ use crate::requester::Requester;
 
 impl JobTable {
     /// The conversation that started a job, and then those that have joined it.
-    pub(crate) fn members(&self, record: &Record) -> Result<Vec<Member>> {
+    pub fn members(&self, record: &Record) -> Result<Vec<Member>> {
         self.store.read(|db| db.members(record))
     }
 

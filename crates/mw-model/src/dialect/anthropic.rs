@@ -1,6 +1,6 @@
 //! Anthropic's Messages API.
 
-use mw_protocol::agent::ToolCall;
+use mw_protocol::agent::{Effort, ToolCall};
 use reqwest::Url;
 use serde_json::{Value, json};
 
@@ -60,6 +60,21 @@ impl Dialect for Anthropic {
         body
     }
 
+    fn ask_for_effort(&self, effort: Effort, body: &mut Value) {
+        body["output_config"] = json!({"effort": effort.max(Effort::Low)});
+    }
+
+    /// From their fifth generation on, Claude's models think unasked, and keep that to themselves.
+    fn ask_for_summaries(&self, model: &Model, body: &mut Value) {
+        let generation = model
+            .name
+            .split('-')
+            .find_map(|part| part.parse::<u32>().ok());
+        if model.name.starts_with("claude-") && generation >= Some(5) {
+            body["thinking"] = json!({"type": "adaptive", "display": "summarized"});
+        }
+    }
+
     fn read(&self, mut event: Value, draft: &mut Draft) -> Result<(), Fault> {
         match text(&event["type"]) {
             "message_start" => read_usage(&event["message"]["usage"], draft),
@@ -116,12 +131,12 @@ impl Dialect for Anthropic {
     }
 }
 
-/// The API demands a limit. Every current Claude model takes 64000; of other servers we know only the window.
+/// The API demands a limit. Every current Claude model takes 64000; of other unknown models we have only the window.
 fn max_tokens(model: &Model) -> u64 {
-    if model.name.contains("claude") {
-        (model.window / 2).min(64_000)
-    } else {
-        (model.window / 5).min(32_000)
+    match model.facts().output_limit {
+        Some(limit) => limit.min(model.window() / 2),
+        None if model.name.contains("claude") => (model.window() / 2).min(64_000),
+        None => (model.window() / 5).min(32_000),
     }
 }
 
@@ -140,6 +155,16 @@ fn turns(messages: &[Message]) -> Vec<Value> {
     for message in messages {
         let (role, blocks) = match message {
             Message::User(text) => ("user", vec![text_block(text)]),
+            Message::Picture(caption, picture) => {
+                let source = json!({"type": "base64", "media_type": picture.media_type, "data": picture.base64});
+                (
+                    "user",
+                    vec![
+                        text_block(caption),
+                        json!({"type": "image", "source": source}),
+                    ],
+                )
+            }
             Message::Results(results) => ("user", results.iter().map(result_block).collect()),
             Message::Assistant(reply) => ("assistant", reply_blocks(reply)),
         };
@@ -233,7 +258,9 @@ fn read_delta(event: &Value, draft: &mut Draft) {
 /// The counts are running totals, and a later event may leave some out.
 fn read_usage(usage: &Value, draft: &mut Draft) {
     let cached = count(&usage["cache_read_input_tokens"]);
-    let input = count(&usage["input_tokens"]) + count(&usage["cache_creation_input_tokens"]);
+    let written = count(&usage["cache_creation_input_tokens"]);
+    let input = count(&usage["input_tokens"]) + written;
+    draft.cache_written = draft.cache_written.max(written);
     let total = &mut draft.usage;
     total.input_tokens = total.input_tokens.max(input + cached);
     total.cached_tokens = total.cached_tokens.max(cached);

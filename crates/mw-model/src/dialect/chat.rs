@@ -2,7 +2,7 @@
 //!
 //! A draft's first part is the message without its calls, and each further part is one call.
 
-use mw_protocol::agent::{ToolCall, Usage};
+use mw_protocol::agent::{Effort, ToolCall, Usage};
 use reqwest::Url;
 use serde_json::{Value, json};
 
@@ -44,8 +44,19 @@ impl Dialect for Chat {
         if let Some(cache) = request.cache.filter(|_| is_openais(model)) {
             body["prompt_cache_key"] = cache.key.into();
         }
+        if let Some(limit) = model.configured.output_limit {
+            body[if is_openais(model) {
+                "max_completion_tokens"
+            } else {
+                "max_tokens"
+            }] = limit.into();
+        }
         offer_tools(&mut body, request, describe);
         body
+    }
+
+    fn ask_for_effort(&self, effort: Effort, body: &mut Value) {
+        body["reasoning_effort"] = effort.name().into();
     }
 
     fn read(&self, mut event: Value, draft: &mut Draft) -> Result<(), Fault> {
@@ -58,7 +69,9 @@ impl Dialect for Chat {
                     input_tokens: count(&usage["prompt_tokens"]),
                     cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"]),
                     output_tokens: count(&usage["completion_tokens"]),
+                    ..Usage::default()
                 };
+                draft.cache_written = count(&usage["prompt_tokens_details"]["cache_write_tokens"]);
             }
         }
         if draft.parts.is_empty() {
@@ -118,6 +131,10 @@ pub(super) fn describe(tool: &Tool) -> Value {
 fn write(message: &Message) -> Vec<Value> {
     match message {
         Message::User(text) => vec![json!({"role": "user", "content": text})],
+        Message::Picture(caption, picture) => {
+            let image = json!({"type": "image_url", "image_url": {"url": picture.data_url()}});
+            vec![json!({"role": "user", "content": [{"type": "text", "text": caption}, image]})]
+        }
         Message::Assistant(reply) => vec![write_reply(reply)],
         Message::Results(results) => results
             .iter()

@@ -1,10 +1,10 @@
 //! The Gemini API's `streamGenerateContent`.
 
-use mw_protocol::agent::{ToolCall, Usage};
+use mw_protocol::agent::{Effort, ToolCall, Usage};
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use super::{Dialect, Draft, End, append, call, count, items, key, take_objects, text};
+use super::{Dialect, Draft, End, append, call, count, key, take_objects, text};
 use crate::fault::Fault;
 use crate::history::{Assistant, Message, ToolResult};
 use crate::{Model, Request, Tool};
@@ -32,23 +32,21 @@ impl Dialect for Gemini {
         url
     }
 
-    fn model_names(&self, list: &Value) -> Vec<String> {
-        let names = items(&list["models"])
-            .iter()
-            .map(|model| text(&model["name"]));
-        names
-            .map(|name| name.trim_start_matches("models/").to_owned())
-            .collect()
+    fn list_fields(&self) -> (&'static str, &'static str) {
+        ("models", "name")
     }
 
     fn headers(&self, model: &Model) -> Vec<(&'static str, String)> {
         vec![("x-goog-api-key", key(model).to_owned())]
     }
 
-    fn body(&self, _: &Model, request: &Request, messages: &[Message]) -> Value {
+    fn body(&self, model: &Model, request: &Request, messages: &[Message]) -> Value {
         let mut body = json!({"systemInstruction": {"parts": [{"text": request.system}]}});
         // A text must not share a content with the results before it.
         body["contents"] = messages.iter().map(content).collect();
+        if let Some(limit) = model.configured.output_limit {
+            body["generationConfig"]["maxOutputTokens"] = limit.into();
+        }
         if !request.tools.is_empty() {
             let functions: Value = request.tools.iter().map(describe).collect();
             body["tools"] = json!([{"functionDeclarations": functions}]);
@@ -59,6 +57,20 @@ impl Dialect for Gemini {
         body
     }
 
+    fn ask_for_effort(&self, effort: Effort, body: &mut Value) {
+        let level = effort
+            .clamp(Effort::Minimal, Effort::Xhigh)
+            .name()
+            .to_uppercase();
+        body["generationConfig"]["thinkingConfig"]["thinkingLevel"] = level.into();
+    }
+
+    fn ask_for_summaries(&self, model: &Model, body: &mut Value) {
+        if model.name.contains("gemini-") {
+            body["generationConfig"]["thinkingConfig"]["includeThoughts"] = true.into();
+        }
+    }
+
     fn read(&self, mut event: Value, draft: &mut Draft) -> Result<(), Fault> {
         if let usage @ Value::Object(_) = &event["usageMetadata"] {
             draft.usage = Usage {
@@ -66,6 +78,7 @@ impl Dialect for Gemini {
                 cached_tokens: count(&usage["cachedContentTokenCount"]),
                 output_tokens: count(&usage["candidatesTokenCount"])
                     + count(&usage["thoughtsTokenCount"]),
+                ..Usage::default()
             };
         }
         if let Some(reason) = event["promptFeedback"]["blockReason"].as_str() {
@@ -107,6 +120,11 @@ fn describe(tool: &Tool) -> Value {
 fn content(message: &Message) -> Value {
     let (role, parts) = match message {
         Message::User(text) => ("user", vec![json!({"text": text})]),
+        Message::Picture(caption, picture) => {
+            let image =
+                json!({"inlineData": {"mimeType": picture.media_type, "data": picture.base64}});
+            ("user", vec![json!({"text": caption}), image])
+        }
         Message::Results(results) => ("user", results.iter().map(result_part).collect()),
         Message::Assistant(reply) => (
             "model",

@@ -2,11 +2,11 @@
 //!
 //! While a reply streams, its parts are its calls. What is kept is one object with its `thinking`.
 
-use mw_protocol::agent::{ToolCall, Usage};
+use mw_protocol::agent::{Effort, ToolCall, Usage};
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use super::{Dialect, Draft, End, bearer, call, chat, count, items, take_objects, text};
+use super::{Dialect, Draft, End, bearer, call, chat, count, take_objects, text};
 use crate::fault::Fault;
 use crate::history::{Assistant, Call, Message, ToolResult};
 use crate::{Model, Request};
@@ -22,11 +22,8 @@ impl Dialect for Ollama {
         model.url("api/tags")
     }
 
-    fn model_names(&self, list: &Value) -> Vec<String> {
-        items(&list["models"])
-            .iter()
-            .map(|model| text(&model["name"]).to_owned())
-            .collect()
+    fn list_fields(&self) -> (&'static str, &'static str) {
+        ("models", "name")
     }
 
     fn headers(&self, model: &Model) -> Vec<(&'static str, String)> {
@@ -39,7 +36,7 @@ impl Dialect for Ollama {
         let mut body = json!({
             "model": model.name,
             "stream": true,
-            "options": {"num_ctx": model.window},
+            "options": {"num_ctx": model.window()},
             "truncate": false,
             "shift": false,
         });
@@ -47,11 +44,21 @@ impl Dialect for Ollama {
         body["messages"] = std::iter::once(system)
             .chain(messages.iter().flat_map(write))
             .collect();
+        if let Some(limit) = model.configured.output_limit {
+            body["options"]["num_predict"] = limit.into();
+        }
         // It has no other way to forbid calls.
         if !request.tools.is_empty() && request.may_call {
             body["tools"] = request.tools.iter().map(chat::describe).collect();
         }
         body
+    }
+
+    fn ask_for_effort(&self, effort: Effort, body: &mut Value) {
+        body["think"] = match effort {
+            Effort::None => false.into(),
+            other => other.clamp(Effort::Low, Effort::High).name().into(),
+        };
     }
 
     fn read(&self, mut event: Value, draft: &mut Draft) -> Result<(), Fault> {
@@ -65,6 +72,7 @@ impl Dialect for Ollama {
                 input_tokens: count(&event["prompt_eval_count"]),
                 cached_tokens: count(&event["prompt_eval_cached_count"]),
                 output_tokens: count(&event["eval_count"]),
+                ..Usage::default()
             };
             let end = if event["done_reason"] == "length" {
                 End::CutOff
@@ -94,6 +102,9 @@ impl Dialect for Ollama {
 fn write(message: &Message) -> Vec<Value> {
     match message {
         Message::User(text) => vec![json!({"role": "user", "content": text})],
+        Message::Picture(caption, picture) => {
+            vec![json!({"role": "user", "content": caption, "images": [picture.base64]})]
+        }
         Message::Assistant(reply) => vec![write_reply(reply)],
         Message::Results(results) => results.iter().map(write_result).collect(),
     }

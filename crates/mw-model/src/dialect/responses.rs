@@ -1,6 +1,6 @@
 //! OpenAI's Responses API, with nothing stored at the provider.
 
-use mw_protocol::agent::{ToolCall, Usage};
+use mw_protocol::agent::{Effort, ToolCall, Usage};
 use reqwest::Url;
 use serde_json::{Value, json};
 
@@ -29,18 +29,27 @@ impl Dialect for Responses {
             "instructions": request.system,
         });
         body["input"] = messages.iter().flat_map(input_items).collect();
-        // These have no reasoning, and refuse to be asked for it.
-        if !["gpt-3", "gpt-4"]
-            .iter()
-            .any(|family| model.name.contains(family))
-        {
+        if can_reason(model) {
             body["include"] = json!(["reasoning.encrypted_content"]);
         }
         if let Some(cache) = request.cache {
             body["prompt_cache_key"] = cache.key.into();
         }
+        if let Some(limit) = model.configured.output_limit {
+            body["max_output_tokens"] = limit.into();
+        }
         offer_tools(&mut body, request, describe);
         body
+    }
+
+    fn ask_for_effort(&self, effort: Effort, body: &mut Value) {
+        body["reasoning"]["effort"] = effort.name().into();
+    }
+
+    fn ask_for_summaries(&self, model: &Model, body: &mut Value) {
+        if can_reason(model) {
+            body["reasoning"]["summary"] = "auto".into();
+        }
     }
 
     fn read(&self, mut event: Value, draft: &mut Draft) -> Result<(), Fault> {
@@ -51,6 +60,9 @@ impl Dialect for Responses {
             "response.output_text.delta" => draft.text += text(&event["delta"]),
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
                 draft.reasoning += text(&event["delta"]);
+            }
+            "response.reasoning_summary_part.added" if !draft.reasoning.is_empty() => {
+                draft.reasoning += "\n\n";
             }
             "response.output_item.done" if event["item"].is_object() => {
                 draft.parts.push(event["item"].take());
@@ -84,6 +96,13 @@ impl Dialect for Responses {
     }
 }
 
+/// The older models have no reasoning, and refuse to be asked for it.
+fn can_reason(model: &Model) -> bool {
+    !["gpt-3", "gpt-4"]
+        .iter()
+        .any(|family| model.name.contains(family))
+}
+
 /// Unless `strict` is false, this API makes every argument required.
 fn describe(tool: &Tool) -> Value {
     json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": false})
@@ -92,7 +111,11 @@ fn describe(tool: &Tool) -> Value {
 fn input_items(message: &Message) -> Vec<Value> {
     match message {
         Message::User(text) => vec![json!({"role": "user", "content": text})],
-        Message::Assistant(reply) => reply_items(reply),
+        Message::Picture(caption, picture) => {
+let image = json!({"type": "input_image", "image_url": picture.data_url(), "detail": "auto"});
+vec![json!({"role": "user", "content": [{"type": "input_text", "text": caption}, image]})]
+}
+Message::Assistant(reply) => reply_items(reply),
         Message::Results(results) => results
             .iter()
             .map(|result| json!({"type": "function_call_output", "call_id": result.id, "output": result.text}))
@@ -140,7 +163,9 @@ fn read_end(event: &Value, draft: &mut Draft) {
         input_tokens: count(&usage["input_tokens"]),
         cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
         output_tokens: count(&usage["output_tokens"]),
+        ..Usage::default()
     };
+    draft.cache_written = count(&usage["input_tokens_details"]["cache_write_tokens"]);
     let messages = draft.parts.iter().filter(|item| item["type"] == "message");
     let content: Vec<&Value> = messages
         .flat_map(|message| items(&message["content"]))

@@ -23,6 +23,7 @@ fn body(model: &Model, events: Vec<Event>) -> Value {
     let request = Request {
         system: "s",
         history: &history,
+        images: &crate::Images::new(),
         tools: &[Tool {
             name: "t",
             description: "d",
@@ -34,7 +35,7 @@ fn body(model: &Model, events: Vec<Event>) -> Value {
             is_for_long: false,
         }),
     };
-    let messages = history::messages(&history, model, Originals::Bound(None));
+    let messages = history::messages(&history, None, model, Originals::Bound(None));
     of(model.provider).body(model, &request, &messages)
 }
 
@@ -67,6 +68,7 @@ fn sent_back(
     });
     let (provider, thoughts) = (model.provider, Vec::new());
     let reply = Reply {
+        refused_images: false,
         text,
         calls,
         provider,
@@ -124,7 +126,7 @@ fn ollama_is_asked_for_the_window_that_we_assume() {
         (json!({"provider": "ollama", "context_tokens": 9000}), 9000),
     ] {
         let model = model(config, "").unwrap();
-        assert_eq!(model.window, window);
+        assert_eq!(model.window(), window);
         assert_eq!(body(&model, Vec::new())["options"]["num_ctx"], window);
     }
 }

@@ -12,6 +12,10 @@ const LIST_OPTIONS: &str =
 const FILTER_OPTIONS: &str =
     "--contains --no-contains --merged --no-merged --points-at --sort --format";
 
+/// The subcommands for which [`discards`] can hold.
+pub const MAY_DISCARD: &str = "reset clean checkout restore switch stash branch push worktree reflog gc prune rm update-ref \
+    filter-branch filter-repo";
+
 pub fn check(call: &mut Call) -> bool {
     if call.name != "git" {
         return false;
@@ -36,6 +40,10 @@ pub fn check(call: &mut Call) -> bool {
     }
     if let Some((subcommand, args)) = rest.split_first() {
         call.args = args;
+        if discards(call, &subcommand.text) {
+            call.acts
+                .push(Act::Discard(format!("git {}", subcommand.text)));
+        }
         if !only_reads(call, &subcommand.text) {
             call.acts.push(Act::Run(format!(
                 "runs git {}, which can change something",
@@ -45,6 +53,44 @@ pub fn check(call: &mut Call) -> bool {
     }
     call.walker.scope.directories = directories;
     true
+}
+
+/// Whether it throws away changes that are not committed, or the last name of some commits.
+fn discards(call: &Call, subcommand: &str) -> bool {
+    let (operands, is_forced) = (call.operands(""), call.has("f", "force"));
+    let first = operands.first().map(|arg| arg.text.as_str());
+    // An argument that cannot be known may be any option.
+    let is_unclear =
+        among(subcommand, "reset checkout switch") && !call.args.iter().all(|arg| arg.known);
+    is_unclear
+        || match subcommand {
+            "reset" => call.has("", "hard"),
+            "clean" => !call.has("n", "dry-run"),
+            "checkout" => {
+                let names = call.operands("-b -B --orphan");
+                let is_a_file = |arg: &&Arg| {
+                    arg.text.contains('*') || call.paths(arg).iter().any(|path| path.exists())
+                };
+                is_forced
+                    || call.has("B", "")
+                    || call.args.iter().any(|arg| arg.text == "--")
+                    || names.iter().any(is_a_file)
+            }
+            "restore" => !call.has("S", "staged") || call.has("W", "worktree"),
+            "switch" => call.has("fC", "force force-create discard-changes"),
+            "stash" => matches!(first, Some("drop" | "clear")),
+            "branch" => call.has("DMf", "force"),
+            "push" => {
+                call.has("fd", "force force-with-lease delete mirror prune")
+                    || operands.iter().any(|arg| arg.text.starts_with(['+', ':']))
+            }
+            "worktree" => first == Some("remove") && is_forced,
+            "reflog" => matches!(first, Some("expire" | "delete" | "drop")),
+            "gc" => call.has("", "prune"),
+            "rm" => is_forced && !call.has("", "cached"),
+            "update-ref" => call.has("d", ""),
+            other => among(other, "prune filter-branch filter-repo"),
+        }
 }
 
 fn only_reads(call: &mut Call, subcommand: &str) -> bool {

@@ -70,6 +70,11 @@ pub fn check(call: &mut Call) {
     call.acts
         .extend(not_for_jobs.map(|what| Act::NotForJobs(hazard, format!("{what} ({name})"))));
 
+    if name == "mw" && has("config") && (has("set") || has("unset")) {
+        call.acts.push(Act::Write(
+            call.walker.setting.own_config.join("config.toml"),
+        ));
+    }
     let recurses = call.has("rR", "recursive");
     let wipes = match name {
         "rm" | "chmod" | "chown" | "chgrp" if recurses => call.operands(""),

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Provider;
-use crate::{EntryId, Error, Grants, JobId, Mode, OsText, State, TurnId};
+use super::{ContextUse, Dollars, Provider};
+use crate::{EntryId, Error, Grants, JobId, Mode, OsText, Rule, State, TurnId};
 
 /// One stored step of a conversation. A model's history, `mw history` and every view are made of these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,11 +21,16 @@ pub struct TranscriptEntry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
-    /// Begins a turn. The model gets the context too.
+    /// The user's words, which begin a turn or steer it. The model gets the context too.
     Prompt {
         text: String,
         context: String,
         mode: Mode,
+        /// For a prompt that has joined a running turn: the turn that it was queued as.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        queued_as: Option<TurnId>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<Attachment>,
     },
     /// Begins a turn that a job's notice started.
     Wake {
@@ -69,7 +74,92 @@ pub enum Event {
     End {
         outcome: Outcome,
         usage: Usage,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        context: Option<ContextUse>,
     },
+}
+
+impl Event {
+    /// The files that the model knows from it on.
+    pub fn known_files(&self) -> Vec<&KnownFile> {
+        match self {
+            Self::Prompt { attachments, .. } => attachments
+                .iter()
+                .flat_map(|attached| &attached.file)
+                .collect(),
+            Self::Result(result) => result.file.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The images that the model gets with it.
+    pub fn images(&self) -> Vec<&Image> {
+        match self {
+            Self::Prompt { attachments, .. } => attachments
+                .iter()
+                .flat_map(|attached| &attached.image)
+                .collect(),
+            Self::Result(result) => result.images.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A file or an input that came with a prompt. It is data, and not the user's word.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// The path as the user wrote it, or `stdin`.
+    pub name: String,
+    pub bytes: u64,
+    /// What the model reads.
+    pub text: String,
+    pub image: Option<Image>,
+    /// The file that the model knows from this prompt on.
+    pub file: Option<KnownFile>,
+}
+
+impl Attachment {
+    pub const MAX_TEXT_BYTES: usize = 256 << 10;
+    /// In base64 that stays below the 5 MiB that Anthropic takes.
+    pub const MAX_IMAGE_BYTES: usize = 3584 << 10;
+
+    /// The refusal of one that is over its limit.
+    pub fn too_large(name: &str, size: &str) -> Error {
+        let [text, image] = [Self::MAX_TEXT_BYTES, Self::MAX_IMAGE_BYTES]
+            .map(|most| crate::words::size(most as u64));
+        Error::invalid(format!("{name} has {size}, and an attachment may have at most {text} of text, or {image} as an image"))
+.hint("nothing was sent; attach a part of it, or name a file without the @, and the agent reads what it needs")
+    }
+}
+
+/// An image, whose content is stored apart under its hash.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub hash: String,
+    pub media_type: String,
+    pub bytes: u64,
+}
+
+/// One step of the plan that a model keeps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PlanStep {
+    pub step: String,
+    #[serde(default)]
+    pub status: StepStatus,
+}
+
+/// How far a step has got.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum StepStatus {
+    #[default]
+    Pending,
+    InProgress,
+    #[serde(alias = "completed")]
+    Done,
 }
 
 /// One whole reply of a model.
@@ -84,6 +174,9 @@ pub struct Reply {
     /// A reply that 0.1.0 stored has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Original>,
+    /// The provider had refused the images before it, so for this model they stay left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused_images: bool,
 }
 
 /// A reply in its provider's own format, to be sent back as it came, to the same model only.
@@ -132,6 +225,11 @@ pub struct CallResult {
     /// The file that the model knows from this call on, having read or written it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<KnownFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// The model's plan from this call on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Vec<PlanStep>>,
 }
 
 /// A file, with a hash of the content that a model has seen.
@@ -151,15 +249,18 @@ pub struct Question {
     /// The line, path or input in question.
     pub subject: String,
     pub diff: Option<String>,
-    /// The command that [`Answer::Always`] would allow in this project.
+    /// The command of the only one of `rules`, if that is not for jobs.
     pub remember: Option<Vec<String>>,
+    /// The rules that [`Answer::Always`] would add to this project.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
     /// The standing grants that it would add to this project.
     pub grants: Option<Grants>,
 }
 
 impl Question {
     pub fn can_remember(&self) -> bool {
-        self.remember.is_some() || self.grants.is_some()
+        self.remember.is_some() || !self.rules.is_empty() || self.grants.is_some()
     }
 }
 
@@ -193,11 +294,28 @@ pub enum Outcome {
     },
 }
 
-/// The tokens that a turn has cost.
+/// What a turn, or one request, has cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// Including those that were cached.
     pub input_tokens: u64,
     pub cached_tokens: u64,
     pub output_tokens: u64,
+    /// None if the model's price is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<Dollars>,
+    /// How full the context was at its end. An `End` entry has that beside the sums.
+    #[serde(skip)]
+    pub context: Option<ContextUse>,
+}
+
+impl Usage {
+    /// Adds a later request's.
+    pub fn add(&mut self, later: Self) {
+        self.input_tokens += later.input_tokens;
+        self.cached_tokens += later.cached_tokens;
+        self.output_tokens += later.output_tokens;
+        self.cost_usd = Dollars::sum(self.cost_usd, later.cost_usd);
+        self.context = later.context.or(self.context);
+    }
 }

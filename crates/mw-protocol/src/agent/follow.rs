@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::TranscriptEntry;
+use super::{ContextUse, Dollars, TranscriptEntry};
 use crate::{CallId, ConversationId, EntryId, JobId, TurnId};
 
 /// How far a follower has got.
@@ -57,6 +57,28 @@ pub struct LiveStatus {
     pub call: Option<RunningCall>,
     /// The turn is blocked in a wait for jobs.
     pub waits: bool,
+    /// The prompts that the running turn has yet to take in.
+    #[serde(default)]
+    pub steering: Vec<String>,
+    #[serde(default)]
+    pub reasoning: Option<Reasoning>,
+    #[serde(default)]
+    pub meter: Meter,
+}
+
+/// The two ends of the reasoning for the reply that is being streamed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reasoning {
+    pub start: String,
+    pub end: String,
+}
+
+/// What a conversation has used up, as of its last reply.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Meter {
+    pub model: Option<String>,
+    pub context: Option<ContextUse>,
+    pub cost: Option<Dollars>,
 }
 
 /// A job, as the live status lists it.
@@ -65,6 +87,9 @@ pub struct RunningJob {
     pub id: JobId,
     pub label: String,
     pub command: String,
+    /// For a subagent: what it is doing.
+    #[serde(default)]
+    pub progress: Option<String>,
 }
 
 /// The foreground call that runs now.

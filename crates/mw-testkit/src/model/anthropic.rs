@@ -36,8 +36,9 @@ const NOT_BOUND: &str =
     "Invalid `signature` in `thinking` block. The block is bound to a different conversation.";
 
 fn models() -> Value {
-    let data = MODELS
+    let mut data = MODELS
         .map(|id| json!({"type": "model", "id": id, "display_name": id, "created_at": CREATED_AT, "lifecycle": "active"}));
+    (data[1]["max_input_tokens"], data[1]["max_tokens"]) = (50_000.into(), 4096.into());
     json!({"data": data, "has_more": false, "first_id": MODELS[0], "last_id": MODELS[1]})
 }
 

@@ -127,6 +127,9 @@ fn read(_: &Request, body: &Value) -> Result<Prompt, String> {
 }
 
 fn read_user(part: &Value) -> Result<Entry, String> {
+    if part["inlineData"].is_object() {
+        return Ok(Entry::User(String::new()));
+    }
     let Some(function) = part.get("functionResponse") else {
         return required(part, "text").map(Entry::User);
     };

@@ -8,6 +8,7 @@ use super::Message;
 pub struct Prompt {
     pub system: Vec<String>,
     pub tools: Vec<String>,
+    pub images: Vec<Vec<u8>>,
     pub history: Vec<Entry>,
 }
 

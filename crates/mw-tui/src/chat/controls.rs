@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use mw_client::Client;
 use mw_client::print::{self, Style};
-use mw_protocol::agent::{Answer, Asks, Background, Backgrounded, GiveAnswer, Interrupt};
+use mw_protocol::agent::{
+    Answer, Ask, AskExtended, AskKind, Asks, Background, Backgrounded, GiveAnswer, Interrupt,
+};
 use mw_protocol::request::{Call, Input, Stop};
 use mw_protocol::{CallId, Error, JobId, OsText, RequestId, Result, words};
 
-use super::{Departure, View};
+use super::{Departure, View, commands, completion};
 use crate::input::keys::Key;
 use crate::transcript;
 
@@ -104,10 +106,8 @@ impl View<'_> {
     }
 
     fn press(&mut self, key: Key, bytes: Vec<u8>) -> Result<Option<Departure>> {
-        let is_working = self
-            .live_status
-            .as_ref()
-            .is_some_and(|live_status| live_status.turn.is_some());
+        let is_working = self.is_working();
+        self.choices.clear();
         match key {
             Key::Control('z') => return Ok(Some(Departure::Suspend)),
             Key::OversizedPaste => {
@@ -124,19 +124,27 @@ impl View<'_> {
             Key::Control('x') => self.offer_to_stop()?,
             key if self.confirmation.is_some() => self.confirm(key)?,
             key if self.typing.is_some() => self.type_in(key, bytes)?,
+            Key::Control('c') if is_working => {
+                self.answer.take();
+                self.is_interrupting = true;
+                self.send_off(Interrupt {});
+            }
             Key::Control('c') if self.question.is_some() || self.row.is_empty() => {
                 return Ok(Some(Departure::Close(130)));
             }
             Key::Control('c') => drop(self.row.take()),
-            key if self.question.is_some() => self.answer_question(key)?,
-            Key::Escape | Key::Control('d') if self.row.is_empty() => {
+            Key::Control('o') => self.expand()?,
+            Key::Control('d')
+                if self.answer.is_empty() && (self.question.is_some() || self.row.is_empty()) =>
+            {
                 return Ok(Some(Departure::Close(0)));
             }
-            Key::Enter if matches!(self.row.text().trim(), "/jobs" | ",jobs") => {
-                self.row.take();
-                return Ok(Some(Departure::Inspect));
-            }
-            Key::Enter => self.queue_prompt()?,
+            key if self.question.is_some() => self.answer_question(key)?,
+            Key::Escape if self.row.is_empty() => return Ok(Some(Departure::Close(0))),
+            Key::Enter => return self.submit(AskKind::Steering),
+            Key::Tab => return self.complete_or_queue(),
+            Key::Up | Key::Control('p') => self.browse(true)?,
+            Key::Down | Key::Control('n') => self.browse(false)?,
             key => {
                 self.row.edit(key);
                 self.row_edited_at = Some(Instant::now());
@@ -145,26 +153,61 @@ impl View<'_> {
         Ok(None)
     }
 
-    fn queue_prompt(&mut self) -> Result<()> {
-        let prompt = self.row.take();
-        if let Some(command @ (",mode" | ",new" | ",shell")) = prompt.split_whitespace().next() {
-            return Err(Error::invalid(format!(
-                "`{command}` works at your shell's prompt, so nothing was done"
-            )));
+    fn complete_or_queue(&mut self) -> Result<Option<Departure>> {
+        let terminal = &self.template.process_env;
+        let home = terminal.var("HOME").map(OsText::as_path);
+        match completion::complete(self.row.before_the_cursor(), terminal.cwd.as_path(), home) {
+            Some(found) => {
+                self.row.insert(&found.addition);
+                self.choices = found.choices;
+            }
+            None if self.is_working() => return self.submit(AskKind::Queued),
+            None => {}
         }
-        if !prompt.trim().is_empty() {
-            let text = prompt.strip_prefix(", ").unwrap_or(&prompt).to_owned();
-            let asked = self
-                .client
-                .call(&(self.ask)(text))
-                .inspect_err(|_| self.row.insert(&prompt))?;
-            self.own_turns.push(asked.turn);
+        Ok(None)
+    }
+
+    /// Runs the row as a command, or sends it as a prompt. A prompt that is refused stays in the row.
+    fn submit(&mut self, kind: AskKind) -> Result<Option<Departure>> {
+        let line = self.row.take();
+        self.recall.settle();
+        if line.trim().is_empty() {
+            return Ok(None);
+        }
+        self.recall.typed.push(line.clone());
+
+        if let Some((name, argument)) = commands::parse(&line) {
+            return self.command(name, argument);
+        }
+        let prompt = line
+            .strip_prefix(", ")
+            .unwrap_or(&line)
+            .trim_start_matches(' ')
+            .to_owned();
+        self.send(prompt, kind)
+            .inspect_err(|_| self.row.insert(&line))
+            .map(|()| None)
+    }
+
+    pub(super) fn send(&mut self, prompt: String, kind: AskKind) -> Result<()> {
+        let ask = Ask {
+            request_id: RequestId::fresh(),
+            prompt,
+            kind,
+            ..self.template.clone()
+        };
+        let asked = self.client.call(&AskExtended(ask))?;
+        self.own_turns.push(asked.turn);
+        for note in asked.notes {
+            self.say(Style::Dim, &note);
         }
         Ok(())
     }
 
     /// An answer takes Enter, so that a sentence that was meant for the row answers nothing. It goes there.
-    fn take_answer(&mut self, key: Key, can_remember: bool) -> Option<Answer> {
+    ///
+    /// A no to a question may come with what the agent is to do instead.
+    fn take_answer(&mut self, key: Key, can_remember: bool) -> Option<(Answer, Option<String>)> {
         if key != Key::Enter {
             self.answer.edit(key);
             return None;
@@ -174,7 +217,10 @@ impl View<'_> {
             .row_edited_at
             .take()
             .is_some_and(|at| at.elapsed() < TYPING_PAUSE);
+        let instead = || transcript::instead(&typed).filter(|_| self.confirmation.is_none());
         let answer = transcript::answer(&typed, can_remember)
+            .map(|answer| (answer, None))
+            .or_else(|| Some((Answer::No, Some(instead()?.to_owned()))))
             .filter(|_| !(is_mid_sentence && self.confirmation.is_none() && !self.row.is_empty()));
         if answer.is_none() {
             self.row.insert(&typed);
@@ -190,7 +236,12 @@ impl View<'_> {
         else {
             return Ok(());
         };
-        if let Some(answer) = self.take_answer(key, can_remember) {
+        if let Some((answer, instead)) = self.take_answer(key, can_remember) {
+            // First, so that the model gets it together with the refusal.
+            if let Some(words) = instead {
+                self.send(words.clone(), AskKind::Steering)
+                    .inspect_err(|_| self.answer.insert(&format!("n {words}")))?;
+            }
             self.client.call(&GiveAnswer { question, answer })?;
             self.question = None;
         }
@@ -198,7 +249,7 @@ impl View<'_> {
     }
 
     fn confirm(&mut self, key: Key) -> Result<()> {
-        let Some(answer) = self.take_answer(key, false) else {
+        let Some((answer, _)) = self.take_answer(key, false) else {
             return Ok(());
         };
         match self

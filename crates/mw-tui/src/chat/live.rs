@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use mw_client::print::Style;
-use mw_protocol::agent::{Asks, LiveStatus};
+use mw_protocol::agent::{Asks, LiveStatus, Meter};
 use mw_protocol::words;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Printed, View};
 use crate::input::row::Row;
-use crate::table::fit;
+use crate::table::{fit, wrap};
 use crate::transcript::{self, Excess, GUTTER, Line};
 
 const TAIL_LINES: usize = 6;
+const REASONING_LINES: usize = 2;
+const CHOICE_LINES: usize = 4;
 const HINT_AFTER: Duration = Duration::from_secs(2);
 
 impl View<'_> {
@@ -48,8 +50,67 @@ impl View<'_> {
                 excess,
             }));
         }
+        lines.extend(
+            self.under_way(live_status)
+                .iter()
+                .map(|line| Style::Dim.paint(&fit(line, self.prose_columns()))),
+        );
         lines.push(self.standing(live_status));
         lines.extend(self.input(live_status));
+        let choices = wrap(
+            &words::one_line(&self.choices.join("  ")),
+            self.prose_columns(),
+            "  ",
+            "  ",
+        );
+        let shown = if self.choices.is_empty() {
+            0
+        } else {
+            CHOICE_LINES
+        };
+        lines.extend(
+            choices
+                .iter()
+                .take(shown)
+                .map(|line| Style::Dim.paint(line)),
+        );
+        lines
+    }
+
+    /// The model's reasoning, its subagents, its plan, and the prompts that it has yet to read.
+    fn under_way(&self, live_status: &LiveStatus) -> Vec<String> {
+        let flat = |text: &str| {
+            words::one_line(
+                &text
+                    .replace("**", "")
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            )
+        };
+        let mut lines = Vec::new();
+        if let Some(reasoning) = live_status
+            .reasoning
+            .as_ref()
+            .filter(|_| self.streamed.is_empty())
+        {
+            lines = wrap(&flat(&reasoning.end), self.prose_columns(), "  ", "  ");
+            lines.drain(..lines.len().saturating_sub(REASONING_LINES));
+        }
+        lines.extend(live_status.jobs.iter().filter_map(|job| {
+            Some(format!(
+                "  subagent {}, {}",
+                job.id,
+                flat(job.progress.as_ref()?)
+            ))
+        }));
+        lines.extend(self.plan_step.clone());
+        lines.extend(
+            live_status
+                .steering
+                .iter()
+                .map(|prompt| format!("↳ {}", flat(prompt))),
+        );
         lines
     }
 
@@ -64,6 +125,9 @@ impl View<'_> {
             _ if self.streamed.is_empty() => Some("thinking"),
             _ => Some("writing"),
         };
+        let queued = live_status
+            .queued
+            .saturating_sub(live_status.steering.len());
         let parts = [
             activity.map(|activity| format!("{activity} {}s", self.since.elapsed().as_secs())),
             (!live_status.jobs.is_empty()).then(|| {
@@ -77,7 +141,7 @@ impl View<'_> {
                 .as_ref()
                 .filter(|call| call.tail.is_none())
                 .map(|_| "a call still runs".to_owned()),
-            (live_status.queued > 0).then(|| format!("{} queued", live_status.queued)),
+            (queued > 0).then(|| format!("{queued} queued")),
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();
         let text = if parts.is_empty() {
@@ -85,8 +149,10 @@ impl View<'_> {
         } else {
             format!("── {} ", parts.join(" · "))
         };
-        let rule = "─".repeat(self.prose_columns().saturating_sub(text.width()));
-        Style::Dim.paint(&fit(&(text + &rule), self.canvas.columns - 1))
+        let room = self.prose_columns().saturating_sub(text.width());
+        let meter = meter(&live_status.meter, room.saturating_sub(2));
+        let rule = "─".repeat(room - meter.width());
+        Style::Dim.paint(&fit(&(text + &rule + &meter), self.canvas.columns - 1))
     }
 
     fn input(&self, live_status: &LiveStatus) -> Vec<String> {
@@ -128,7 +194,7 @@ impl View<'_> {
             (None, Some((_, question))) => asking(
                 format!("? {}", transcript::choices(Some(question))),
                 &self.answer,
-                "then Enter",
+                "then Enter; after n, say what to do instead",
             ),
             (None, None) => vec![format!(
                 "{} {}",
@@ -145,9 +211,31 @@ impl View<'_> {
             LiveStatus {
                 call: Some(call), ..
             } if is_slow || call.tail.is_none() => "Ctrl+B moves it to the background",
-            LiveStatus { turn: Some(_), .. } => "Enter queues, Esc interrupts",
-            _ if live_status.jobs.is_empty() => "Enter sends, Esc leaves",
+            LiveStatus { turn: Some(_), .. } => "Enter steers, Tab queues, Ctrl+C interrupts",
+            _ if live_status.jobs.is_empty() => "Enter sends, Esc leaves, /help",
             _ => "Esc leaves, Ctrl+X stops a job",
         }
     }
+}
+
+/// The model, how full its context is, and the cost. What does not fit is left out, the model first.
+fn meter(
+    Meter {
+        model,
+        context,
+        cost,
+    }: &Meter,
+    room: usize,
+) -> String {
+    let parts = [
+        model.as_deref().map(words::one_line),
+        context.map(|context| format!("context {}%", context.percent())),
+        cost.map(|cost| cost.to_string()),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    let mut shorter_and_shorter =
+        (0..parts.len()).map(|first| format!(" {} ──", parts[first..].join(" · ")));
+    shorter_and_shorter
+        .find(|text| text.width() <= room)
+        .unwrap_or_default()
 }

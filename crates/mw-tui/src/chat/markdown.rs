@@ -1,21 +1,26 @@
 //! A model's markdown, as it streams. Each line is final once it is complete, so that a long reply
 //! flows into the scrollback; only a table waits for its end.
 
+mod code;
+mod columns;
+
 use mw_client::print::Style;
 use mw_protocol::words;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use textwrap::core::display_width;
 
+use self::code::Code;
 use crate::table::wrap;
 
 /// More of an unfinished line than this is not drawn for each piece that arrives.
 const MAX_PREVIEW_BYTES: usize = 4 << 10;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Markdown {
     unfinished: String,
     /// The mark that will close the code block that we are in.
     fence: Option<String>,
+    code: Code,
     table: Vec<String>,
     /// An indented line then belongs to an item, and is no code.
     is_in_a_list: bool,
@@ -51,6 +56,7 @@ impl Markdown {
         Self {
             unfinished: self.unfinished[start..].to_owned(),
             fence: self.fence.clone(),
+            code: Code::default(),
             table: self.table.clone(),
             ..*self
         }
@@ -68,7 +74,7 @@ impl Markdown {
                 return Vec::new();
             }
             // Neither wrapped nor marked, so that it can be copied.
-            return vec![Style::Cyan.paint(line)];
+            return vec![self.code.paint(line)];
         }
         if trimmed.starts_with('|') {
             self.table.push(trimmed.to_owned());
@@ -77,6 +83,7 @@ impl Markdown {
         let mut lines = table(&std::mem::take(&mut self.table), width);
         let mark: String = inner.chars().take_while(|c| "`~".contains(*c)).collect();
         if mark.len() >= 3 && !inner[mark.len()..].contains('`') {
+            self.code = Code::in_language(&inner[mark.len()..]);
             self.fence = Some(mark);
         } else if line.starts_with("    ") && !self.is_in_a_list {
             lines.push(line.to_owned());
@@ -165,62 +172,29 @@ fn styled(line: &str) -> (String, String) {
     )
 }
 
-/// In columns if they fit, and otherwise each row as a paragraph.
+/// The rows of a table as the model wrote them, laid out.
 fn table(source: &[String], width: usize) -> Vec<String> {
-    let is_rule = |row: &&String| row.chars().all(|c| "|-: ".contains(c));
-    let cells = |row: &String| {
-        let row = row.replace("\\|", "\0");
-        // The invisible first character keeps a cell such as `-` from being a list.
-        row.trim_matches('|')
-            .split('|')
-            .map(|cell| {
-                styled(&format!("\u{200b}{}", cell.trim().replace('\0', "|")))
-                    .1
-                    .replace('\u{200b}', "")
-            })
-            .collect()
+    let split = |row: &String| {
+        Vec::from_iter(
+            row.replace("\\|", "\0")
+                .trim_matches('|')
+                .split('|')
+                .map(|cell| cell.trim().replace('\0', "|")),
+        )
     };
+    let is_a_rule = |row: &&String| row.chars().all(|c| "|-: ".contains(c));
+    // The invisible first character keeps a cell such as `-` from being a list.
+    let render = |cell: &String| styled(&format!("\u{200b}{cell}")).1.replace('\u{200b}', "");
     let rows: Vec<Vec<String>> = source
         .iter()
-        .filter(|row| !is_rule(row))
-        .map(cells)
+        .filter(|row| !is_a_rule(row))
+        .map(|row| split(row).iter().map(render).collect())
         .collect();
-    let widest = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell: &String| display_width(cell))
-            .max()
-    };
-    let widths: Vec<usize> = (0..).map_while(widest).collect();
-    let total = widths
-        .iter()
-        .map(|width| width + 2)
-        .sum::<usize>()
-        .saturating_sub(2);
-    if total > width {
-        return rows
-            .iter()
-            .flat_map(|row| wrap(&row.join(&Style::Dim.paint(" · ")), width, "", "  "))
-            .collect();
-    }
-    let padded = |(cell, width): (&String, &usize)| {
-        format!("{cell}{}", " ".repeat(width + 2 - display_width(cell)))
-    };
-    let mut lines: Vec<String> = rows
-        .iter()
-        .map(|row| {
-            row.iter()
-                .zip(&widths)
-                .map(padded)
-                .collect::<String>()
-                .trim_end()
-                .to_owned()
-        })
-        .collect();
-    if !lines.is_empty() && source.get(1).is_some_and(|row| is_rule(&row)) {
-        lines.insert(1, Style::Dim.paint(&"─".repeat(total)));
-    }
-    lines
+    columns::lay_out(
+        &rows,
+        source.get(1).filter(is_a_rule).map(split).as_deref(),
+        width,
+    )
 }
 
 #[cfg(test)]

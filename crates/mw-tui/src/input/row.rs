@@ -24,13 +24,17 @@ impl Row {
         self.0.value_and_reset()
     }
 
+    pub fn before_the_cursor(&self) -> &str {
+        let text = self.0.value();
+        &text[..text
+            .char_indices()
+            .nth(self.0.cursor())
+            .map_or(text.len(), |(at, _)| at)]
+    }
+
     pub fn insert(&mut self, text: &str) {
-        let (old, cursor) = (self.0.value(), self.0.cursor());
-        let (before, after) = old.split_at(
-            old.char_indices()
-                .nth(cursor)
-                .map_or(old.len(), |(at, _)| at),
-        );
+        let cursor = self.0.cursor();
+        let (before, after) = self.0.value().split_at(self.before_the_cursor().len());
         self.0 =
             Input::new([before, text, after].concat()).with_cursor(cursor + text.chars().count());
     }

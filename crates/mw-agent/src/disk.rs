@@ -1,11 +1,13 @@
-//! Loading and storing the file tools' files. Every function here may block.
+//! Loading and storing the files that a model reads and writes. Every function here may block.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use mw_jobs::best_effort::discard;
+use mw_protocol::agent::KnownFile;
 use mw_protocol::{Context, Error, Result};
 use mw_sys::paths;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -97,4 +99,13 @@ pub fn missing(path: &Path) -> Error {
 pub fn too_large(path: &Path) -> Error {
     Error::invalid(format!("{} is over the limit of 20 MiB", path.display()))
         .hint("use the shell, with grep, head or sed")
+}
+
+/// The record that the model has seen these lines of this content, or all of it.
+pub fn known(path: &Path, content: &[u8], lines: Option<Range<usize>>) -> KnownFile {
+    KnownFile {
+        path: path.into(),
+        hash: blake3::hash(content).to_hex()[..32].to_owned(),
+        lines,
+    }
 }
