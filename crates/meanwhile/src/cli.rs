@@ -193,9 +193,6 @@ pub enum Command {
     },
     /// Give another agent these jobs, and let them wake it
     Setup(Setup),
-    /// Speak MCP to one server; the daemon runs this for our agent
-    #[command(hide = true, name = mw_protocol::bridge::COMMAND)]
-    Bridge,
     /// Answer another agent's hook
     #[command(hide = true)]
     Hook { host: Host },

@@ -33,7 +33,7 @@ use mw_config::Roots;
 use mw_hosts::mcp;
 use mw_protocol::agent::Choice;
 use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate, Period};
-use mw_protocol::{Context, JobRef, JobView, Receipt, Result};
+use mw_protocol::{JobRef, JobView, Receipt, Result};
 use serde::Serialize;
 
 use crate::cli::{self, Cli, Command, JobCommand};
@@ -102,7 +102,7 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         Command::Relay { host: None } => {
             mw_hosts::relay::with_receipts(&app.client.roots, &app.client.caller)
         }
-        Command::Bridge => Ok(mw_bridge::serve().cannot("speak to the daemon")?),
+
         Command::Doctor => return doctor::doctor(app),
         Command::Status => daemon::status(app),
         Command::Paths => settings::paths(app),

@@ -9,6 +9,7 @@ use mw_client::print;
 use mw_config::Roots;
 use mw_daemon::Outcome;
 use mw_jobs::judge;
+use mw_protocol::bridge;
 use mw_protocol::{Context, Error, Result};
 use rustix::fs::Mode;
 
@@ -27,21 +28,17 @@ pub struct Cli {
 }
 
 pub fn main() -> ExitCode {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == judge::ARGUMENT)
-    {
-        return ExitCode::from(u8::from(judge::serve().is_err()));
-    }
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == url::ARGUMENT)
-    {
-        let arguments: Vec<String> = std::env::args_os()
-            .skip(2)
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect();
-        return crate::exit_code(url::serve(&arguments), true);
+    let arguments: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    if let Some((role, rest)) = arguments.split_first() {
+        match role.as_str() {
+            judge::ARGUMENT => return ExitCode::from(u8::from(judge::serve().is_err())),
+            bridge::ARGUMENT => return ExitCode::from(u8::from(mw_bridge::serve().is_err())),
+            url::ARGUMENT => return crate::exit_code(url::serve(rest), true),
+            _ => {}
+        }
     }
     let Cli { detach, check } = Cli::parse();
     if check {

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// The hidden command that makes `mw` a bridge. In `mwd` that code would add to the memory of every idle daemon.
-pub const COMMAND: &str = "bridge";
+/// The argument that makes `mwd` a bridge. `mw` cannot be one: it may be linked statically, and then cannot look up hosts.
+pub const ARGUMENT: &str = "--bridge";
 
 /// How a server is reached.
 #[derive(Serialize, Deserialize)]

@@ -34,3 +34,8 @@ pub fn interpreter_of(script: &Path) -> Option<String> {
         .split([' ', '\t', '\n']);
     words.next().map(String::from)
 }
+
+/// A path by which another process can run this very program, also after its file has been replaced.
+pub fn own_for_others() -> PathBuf {
+    format!("/proc/{}/exe", std::process::id()).into()
+}

@@ -30,8 +30,8 @@ impl Link {
         process_env: &ProcessEnv,
     ) -> Result<Self, String> {
         let argv = [
-            tethers.keeper_program.with_file_name("mw").into(),
-            bridge::COMMAND.into(),
+            mw_sys::programs::own_for_others().into(),
+            bridge::ARGUMENT.into(),
         ];
         let (bridge, socket) = tethers
             .spawn(&argv, process_env)
