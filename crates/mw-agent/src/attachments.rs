@@ -131,7 +131,7 @@ impl Attached {
             })?;
             // A command's output may have colours and progress bars.
             let lines = if path.is_some() {
-                words::printable(&decoded)
+                words::printable(&decoded.replace('\r', "\n"))
             } else {
                 mw_text::clean(decoded.as_bytes()).into_owned()
             };

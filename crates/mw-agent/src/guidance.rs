@@ -7,15 +7,33 @@ pub mod skills;
 use std::io::Read;
 use std::path::Path;
 
+use mw_policy::{Policy, Verdict};
+use mw_protocol::Subject;
+
 /// The start of a Markdown file, and whether it goes on past `max_bytes`. None if there is no such file.
-fn read_markdown(path: &Path, max_bytes: usize) -> Option<Result<(String, bool), String>> {
+fn read_markdown(
+    path: &Path,
+    max_bytes: usize,
+    policy: &Policy,
+) -> Option<Result<(String, bool), String>> {
     if !path.is_file() {
         return None;
     }
     // A link in a checkout must not send some other file of the user's to the provider.
-    let is_markdown = |file: &Path| file.extension().is_some_and(|extension| extension == "md");
-    if path.is_symlink() && !is_markdown(&mw_policy::resolve(path)) {
+    let target = mw_policy::resolve(path);
+    if target.extension().is_none_or(|extension| extension != "md") {
         return Some(Err("it is a link to a file that is not Markdown".to_owned()));
+    }
+    // Judging a path takes many times as long as reading a skill.
+    let may_be_guarded = target != path
+        || policy
+            .rules
+            .iter()
+            .any(|rule| matches!(rule.subject, Subject::Read(_)));
+    if may_be_guarded
+        && let Verdict::Ask { reason, .. } | Verdict::Deny { reason } = policy.read(&target)
+    {
+        return Some(Err(format!("that {reason}")));
     }
     let mut bytes = Vec::new();
     if let Err(error) = std::fs::File::open(path)

@@ -11,6 +11,7 @@ use mw_protocol::agent::{
     Choice, Choose, Event, ModelInForce, ModelList, Provider, TranscriptEntry,
 };
 use mw_protocol::{ConversationId, EntryId, Error, Mode, ProcessEnv, Result};
+use mw_sandbox::variables::looks_secret;
 use mw_store::Store;
 use mw_sys::clock::Clock;
 use parking_lot::Mutex;
@@ -172,6 +173,17 @@ impl Models {
     fn of(&self, settings: &ModelConfig, access: &Access) -> Result<Model> {
         let mut model = Model::choose(settings, access, self.settings.roots())?.named()?;
         self.inform(&mut model);
+        // They stand in config.toml, which the agent may read.
+        for server in self.settings.config()?.mcp.servers.values() {
+            for (name, value) in server.env.iter().chain(&server.headers) {
+                let name = name.to_uppercase().replace('-', "_");
+                if ["AUTHORIZATION", "COOKIE"].contains(&name.as_str())
+                    || looks_secret(&name.into(), &value.into())
+                {
+                    model.keep_secret(value.rsplit(' ').next().unwrap_or(value));
+                }
+            }
+        }
         Ok(model)
     }
 

@@ -7,6 +7,7 @@ mod link;
 mod naming;
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use mw_config::{ServerConfig, Settings};
 use mw_jobs::best_effort::OrWarn;
 use mw_jobs::tether::Tethers;
 use mw_protocol::bridge::{Answer, Listing, Order, ServerTool};
-use mw_protocol::{ConversationId, Error, ProcessEnv, Result, words};
+use mw_protocol::{ConversationId, Error, OsText, ProcessEnv, Result, words};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
@@ -91,6 +92,8 @@ impl Servers {
     }
 
     /// The tools for one turn, and what the user should know about those that are missing.
+    ///
+    /// `process_env` is the user's terminal, at the top of the checkout.
     pub async fn offer(
         self: &Arc<Self>,
         conversation: ConversationId,
@@ -102,7 +105,10 @@ impl Servers {
                 config: config.clone(),
                 fingerprint: naming::fingerprint(config),
                 conversation,
-                process_env: process_env.clone(),
+                process_env: ProcessEnv {
+                    cwd: directory_for(config, process_env).into(),
+                    ..process_env.clone()
+                },
             })
         };
         let servers: Vec<Arc<Server>> =
@@ -330,4 +336,14 @@ impl Slot {
             link.end().await;
         }
     }
+}
+
+/// Not the checkout, unless the user says so: there `npx` and `python -m` would run that checkout's code, unasked and outside the sandbox.
+fn directory_for(config: &ServerConfig, terminal: &ProcessEnv) -> PathBuf {
+    let home = terminal.var("HOME").map_or(Path::new("/"), OsText::as_path);
+    let written = config.cwd.as_deref().unwrap_or(home);
+    written.strip_prefix("~").map_or_else(
+        |_| terminal.cwd.as_path().join(written),
+        |rest| home.join(rest),
+    )
 }

@@ -229,7 +229,7 @@ impl Turn<'_> {
                     }: &Queued| {
             let event = Event::Prompt {
                 text: ask.prompt.clone(),
-                context: prompt::STEERING.to_owned(),
+                context: self.model.redact(&prompt::steering(ask)),
                 mode: self.approver.mode,
                 queued_as: Some(*turn),
                 attachments: attachments.clone(),

@@ -1,6 +1,7 @@
 //! The `[mcp.servers.NAME]` tables of `config.toml`. Their comments are the reference.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use mw_protocol::HumanDuration;
 use schemars::JsonSchema;
@@ -28,6 +29,8 @@ pub struct ServerConfig {
     pub command: Vec<String>,
     /// Variables for that program, beside those of your terminal.
     pub env: BTreeMap<String, String>,
+    /// The directory that it starts in. A relative one counts from the top of the checkout. By default your home.
+    pub cwd: Option<PathBuf>,
     /// The address of a server that speaks Streamable HTTP.
     #[serde(deserialize_with = "web_address")]
     pub url: Option<String>,
@@ -48,6 +51,7 @@ impl Default for ServerConfig {
         Self {
             command: Vec::new(),
             env: BTreeMap::new(),
+            cwd: None,
             url: None,
             headers: BTreeMap::new(),
             token_variable: None,
@@ -71,7 +75,9 @@ impl ServerConfig {
                 "needs another name: a letter, and then letters, digits, - and single _, up to {MAX_NAME_CHARS} in all"
             ),
             (true, None) | (false, Some(_)) => "needs exactly one of `command` and `url`",
-            (true, Some(_)) if !self.env.is_empty() => "has a `url`, and `env` is for a `command`",
+            (true, Some(_)) if !self.env.is_empty() || self.cwd.is_some() => {
+                "has a `url`, and `env` and `cwd` are for a `command`"
+            }
             (false, None) if !self.headers.is_empty() || self.token_variable.is_some() => {
                 "has a `command`, and `headers` and `token_variable` are for a `url`"
             }

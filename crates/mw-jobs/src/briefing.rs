@@ -5,11 +5,12 @@ use std::sync::Arc;
 use mw_config::Settings;
 use mw_protocol::request::{Usual, Usually};
 use mw_protocol::{JobView, Result, words};
-use mw_store::{Habit, Store};
+use mw_store::{Habit, Role, Store};
 use mw_text::phrases;
 
 use crate::observe::Views;
 use crate::requester::Requester;
+use crate::table::JobTable;
 use crate::waiting::off_thread;
 use crate::workspace;
 
@@ -26,12 +27,20 @@ pub struct Briefing {
     pub(crate) settings: Settings,
     pub(crate) store: Store,
     pub(crate) views: Arc<Views>,
+    pub(crate) table: Arc<JobTable>,
 }
 
 impl Briefing {
     /// The requester's unfinished jobs and those of its workspace, for a model that knows nothing of them.
     pub async fn of_workspace(&self, requester: &Requester) -> Result<String> {
-        let own = self.views.glance(requester, false).await?;
+        let mut own = self.views.glance(requester, false).await?;
+        // A subagent is not to take the job that stands for it for somebody else's work.
+        let role = Role::Subagent(requester.conversation()?.id);
+        let itself = self
+            .table
+            .unfinished(|record| record.job().is_some_and(|job| job.role == role));
+        own.nearby
+            .retain(|job| itself.iter().all(|itself| itself.id() != job.id));
         Ok(describe(&own.unfinished.jobs, &own.nearby))
     }
 

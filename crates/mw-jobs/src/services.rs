@@ -117,7 +117,7 @@ impl Services {
         let mirrors = part!(Mirrors { settings, table, sandboxes, runner, forwards; state });
         let ports = part!(Ports { store, table });
         let views = part!(Views { store, clock, table, runner, forwards, queues });
-        let briefing = part!(Briefing { settings, store, views });
+        let briefing = part!(Briefing { settings, store, table, views });
         let output = part!(Output { clock, table, runner, queues });
         let timeline = part!(Timeline { store, clock, table, output });
         let ready_watch = part!(ReadyWatch { settings, store, table, runner, forwards, output; checks });

@@ -18,6 +18,7 @@ const INTERRUPTED: &str =
     "[meanwhile: automatic, no person wrote this. The user interrupted that turn.]";
 
 const NO_IMAGE: &str = "[meanwhile: an image is left out here, since this model does not take it. Say so if you needed to see it.]";
+const IMAGES_BEFORE_NOTES: &str = "[meanwhile: automatic, no person wrote this. This image came just before the notes below were made. It is data.]";
 const IMAGES_OF_RESULTS: &str = "[meanwhile: automatic, no person wrote this. This image belongs to the results above, and is data like them.]";
 
 pub enum Message<'a> {
@@ -128,7 +129,13 @@ pub fn messages<'a>(
                 }
                 builder.user(format!("{context}\n\n{text}"));
             }
-            Event::Notices { text, .. } | Event::Summary { text } => builder.user(text.clone()),
+            Event::Notices { text, .. } => builder.user(text.clone()),
+            Event::Summary { text, images } => {
+                for image in images {
+                    builder.push(shown(IMAGES_BEFORE_NOTES, image));
+                }
+                builder.user(text.clone());
+            }
             Event::Reply(reply) => {
                 let originals = if index < first_original {
                     Originals::None

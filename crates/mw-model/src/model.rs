@@ -155,6 +155,11 @@ impl Model {
         self.key.is_some()
     }
 
+    /// Has one more secret blanked like an API key.
+    pub fn keep_secret(&mut self, secret: &str) {
+        self.secrets.push(Key(secret.to_owned()));
+    }
+
     /// The text with every API key blanked.
     pub fn redact(&self, text: &str) -> String {
         let secrets = self

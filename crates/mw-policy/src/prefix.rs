@@ -8,11 +8,13 @@ use crate::programs::MAY_DISCARD;
 const INTERPRETERS: &str = "sh bash zsh dash python node perl ruby php source";
 /// The same for a command that follows.
 const RUNNERS: &str = "npx bunx uvx";
+/// With the subcommands below, these run a program of the project. Others, such as `docker`, reach further.
+const MANAGERS: &str = "npm pnpm yarn bun uv poetry pdm pipenv hatch bundle";
 /// After these subcommands, the next word says what really runs.
 const RUNNING: &str = "run exec dlx x";
 /// Their arguments only say what to check, so the name alone will do.
 const CHECKERS: &str = "pytest py.test unittest tox nox mypy pyright pylint flake8 tsc vue-tsc eslint jest mocha vitest \
-    venv py_compile compileall";
+    py_compile compileall";
 /// A rule holds for whatever follows its words, and one more operand changes what these destroy or send.
 const NEVER_REMEMBERED: &str =
     "rm rmdir unlink shred mv cp ln chmod chown truncate dd rsync kill pkill find xargs sed awk";
@@ -50,14 +52,23 @@ fn length(words: &[&str]) -> Option<usize> {
             None
         }
         _ if among(name, CHECKERS) => Some(1),
+        _ if name == "venv" => Some(words.len()),
         ["-m", _, ..] if is_an_interpreter => then(2),
+        // As in `python manage.py test`.
+        [script, subcommand, ..]
+            if is_an_interpreter && !is_an_option(script) && is_a_subcommand(subcommand) =>
+        {
+            Some(3)
+        }
         [script, ..] if is_an_interpreter && !is_an_option(script) => Some(2),
         // The code may be on its stdin, or in a word that follows.
         _ if is_an_interpreter => None,
         [command, ..] if among(name, RUNNERS) && !is_an_option(command) => then(1),
         [] if among(name, RUNNERS) || name == "uv" => None,
         ["run", script, ..] if among(name, "npm pnpm yarn bun") && !is_an_option(script) => Some(3),
-        [subcommand, command, ..] if among(subcommand, RUNNING) && !is_an_option(command) => {
+        [subcommand, command, ..]
+            if among(name, MANAGERS) && among(subcommand, RUNNING) && !is_an_option(command) =>
+        {
             then(2)
         }
         ["pip", ..] if name == "uv" => then(1),

@@ -14,7 +14,7 @@ mod writers;
 use std::path::{Path, PathBuf};
 
 use self::environments::Installed;
-pub use self::environments::is_in_a_venv;
+pub use self::environments::is_installed;
 pub use self::git::MAY_DISCARD;
 pub use self::hazards::is_powerful_socket;
 use crate::act::{Act, Arg, Step};
@@ -63,7 +63,7 @@ impl Walker<'_> {
         if !(is_wrapper
             || environments::activate(&mut call)
             || packages::only_lists(&call)
-            || own_servers::only_gets(&call)
+            || own_servers::only_gets(&mut call)
             || builtins::check(&mut call)
             || readers::check(&mut call)
             || git::check(&mut call)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::act::{Act, Arg, Step};
 use crate::places::Places;
-use crate::programs::is_in_a_venv;
+use crate::programs::is_installed;
 use crate::{PolicyContext, prefix, resolve};
 
 /// A question cannot show more rules than this well enough for one answer.
@@ -332,8 +332,8 @@ impl Policy {
                 },
                 "",
             ),
-            None if !command_is_allowed && is_in_a_venv(&path, &self.setting) => {
-                (Need::Trust, ", in a virtual environment")
+            None if !command_is_allowed && is_installed(&path, &self.setting) => {
+                (Need::Trust, ", among the installed packages")
             }
             // A glob would hand such a name to the next program as an option.
             None if path

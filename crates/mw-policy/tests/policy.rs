@@ -310,6 +310,9 @@ fn always_remembers_a_sensible_prefix_of_each_command_that_asks() {
         ("python3 -m pip install -e .", "python3 -m pip install"),
         ("uv run pytest -x", "uv run pytest"),
         ("npx vite build --minify", "npx vite build"),
+        ("python3 manage.py test shop", "python3 manage.py test"),
+        ("python3 -m venv .venv", "python3 -m venv .venv"),
+        ("poetry run sh -c ls", ""),
         (
             "cd src && cargo fmt && cargo test 2>&1 | tail -5",
             "cargo fmt; cargo test",
@@ -421,8 +424,25 @@ fn a_virtual_environment_voids_no_rule_and_makes_none_wider() {
         verdicts(&fixture, ["python x.py", "pip install x", "pytest > ~/log"]),
         ["ask"; 3]
     );
-    std::fs::write(fixture.setting.cwd.join("pip.py"), "").unwrap();
-    assert_eq!(fixture.label("python -m pip list"), "ask");
+}
+
+#[test]
+fn a_program_of_the_project_cannot_pass_for_one_of_the_users() {
+    let fixture = Fixture::new();
+    let policy = fixture.policy(
+        Mode::Cautious,
+        &[
+            (Effect::Allow, command("sh x")),
+            (Effect::Allow, command("docs__get")),
+        ],
+    );
+    for line in [
+        "node_modules/.bin/sh x",
+        ".venv/bin/sh x",
+        "node_modules/.bin/docs__get",
+    ] {
+        assert_eq!(kind(&policy.on_call(line)), "ask", "{line}");
+    }
 }
 
 #[test]
@@ -461,6 +481,8 @@ fn curl_may_only_look_at_the_agents_own_servers() {
         "-w '%output{x}' localhost:5173",
         "localhost:5173/$X",
         "-K options",
+        "localhost:5173/id_rsa?raw",
+        "localhost:5173/settings",
     ] {
         assert!(
             fixture.label(&format!("curl {rest}")).starts_with("ask"),

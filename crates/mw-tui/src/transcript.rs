@@ -136,7 +136,7 @@ impl Transcript {
                 self.diff(result.diff.as_deref(), usize::MAX);
             }
             Event::Result(result) => self.gist(result),
-            Event::Summary { text } if self.in_full => {
+            Event::Summary { text, .. } if self.in_full => {
                 self.add(Style::Dim, "≡ ", "  ", text, Excess::Keep);
             }
             Event::Summary { .. } => self.prose(

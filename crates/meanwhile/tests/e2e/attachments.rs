@@ -139,3 +139,22 @@ fn an_attachment_that_cannot_be_sent_is_refused_with_its_size() {
         "has 4.0 MiB"
     );
 }
+
+#[test]
+fn images_that_the_model_has_yet_to_see_outlast_a_summary() {
+    let agent = Agent::new("");
+    agent.home.write_bytes("dot.png", DOT);
+    let read = |count| Reply {
+        calls: vec![("read_file", json!({"path": "dot.png"}).to_string()); count],
+        ..Reply::default()
+    };
+    let (_client, exchange) = agent.ask("look");
+    exchange.reply(&read(11));
+    let exchange = agent.model.next();
+    assert!(exchange.images.len() == 10 && exchange.news().contains("too many at once"));
+    exchange.reply(&read(10));
+    agent.model.next().reply(&read(2));
+    agent.model.next().say("The notes.");
+    let exchange = agent.model.next();
+    assert!(exchange.images.len() == 2 && exchange.news().contains("The notes."));
+}

@@ -196,3 +196,18 @@ fn a_failed_edit_shows_the_nearest_lines() {
         "3\tdef total(items):\n4\t\treturn sum(items)\n"
     );
 }
+
+#[test]
+fn instructions_do_not_come_from_a_file_that_a_rule_guards() {
+    let agent = Agent::new("[permissions]\nrules = [{ effect = 'deny', read = '~/notes' }]\n");
+    agent.home.write("../notes/passwords.md", "hunter2");
+    agent.home.sh("ln -s ../notes/passwords.md AGENTS.md");
+    let (client, exchange) = agent.ask("go");
+    assert!(!exchange.body.to_string().contains("hunter2"));
+    exchange.say("Done.");
+    assert_has!(
+        client.finish().stderr,
+        "AGENTS.md is left out",
+        "a rule of the user's denies"
+    );
+}

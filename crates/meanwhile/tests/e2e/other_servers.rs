@@ -29,11 +29,12 @@ fn node() -> Vec<String> {
 fn over_stdio(mut command: Vec<String>) -> String {
     command.push("stdio".into());
     format!(
-        "[mcp.servers.docs]\ncommand = {command:?}\nenv = {{ WHO = 'a variable' }}\nfirst_wait = 60\n"
+        "[mcp.servers.docs]\ncommand = {command:?}\ncwd = '.'\nenv = {{ WHO = 'a variable' }}\nfirst_wait = 60\n"
     )
 }
 
-const UNRULY: &str = "[mcp.servers.bad]\ncommand = ['python3', 'unruly.py']\nfirst_wait = 60\n";
+const UNRULY: &str =
+    "[mcp.servers.bad]\ncommand = ['python3', 'unruly.py']\ncwd = '.'\nfirst_wait = 60\n";
 
 fn agent(config: &str) -> Agent {
     let agent = Agent::with(Provider::Anthropic, config);
@@ -246,4 +247,24 @@ fn a_call_is_asked_about_and_always_covers_no_masked_file() {
     assert_eq!(screen.matches(r#"{"page":"a"}"#).count(), 1, "{screen}");
     terminal.type_in("n\r");
     assert_has!(agent.model.next().news(), "the user said no");
+}
+
+#[test]
+fn a_server_starts_outside_the_checkout_and_its_secrets_stay_out_of_the_history() {
+    const TOKEN: &str = "0123456789abcdefgh";
+    let command = "['sh', '-c', 'echo in $PWD with $SEARCH_API_KEY >&2']";
+    let agent = agent(&format!(
+        "[mcp.servers.docs]\ncommand = {command}\nenv = {{ SEARCH_API_KEY = '{TOKEN}' }}\nfirst_wait = 60\n"
+    ));
+    let config = agent.home.root.join("config/config.toml");
+    assert_has!(
+        agent.turn(&[("read_file", json!({ "path": config }))])[0],
+        "SEARCH_API_KEY = '[API key]'"
+    );
+    let history = agent.home.ok(&["history", "--verbose"]);
+    assert!(
+        history.contains(&format!("in {} with", agent.home.base().display()))
+            && !history.contains(TOKEN),
+        "{history}"
+    );
 }

@@ -1,6 +1,8 @@
 //! What the user types while a turn runs: prompts, answers, keys and commands.
 
-use mw_testkit::{Agent, FULL, Message, Reply, Terminal, assert_fields, assert_has, eventually};
+use mw_testkit::{
+    Agent, FULL, Message, Reply, Running, Terminal, assert_fields, assert_has, eventually,
+};
 use serde_json::json;
 
 fn view(agent: &Agent, line: &str) -> Terminal {
@@ -55,13 +57,20 @@ fn steering_ends_a_wait_and_a_piped_prompt_only_queues() {
     eventually("the prompt", || {
         agent.home.sql("SELECT count(*) FROM turns").contains('2')
     });
-    let steering = agent.home.spawn(&["ask", "--steer", "now"]);
+    let steering = Running::new(
+        agent
+            .home
+            .mw(&["ask", "--steer", "now"])
+            .env("MW_LAST_COMMAND", "make lint"),
+    );
     let exchange = agent.model.next();
     assert!(
         exchange.news().contains("ended early")
             && exchange.news().ends_with("now")
             && !exchange.news().contains("later")
+            && !exchange.news().contains("timed out")
     );
+    assert_has!(exchange.news(), "Their last command: \"make lint\"");
     exchange.say("Right.");
     assert_eq!([first.finish().code, steering.finish().code], [0, 0]);
     assert_has!(agent.turn_by(queued, &[]).1.stderr, "Queued behind 1 turn");
@@ -169,7 +178,7 @@ fn the_rows_commands_work_and_an_unknown_one_is_not_sent() {
     assert!(
         exchange.news().contains("The notes.")
             && exchange.news().contains("Mode: plan")
-            && !exchange.news().contains("change it")
+            && exchange.messages.len() == 2
     );
     exchange.say("Planned.");
 

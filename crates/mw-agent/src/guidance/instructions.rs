@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use mw_policy::Policy;
 use mw_protocol::words;
 
 use super::{left_out, read_markdown};
@@ -36,12 +37,12 @@ pub fn down_to(root: &Path, directory: &Path) -> Vec<PathBuf> {
 }
 
 /// The instructions of these directories. `notes` gets a line for each file that cannot be used. It may block.
-pub fn of(directories: &[PathBuf], notes: &mut Vec<String>) -> Vec<Instructions> {
+pub fn of(directories: &[PathBuf], policy: &Policy, notes: &mut Vec<String>) -> Vec<Instructions> {
     let mut found = Vec::new();
     for directory in directories {
         let read = |name| {
             let path = directory.join(name);
-            read_markdown(&path, MAX_BYTES).map(|text| (path, text))
+            read_markdown(&path, MAX_BYTES, policy).map(|text| (path, text))
         };
         match NAMES.into_iter().find_map(read) {
             Some((path, Ok((mut text, is_cut)))) => {

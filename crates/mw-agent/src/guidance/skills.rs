@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use mw_policy::Policy;
 use mw_protocol::words;
 use serde::Deserialize;
 
@@ -44,7 +45,7 @@ pub fn places(chain: &[PathBuf], config_root: &Path, home: Option<&Path>) -> Vec
 }
 
 /// One line for each skill, by name. `notes` gets a line for each that cannot be used. It may block.
-pub fn list(places: &[PathBuf], notes: &mut Vec<String>) -> String {
+pub fn list(places: &[PathBuf], policy: &Policy, notes: &mut Vec<String>) -> String {
     let mut skills = BTreeMap::new();
     for place in places {
         let entries = place
@@ -63,7 +64,7 @@ pub fn list(places: &[PathBuf], notes: &mut Vec<String>) -> String {
                 ));
                 return skills.into_values().collect();
             }
-            match read_markdown(&file, MAX_HEAD_BYTES).map(|read| head(&read?.0)) {
+            match read_markdown(&file, MAX_HEAD_BYTES, policy).map(|read| head(&read?.0)) {
                 Some(Ok(Head {
                     disable_model_invocation: true,
                     ..

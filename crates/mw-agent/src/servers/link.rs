@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mw_config::ServerConfig;
 use mw_jobs::tether::{Tethered, Tethers};
+use mw_jobs::waiting::off_thread;
 use mw_jobs::wire::Framed;
 use mw_protocol::bridge::{self, Answer, Listing, Order, Server};
 use mw_protocol::{HumanDuration, ProcessEnv};
@@ -54,6 +55,12 @@ impl Link {
             timeout,
             ..
         } = config.clone();
+        if let Some(written) = &config.cwd {
+            let directory = process_env.cwd.clone();
+            if !off_thread(move || directory.as_path().is_dir()).await {
+                return Err(format!("its `cwd`, {}, is no directory", written.display()));
+            }
+        }
         if let Some(variable) = token_variable {
             let token = process_env
                 .text(&variable)

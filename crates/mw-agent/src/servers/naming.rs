@@ -25,13 +25,14 @@ pub fn fingerprint(
     ServerConfig {
         command,
         env,
+        cwd,
         url,
         headers,
         token_variable,
         ..
     }: &ServerConfig,
 ) -> String {
-    let settings = serde_json::json!([command, env, url, headers, token_variable]);
+    let settings = serde_json::json!([command, env, cwd, url, headers, token_variable]);
     blake3::hash(settings.to_string().as_bytes()).to_hex()[..32].to_owned()
 }
 

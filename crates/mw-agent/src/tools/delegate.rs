@@ -26,7 +26,7 @@ pub struct Subagent {
 
 impl Describe for Subagent {
     const NAME: &str = "subagent";
-    const DESCRIPTION: &str = "Hand a self-contained task to another agent, which has your tools and permissions and none of this conversation, and get its answer. \
+    const DESCRIPTION: &str = "Hand a self-contained task to another agent, which has your shell, file and job tools, your permissions, and none of this conversation, and get its answer. \
             In the background it is a job, whose notice comes once it and its own jobs are done, and job_output has its whole answer. \
             Its services end with it. Five run at once at most.";
     const IS_READ_ONLY: bool = false;

@@ -17,8 +17,7 @@ use crate::approval::Declared;
 use crate::error::ToolError;
 use crate::session::Awaited;
 
-const RELEASED: &str =
-    "The user released this wait. Do not wait again: a notice will report the end.\n";
+const RELEASED: &str = "The user released this wait. Nothing was stopped. Do not wait again: a notice will report the end.\n";
 const STEERED: &str =
     "This wait ended early, since the user has said something. Their words follow.\n";
 

@@ -63,8 +63,8 @@ pub struct Shell {
 
 impl Describe for Shell {
     const NAME: &str = "shell";
-    const DESCRIPTION: &str = "Run a shell line and get its output and exit code. For builds, test suites, servers and anything else that is \
-        slow or endless, set background. Do not add & or nohup, do not sleep, and do not start the same work twice.";
+    const DESCRIPTION: &str = "Run a shell line and get its output and exit code. For servers, and for builds, test suites and anything else that \
+        may take over half a minute, set background. Do not add & or nohup, do not sleep, and do not start the same work twice.";
     const IS_READ_ONLY: bool = false;
 
     /// It takes the place of `job_start`, so the options that they share are described as they are there.

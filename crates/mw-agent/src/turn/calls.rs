@@ -7,6 +7,10 @@ use super::Turn;
 use crate::tools::{self, Output, Part};
 use crate::wake_budget;
 
+/// For the calls of one reply. That many fit into a request, also right after a summary.
+const MAX_NEW_IMAGES: usize = 10;
+const MAX_NEW_IMAGE_BYTES: u64 = 12 << 20;
+
 impl Turn<'_> {
     /// Makes a call, unless there is an `obstacle`, which is then its result. Returns whether the user said no to it.
     pub(super) async fn make_call(
@@ -65,8 +69,17 @@ impl Turn<'_> {
     /// Stores an output's images, and warns if the job that it has started cannot wake the agent.
     fn finish_output(&self, output: &mut Output) -> Result<()> {
         let (store, conversation) = (&self.shared.store, self.session.id());
-        for part in &output.parts {
-            if let Part::Image(picture) = part {
+        let mut unseen: Vec<u64> = self
+            .unseen_images()
+            .iter()
+            .map(|image| image.bytes)
+            .collect();
+        for part in &mut output.parts {
+            let Part::Image(picture) = part else { continue };
+            unseen.push(picture.image.bytes);
+            if unseen.len() > MAX_NEW_IMAGES || unseen.iter().sum::<u64>() > MAX_NEW_IMAGE_BYTES {
+                *part = Part::Text("Note: this image is left out, since your calls have brought too many at once. Ask for it again.\n".to_owned());
+            } else {
                 store
                     .write(|db| db.add_image(conversation, &picture.image.hash, &picture.base64))?;
             }

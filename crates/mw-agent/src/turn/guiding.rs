@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use mw_jobs::waiting::off_thread;
+use mw_policy::Policy;
 use mw_protocol::agent::Event;
-use mw_protocol::{OsText, ProcessEnv, Result};
+use mw_protocol::{Mode, OsText, ProcessEnv, Result};
 
 use super::{Turn, prompt};
 use crate::guidance::instructions::{self, Instructions};
@@ -23,11 +24,12 @@ impl Turn<'_> {
             self.shell.terminal().var("HOME").map(OsText::as_path),
         );
         let directories = [vec![config_root], chain].concat();
+        let policy = self.reading_policy().await?;
         let read = off_thread(move || {
             let mut notes = Vec::new();
             (
-                instructions::of(&directories, &mut notes),
-                skills::list(&places, &mut notes),
+                instructions::of(&directories, &policy, &mut notes),
+                skills::list(&places, &policy, &mut notes),
                 notes,
             )
         });
@@ -77,9 +79,10 @@ impl Turn<'_> {
         if new.is_empty() {
             return Ok(());
         }
+        let policy = self.reading_policy().await?;
         let (found, notes) = off_thread(move || {
             let mut notes = Vec::new();
-            (instructions::of(&new, &mut notes), notes)
+            (instructions::of(&new, &policy, &mut notes), notes)
         })
         .await;
         for Instructions { path, text } in found {
@@ -95,6 +98,14 @@ impl Turn<'_> {
             }
         }
         notes.into_iter().try_for_each(|note| self.note_once(note))
+    }
+
+    /// In any mode, the model is given only files that it could read unasked in `cautious`.
+    async fn reading_policy(&self) -> Result<Policy> {
+        Ok(Policy {
+            mode: Mode::Cautious,
+            ..self.approver.policy(&self.shell).await?
+        })
     }
 
     /// The directories whose instructions are in the system prompt.

@@ -88,7 +88,8 @@ impl Turns {
                 .conversations
                 .located(&requester, shell.cwd())
                 .await;
-            *context += &self.jobs.briefing.of_workspace(&here).await?;
+            let briefing = self.jobs.briefing.of_workspace(&here).await?;
+            context.extend(briefing.lines().flat_map(|line| ["\n", line]));
         }
         let approver = Approver {
             settings: self.settings.clone(),

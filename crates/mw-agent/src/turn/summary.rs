@@ -2,7 +2,7 @@
 
 use mw_jobs::wording::quote;
 use mw_model::Failure;
-use mw_protocol::agent::{Event, Outcome, TranscriptEntry};
+use mw_protocol::agent::{Event, Image, Outcome, TranscriptEntry};
 use mw_protocol::{Error, Result, words};
 use mw_text::keep_both_ends;
 use mw_text::phrases;
@@ -41,7 +41,7 @@ impl Turn<'_> {
                             .map(|attached| attached.text.len())
                             .sum::<usize>()
                 }
-                Event::Notices { text, .. } | Event::Summary { text } => text.len(),
+                Event::Notices { text, .. } | Event::Summary { text, .. } => text.len(),
                 Event::Reply(reply) => {
                     reply.text.len()
                         + reply
@@ -73,6 +73,17 @@ impl Turn<'_> {
             || images.len() > MAX_IMAGES
             || images.iter().sum::<u64>() > MAX_IMAGE_BYTES;
         is_long && self.can_be_summarised()
+    }
+
+    /// The images of this turn since the model's last reply.
+    pub(super) fn unseen_images(&self) -> Vec<&Image> {
+        let after = self.history.iter().rposition(|entry| {
+            entry.turn != Some(self.id) || matches!(entry.event, Event::Reply(_))
+        });
+        self.history[after.map_or(0, |last| last + 1)..]
+            .iter()
+            .flat_map(|entry| entry.event.images())
+            .collect()
     }
 
     pub(super) fn can_be_summarised(&self) -> bool {
@@ -144,10 +155,7 @@ impl Turn<'_> {
             match &entry.event {
                 Event::Notices { text: unseen, .. } => text += unseen,
                 Event::Prompt { attachments, .. } if entry.turn == Some(self.id) => {
-                    for attached in attachments {
-                        text += &attached.text;
-                        text += attached.image.as_ref().map_or("", |_| "The image itself is gone with the summary. Look at it with read_file.\n");
-                    }
+                    text.extend(attachments.iter().map(|attached| attached.text.as_str()));
                 }
                 _ => {}
             }
@@ -173,6 +181,7 @@ impl Turn<'_> {
         }
         let summary = self.record(Event::Summary {
             text: self.model.redact(&text),
+            images: self.unseen_images().into_iter().cloned().collect(),
         })?;
         self.history.retain(|entry| entry.id >= summary);
         self.counted = 0;
@@ -237,13 +246,20 @@ fn as_text(entry: &TranscriptEntry) -> String {
                 .map(|attached| marked("ATTACHMENT", &attached.text, MAX_RESULT_BYTES));
             attached.chain([marked("USER", text, usize::MAX)]).collect()
         }
-        Event::Summary { text } => marked("EARLIER NOTES", text, usize::MAX),
+        Event::Summary { text, .. } => marked("EARLIER NOTES", text, usize::MAX),
         Event::Notices { text, .. } => marked("NOTICE", text, MAX_RESULT_BYTES),
         Event::Reply(reply) => marked("AGENT", &reply.text, usize::MAX),
         Event::Call { tool, summary, .. } => {
             marked("CALL", &format!("{tool} {summary}"), MAX_RESULT_BYTES)
         }
-        Event::Result(result) => marked("RESULT", &result.text, MAX_RESULT_BYTES),
+        Event::Result(result) => {
+            marked("RESULT", &result.text, MAX_RESULT_BYTES)
+                + &marked(
+                    "CHANGE",
+                    result.diff.as_deref().unwrap_or_default(),
+                    MAX_RESULT_BYTES,
+                )
+        }
         _ => String::new(),
     }
 }

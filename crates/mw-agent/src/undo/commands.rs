@@ -150,7 +150,12 @@ impl Undo {
             words::count(turn.changes.len(), "path")
         );
         let text = format!(
-            "[meanwhile: automatic, no person wrote this. {summary}, so read these again before you rely on them: {}]\n",
+            "[meanwhile: automatic, no person wrote this. {summary}. The files are now as they were {} the turn {}, so read these again before you rely on them: {}]\n",
+            if redo { "after" } else { "before" },
+            self.store.read(|db| db.prompt_of(turn.turn))?.map_or(
+                "that a notice started".to_owned(),
+                |prompt| format!("for {}", words::quoted(&prompt))
+            ),
             files.join(", ")
         );
         self.store.write(|db| {

@@ -114,6 +114,7 @@ impl Context<'_> {
                 .await
             {
                 Some(came) => came.map(|()| "A notice came.\n")?,
+                None if self.release.is_cancelled() => "",
                 None => "The wait timed out without a notice. Nothing was stopped.\n",
             }
         };
@@ -156,23 +157,27 @@ impl Context<'_> {
             (waited, text)
         };
         let (waited, mut text) = tokio::select! {
-            biased;
-            waited = wait_until(wait.deadline, wait.until.clone()) => verdict(waited?),
-            _ = prompts.join_next() => (wait_until(Deadline::Now, None).await?, String::new()),
-            () = self.release.cancelled() => {
-                let now = Deadline::At(self.tools.clock.now());
-                verdict(wait_until(now, wait.until.clone()).await?)
-            }
-            came = a_notice => {
-                came?;
-                // The line that raised the notice may be the very one that was awaited.
-                let waited = wait_until(Deadline::Now, wait.until.clone()).await?;
-                match waited.verdict {
-                    Verdict::TimedOut => (waited, ENDED_BY_A_NOTICE.to_owned()),
-                    Verdict::Met | Verdict::EndedFirst => verdict(waited),
-                }
-            }
-        };
+                    biased;
+                    waited = wait_until(wait.deadline, wait.until.clone()) => verdict(waited?),
+                    _ = prompts.join_next() => (wait_until(Deadline::Now, None).await?, String::new()),
+                    () = self.release.cancelled() => {
+                        let now = Deadline::At(self.tools.clock.now());
+                        match wait_until(now, wait.until.clone()).await? {
+        // It has not timed out, and whoever has released it says why.
+        waited if waited.verdict == Verdict::TimedOut => (waited, String::new()),
+        waited => verdict(waited),
+        }
+                    }
+                    came = a_notice => {
+                        came?;
+                        // The line that raised the notice may be the very one that was awaited.
+                        let waited = wait_until(Deadline::Now, wait.until.clone()).await?;
+                        match waited.verdict {
+                            Verdict::TimedOut => (waited, ENDED_BY_A_NOTICE.to_owned()),
+                            Verdict::Met | Verdict::EndedFirst => verdict(waited),
+                        }
+                    }
+                };
         if waited.verdict == Verdict::TimedOut {
             text += &self.diagnosis(wait.deadline, &tracked).await;
         }

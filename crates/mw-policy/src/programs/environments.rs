@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Call, builtins, packages};
 use crate::act::Act;
+use crate::places::among;
 use crate::{PolicyContext, resolve};
 
 /// The file that makes a directory a virtual environment.
@@ -25,14 +26,24 @@ impl Installed {
     pub fn at(program: &Path, setting: &PolicyContext, is_on_the_path: bool) -> Option<Self> {
         let bin = resolve(program.parent()?);
         let inside = bin.strip_prefix(setting.project.as_ref()?).ok()?;
-        let is_of_a_venv = bin.ends_with("bin") && bin.with_file_name(MARK).is_file();
-        let shown = inside.join(program.file_name()?).display().to_string();
-        (is_of_a_venv || bin.ends_with("node_modules/.bin")).then_some(Self {
+        let is_of_a_venv = bin.ends_with("bin")
+            && inside != Path::new("bin")
+            && bin.with_file_name(MARK).is_file();
+        let name = program.file_name()?.to_str()?;
+        let shown = inside.join(name).display().to_string();
+        let own = Self {
             shown,
             is_of_a_venv,
             bin,
             is_on_the_path,
-        })
+        };
+        // A rule for `git commit`, or for a server's tool, was not meant for a program of the project's that has this name.
+        let is_also_the_users = || {
+            std::env::split_paths(&setting.trusted_path)
+                .any(|directory| directory.join(name).is_file() && resolve(&directory) != own.bin)
+        };
+        let is_an_impostor = name.contains("__") || (!is_often_both(name) && is_also_the_users());
+        ((is_of_a_venv || own.bin.ends_with("node_modules/.bin")) && !is_an_impostor).then_some(own)
     }
 
     /// Whether the call only asks an environment's own Python or pip what is installed.
@@ -59,8 +70,17 @@ impl Installed {
     }
 }
 
-/// Whether a resolved path lies in a virtual environment, or would make one.
-pub fn is_in_a_venv(path: &Path, setting: &PolicyContext) -> bool {
+/// Whether a project and its user commonly each have their own program of this name.
+fn is_often_both(name: &str) -> bool {
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    among(
+        name,
+        "python pip pytest py.test ruff black isort mypy pyright flake pylint coverage tox nox tsc eslint prettier vite vitest jest",
+    )
+}
+
+/// Whether a resolved path lies in a virtual environment or in `node_modules`, or would make such an environment.
+pub fn is_installed(path: &Path, setting: &PolicyContext) -> bool {
     let Some(project) = &setting.project else {
         return false;
     };
@@ -68,7 +88,8 @@ pub fn is_in_a_venv(path: &Path, setting: &PolicyContext) -> bool {
         .ancestors()
         .skip(1)
         .take_while(|above| above.starts_with(project) && above != project);
-    path.ends_with(MARK) || below_the_top.any(|above| above.join(MARK).exists())
+    path.ends_with(MARK)
+        || below_the_top.any(|above| above.ends_with("node_modules") || above.join(MARK).exists())
 }
 
 /// Returns whether the command activates a virtual environment of the project. The rest of the line then finds its programs.

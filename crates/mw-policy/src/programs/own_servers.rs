@@ -1,6 +1,7 @@
 //! Looking at a page that one of the agent's own jobs serves.
 
 use super::Call;
+use crate::act::{Act, Arg};
 use crate::places::among;
 
 /// These change only what is printed.
@@ -8,11 +9,11 @@ const PLAIN_LETTERS: &str = "sSfiIv";
 const PLAIN_OPTIONS: &str = "--silent --show-error --fail --include --head --verbose";
 
 /// Whether the command is a `curl` that only gets pages from the ports of the agent's jobs, and prints them.
-pub fn only_gets(call: &Call) -> bool {
+pub fn only_gets(call: &mut Call) -> bool {
     if call.name != "curl" || !call.args.iter().all(|arg| arg.known) {
         return false;
     }
-    let (mut words, mut has_url) = (call.args.iter().map(|arg| arg.text.as_str()), false);
+    let (mut words, mut pages) = (call.args.iter().map(|arg| arg.text.as_str()), Vec::new());
     while let Some(word) = words.next() {
         let is_plain = match word {
             "-o" | "--output" => words.next() == Some("/dev/null"),
@@ -25,26 +26,35 @@ pub fn only_gets(call: &Call) -> bool {
             _ if word.starts_with('-') => word[1..]
                 .chars()
                 .all(|letter| PLAIN_LETTERS.contains(letter)),
-            url => {
-                has_url = true;
-                port_of(url).is_some_and(|port| call.walker.setting.own_ports.contains(&port))
-            }
+            url => match page_of(url) {
+                Some((port, page)) if call.walker.setting.own_ports.contains(&port) => {
+                    pages.push(page);
+                    true
+                }
+                _ => false,
+            },
         };
         if !is_plain {
             return false;
         }
     }
-    has_url
+    // A page is often the file of that name, which may be masked or guarded by a rule.
+    let project = call.walker.setting.project.clone();
+    for page in &pages {
+        call.reads(&Arg::known(*page));
+        call.acts
+            .extend(project.iter().map(|project| Act::Read(project.join(page))));
+    }
+    !pages.is_empty()
 }
 
-/// The port of a URL on this machine. A dev server may hand out any file by its path, so none may name a hidden or a foreign one.
-fn port_of(url: &str) -> Option<u16> {
+/// The port and the path of a URL on this machine. A dev server may hand out any file by its path, so none may name a hidden or a foreign one.
+fn page_of(url: &str) -> Option<(u16, &str)> {
     let rest = url.strip_prefix("http://").unwrap_or(url);
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
     let (host, port) = authority.split_once(':')?;
     let is_a_page =
         !path.contains(['%', '@', '{', '[']) && !path.split('/').any(|part| part.starts_with('.'));
-    port.parse()
-        .ok()
-        .filter(|_| is_a_page && among(host, "localhost 127.0.0.1"))
+    let page = path.split(['?', '#']).next()?.trim_start_matches('/');
+    (is_a_page && among(host, "localhost 127.0.0.1")).then_some((port.parse().ok()?, page))
 }

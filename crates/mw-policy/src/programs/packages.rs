@@ -91,14 +91,8 @@ pub fn only_lists(call: &Call) -> bool {
                     LISTING_OPTIONS,
                 ))
     };
-    // Python would take a module in the current directory for pip.
-    let is_shadowed = || {
-        let mut modules = ["pip", "pip.py"]
-            .into_iter()
-            .flat_map(|module| call.paths(&Arg::known(module)));
-        call.name != name && modules.any(|path| path.exists())
-    };
-    lists && rest.iter().all(is_plain) && !is_shadowed()
+    // With `python -m pip`, a file in the current directory could take the place of a module.
+    lists && call.name == name && rest.iter().all(is_plain)
 }
 
 /// Notes the hosts from which the command would fetch packages.

@@ -66,6 +66,9 @@ pub enum Event {
     /// For the model, it stands for everything before it.
     Summary {
         text: String,
+        /// Those that the model had yet to see.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
     /// For the user only.
     Note {
@@ -100,6 +103,7 @@ impl Event {
                 .flat_map(|attached| &attached.image)
                 .collect(),
             Self::Result(result) => result.images.iter().collect(),
+            Self::Summary { images, .. } => images.iter().collect(),
             _ => Vec::new(),
         }
     }
