@@ -1,5 +1,6 @@
 //! One conversation of our agent: its transcript, and what it has only in memory.
 
+mod queue;
 mod registry;
 
 use std::collections::VecDeque;
@@ -9,9 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mw_jobs::best_effort::OrWarn;
 use mw_model::Access;
-use mw_protocol::agent::{
-    Answer, Ask, AskKind, Attachment, Event, GiveAnswer, Reasoning, TranscriptEntry, Viewer,
-};
+use mw_protocol::agent::{Answer, Event, GiveAnswer, Reasoning, TranscriptEntry, Viewer};
 use mw_protocol::{ConversationId, EntryId, Mode, Result, TurnId};
 use mw_store::Store;
 use parking_lot::Mutex;
@@ -19,6 +18,7 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::queue::Queued;
 pub use self::registry::Sessions;
 
 /// How much of each end of the reasoning a view gets while a reply is streamed.
@@ -59,19 +59,6 @@ struct State {
     script: Option<Script>,
     /// Why no turn starts although a notice waits, once the user has been told.
     blocked_reason: Option<String>,
-}
-
-/// A prompt that waits. Its turn is stored already.
-pub struct Queued {
-    pub turn: TurnId,
-    pub ask: Ask,
-    pub attachments: Vec<Attachment>,
-}
-
-impl Queued {
-    fn steers(&self) -> bool {
-        self.ask.kind == AskKind::Steering
-    }
 }
 
 /// Says that no person takes part, and that the conversation closes once it has settled.
@@ -217,52 +204,6 @@ impl Session {
         std::mem::replace(&mut self.state.lock().is_driven, is_driven)
     }
 
-    /// Queues a prompt. One that steers does not wait for jobs to end.
-    pub fn enqueue(&self, prompt: Queued) {
-        if prompt.steers() {
-            self.release_wait(Awaited::Jobs);
-            self.release_wait(Awaited::JobsAndCall);
-        }
-        self.state.lock().queue.push_back(prompt);
-    }
-
-    /// Takes the prompt that has waited longest.
-    pub fn dequeue(&self) -> Option<Queued> {
-        self.state.lock().queue.pop_front()
-    }
-
-    /// The prompts that wait for the running turn to take them in.
-    pub fn steering(&self) -> Vec<String> {
-        let state = self.state.lock();
-        state
-            .queue
-            .iter()
-            .filter(|prompt| prompt.steers())
-            .map(|prompt| mw_protocol::words::shorten(&prompt.ask.prompt, 200))
-            .collect()
-    }
-
-    /// Whether there are any of those.
-    pub fn is_steered(&self) -> bool {
-        self.state.lock().queue.iter().any(Queued::steers)
-    }
-
-    /// Hands the first of them to `take`. It stays queued if that fails.
-    pub fn take_steering<T>(&self, take: impl FnOnce(&Queued) -> Result<T>) -> Result<Option<T>> {
-        let mut state = self.state.lock();
-        let Some(index) = state.queue.iter().position(Queued::steers) else {
-            return Ok(None);
-        };
-        let taken = take(&state.queue[index])?;
-        state.queue.remove(index);
-        Ok(Some(taken))
-    }
-
-    /// How many prompts wait.
-    pub fn queued(&self) -> usize {
-        self.state.lock().queue.len()
-    }
-
     /// The turn that runs now.
     pub fn running_turn(&self) -> Option<TurnId> {
         self.state.lock().running.as_ref().map(|(turn, _)| *turn)
@@ -277,6 +218,7 @@ impl Session {
     pub fn begin_turn(&self, turn: TurnId) -> CancellationToken {
         let interrupt = CancellationToken::new();
         self.state.lock().running = Some((turn, interrupt.clone()));
+        self.announce();
         interrupt
     }
 

@@ -187,7 +187,14 @@ impl Peer {
             .to_string();
         let reason = match self {
             // Its login and its query may be secret.
-            Self::Web(url) => cause.replace(url.as_str(), &url.origin().ascii_serialization()),
+            Self::Web(url) => {
+                let shown = url.origin().ascii_serialization() + url.path();
+                // rmcp puts the names of its own types first.
+                let cause = cause
+                    .rsplit_once("] error: ")
+                    .map_or(&*cause, |(_, cause)| cause);
+                format!("at {shown}: {}", cause.replace(url.as_str(), &shown))
+            }
             Self::Program { exit, stderr } => {
                 let mut exit = exit.clone();
                 let status = tokio::time::timeout(EXIT_TIME, exit.wait_for(Option::is_some)).await;

@@ -61,9 +61,24 @@ fn edited(
     };
     change(&mut document)?;
     let changed = document.to_string();
-    toml_file::parse::<Config>(&changed, file).map_err(|error| Error {
-        message: format!("nothing was changed: {error}"),
-        ..error
+    toml_file::parse::<Config>(&changed, file).map_err(|error| {
+        // The line would be one of a file that is not written.
+        let cause = error
+            .message
+            .strip_prefix(&format!("{}:", file.display()))
+            .and_then(|rest| rest.split_once(": "));
+        let message = format!(
+            "nothing was changed: {}",
+            cause.map_or(&*error.message, |(_, cause)| cause)
+        );
+        let list = message
+            .contains("a sequence")
+            .then(|| r#"write a list as '["a", "b"]'"#.to_owned());
+        Error {
+            message,
+            hint: error.hint.or(list),
+            ..error
+        }
     })?;
     Ok(changed)
 }

@@ -1,5 +1,7 @@
 //! From acts to a verdict, by mode and rules.
 
+mod remembering;
+
 use std::path::{Path, PathBuf};
 
 use mw_protocol::{Effect, Mode, Rule, Subject};
@@ -8,10 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::act::{Act, Arg, Step};
 use crate::places::Places;
 use crate::programs::is_installed;
-use crate::{PolicyContext, prefix, resolve};
-
-/// A question cannot show more rules than this well enough for one answer.
-const MAX_REMEMBERED: usize = 4;
+use crate::{PolicyContext, resolve};
 
 /// A reason completes the sentence "It …".
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +72,7 @@ impl Policy {
             (_, Verdict::Allow) if self.for_jobs().allows_by_a_rule(steps, places) => {
                 return Verdict::Allow;
             }
-            (_, Verdict::Allow) => "starts a job".to_owned(),
+            (_, Verdict::Allow) => "is allowed by no rule for jobs".to_owned(),
         };
         Verdict::Ask {
             reason,
@@ -362,13 +361,30 @@ impl Policy {
         )
     }
 
-    fn rule_for(&self, Step { words, alias, .. }: &Step) -> Option<Effect> {
+    fn rule_for(
+        &self,
+        Step {
+            words,
+            alias,
+            is_of_a_venv,
+            ..
+        }: &Step,
+    ) -> Option<Effect> {
         let matches = |rule: &&Rule| {
             let (Subject::Command(prefix) | Subject::Job(prefix)) = &rule.subject else {
                 return false;
             };
             let is_same = |(index, (wanted, word)): (usize, (&String, &Arg))| match rule.effect {
                 _ if index == 0 && alias.as_ref() == Some(wanted) => true,
+                // There `python` and `python3` are one program.
+                _ if index == 0
+                    && *is_of_a_venv
+                    && alias.as_ref().is_some_and(|alias| {
+                        alias.trim_end_matches('3') == wanted.trim_end_matches('3')
+                    }) =>
+                {
+                    true
+                }
                 Effect::Allow => word.known && word.text == *wanted,
                 // A path to the program, or a word that cannot be known, is no way around a rule.
                 Effect::Ask | Effect::Deny => {
@@ -442,65 +458,5 @@ impl Policy {
             .iter()
             .any(|step| !step.is_guess && self.rule_for(step) == Some(Effect::Allow))
             && self.judge(steps, places) == Verdict::Allow
-    }
-
-    fn rules_that_settle(&self, steps: &[Step], places: &Places) -> Vec<Rule> {
-        self.rules_for(self.asking(steps, places), Subject::Command, steps, places)
-            .unwrap_or_default()
-    }
-
-    /// A job that only reads, such as `tail -f`, is known by its last command.
-    fn job_rules_that_settle(&self, steps: &[Step], places: &Places) -> Vec<Rule> {
-        let mut asking = self.asking(steps, places);
-        if asking.is_empty() {
-            asking.extend(
-                steps
-                    .iter()
-                    .rfind(|step| !step.words.is_empty() && !step.is_wrapper && !step.is_guess),
-            );
-        }
-        self.rules_for(asking, Subject::Job, steps, places)
-            .unwrap_or_default()
-    }
-
-    /// The steps that would each ask by themselves.
-    fn asking<'a>(&self, steps: &'a [Step], places: &Places) -> Vec<&'a Step> {
-        steps
-            .iter()
-            .filter(|step| self.judge(std::slice::from_ref(step), places) != Verdict::Allow)
-            .collect()
-    }
-
-    /// A rule for each of the steps that ask, if these together would let the whole line run.
-    fn rules_for(
-        &self,
-        asking: Vec<&Step>,
-        subject: fn(Vec<String>) -> Subject,
-        line: &[Step],
-        places: &Places,
-    ) -> Option<Vec<Rule>> {
-        let mut added = Vec::new();
-        for step in asking {
-            // One answer must not overrule a rule that the user has written.
-            if self
-                .rule_for(step)
-                .is_some_and(|effect| effect != Effect::Allow)
-            {
-                return None;
-            }
-            let rule = Rule {
-                effect: Effect::Allow,
-                subject: subject(prefix::of(step)?),
-            };
-            if !added.contains(&rule) {
-                added.push(rule);
-            }
-        }
-        let with_them = Self {
-            rules: [&self.rules[..], &added].concat(),
-            ..self.clone()
-        };
-        (added.len() <= MAX_REMEMBERED && with_them.judge(line, places) == Verdict::Allow)
-            .then_some(added)
     }
 }

@@ -414,6 +414,15 @@ fn a_virtual_environment_voids_no_rule_and_makes_none_wider() {
         ["ask"; 3]
     );
 
+    assert_eq!(
+        fixture
+            .policy(
+                Mode::Cautious,
+                &[(Effect::Allow, command("python3 -m unittest"))]
+            )
+            .on_call(".venv/bin/python -m unittest"),
+        Verdict::Allow
+    );
     let activated = format!("{}:{PATH}", fixture.setting.cwd.join(".venv/bin").display());
     fixture.setting.variables.insert("PATH".into(), activated);
     assert_eq!(

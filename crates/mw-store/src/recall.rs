@@ -17,7 +17,7 @@ impl Reader {
     pub fn overviews(&self) -> Result<Vec<Overview>> {
         let sql = "SELECT c.id, project, closed, entries.at,
                        (SELECT substr(prompt, 1, 200) FROM turns WHERE conversation = c.id ORDER BY id LIMIT 1) AS first_prompt,
-                       (SELECT count(*) FROM turns WHERE conversation = c.id) AS turns
+                       (SELECT count(*) FROM turns WHERE conversation = c.id AND joined IS NULL) AS turns
                    FROM conversations c JOIN entries ON entries.id = (SELECT max(id) FROM entries WHERE conversation = c.id)
                    WHERE key IS NULL ORDER BY entries.id DESC LIMIT ?";
         self.query(sql, [MAX_LISTED], |row| {

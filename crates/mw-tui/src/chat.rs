@@ -291,7 +291,11 @@ impl View<'_> {
                 }
                 _ => None,
             });
-            self.answer.take();
+            // The question has gone from under a sentence, which is kept. A secret is not.
+            let typed = self.answer.take();
+            if self.typing.is_none() && typed.contains(' ') {
+                self.row.insert(&typed);
+            }
             self.confirmation = None;
         }
         if news

@@ -19,6 +19,7 @@ use rustix::process::Signal;
 use rustix::termios::{QueueSelector, tcflush};
 use serde_json::json;
 
+use crate::answers;
 use crate::transcript::{self, Transcript};
 
 /// Returns the exit status. Questions are answered at `terminal`.
@@ -235,7 +236,7 @@ impl View<'_> {
         // What was typed before the question was there is no answer to it.
         let _ = tcflush(&*terminal, QueueSelector::IFlush);
         // A terminal that takes no output has nobody at it.
-        let _ = write!(terminal, "  {}: ", transcript::choices(Some(question)));
+        let _ = write!(terminal, "  {}: ", answers::choices(Some(question)));
     }
 
     fn read_answer(&mut self) -> Result<()> {
@@ -249,7 +250,7 @@ impl View<'_> {
         } else {
             String::from_utf8_lossy(&line[..length])
         };
-        let Some(answer) = transcript::answer(&typed, asked.can_remember()) else {
+        let Some(answer) = answers::answer(&typed, asked.can_remember()) else {
             self.offer_answers();
             return Ok(());
         };

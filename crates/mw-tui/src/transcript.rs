@@ -2,10 +2,10 @@
 
 use mw_client::print::Style;
 use mw_protocol::agent::{
-    Answer, CallResult, Event, Outcome, PlanStep, Question, Reply, StepStatus, Thought,
-    TranscriptEntry, Usage,
+    Answer, CallResult, Event, Outcome, PlanStep, Reply, StepStatus, Thought, TranscriptEntry,
+    Usage,
 };
-use mw_protocol::{State, Subject, words};
+use mw_protocol::{State, words};
 use mw_text::phrases;
 
 const RESULT_LINES: usize = 4;
@@ -142,7 +142,7 @@ impl Transcript {
             Event::Summary { .. } => self.prose(
                 Style::Dim,
                 "≡ ",
-                "The conversation so far was summarised, to fit the model's context",
+                "The conversation so far was summarised, which frees the model's context",
             ),
             Event::Job {
                 state,
@@ -386,62 +386,6 @@ pub fn current_step(plan: &[PlanStep]) -> Option<String> {
         plan.len(),
         words::one_line(&plan[index].step)
     ))
-}
-
-/// The answers that a question takes.
-pub fn choices(question: Option<&Question>) -> String {
-    let always = question
-        .filter(|question| question.can_remember())
-        .map(|question| {
-            let (mut commands, mut are_jobs) = (Vec::new(), false);
-            // A daemon of 0.1.0 names no rules.
-            let only = question
-                .remember
-                .clone()
-                .filter(|_| question.rules.is_empty())
-                .map(Subject::Command);
-            for subject in question.rules.iter().map(|rule| &rule.subject).chain(&only) {
-                if let Subject::Command(first_words) | Subject::Job(first_words) = subject {
-                    commands.push(format!(
-                        "`{} …`",
-                        words::one_line(&words::command_line(first_words))
-                    ));
-                }
-                are_jobs |= matches!(subject, Subject::Job(_));
-            }
-            let what = if commands.is_empty() {
-                "open that".to_owned()
-            } else {
-                commands.join(" and ")
-            };
-            format!(
-                ", [a]lways {what}{} in this project",
-                if are_jobs { ", as a job too," } else { "" }
-            )
-        });
-    format!("[y]es, [n]o{}", always.unwrap_or_default())
-}
-
-/// What the agent is to do instead, in an answer such as `no, use pnpm` or `n use pnpm`.
-pub fn instead(typed: &str) -> Option<&str> {
-    let is_a_break = |c: char| c.is_whitespace() || ",.:;!".contains(c);
-    let (first, rest) = typed.trim().split_once(is_a_break)?;
-    let rest = Some(rest.trim_start_matches(is_a_break)).filter(|rest| !rest.is_empty())?;
-    match first.to_lowercase().as_str() {
-        "n" => Some(rest),
-        // In `no more tests` it is part of the sentence.
-        "no" => Some(typed.trim()),
-        _ => None,
-    }
-}
-
-pub fn answer(typed: &str, can_remember: bool) -> Option<Answer> {
-    match typed.trim().to_lowercase().as_str() {
-        "y" | "yes" => Some(Answer::Yes),
-        "a" | "always" if can_remember => Some(Answer::Always),
-        "n" | "no" => Some(Answer::No),
-        _ => None,
-    }
 }
 
 pub fn capitalised(text: &str) -> String {

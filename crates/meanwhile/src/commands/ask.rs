@@ -190,7 +190,7 @@ fn request(options: cli::Ask, process_env: &mut ProcessEnv) -> Result<Option<Ask
         && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
     {
         print::warning(
-            "stdin is read only when there is no other prompt, so the agent does not get it; --stdin attaches it",
+            "stdin is read only when there is no other prompt, so the agent does not get it; --stdin before the prompt attaches it",
         );
     } else if prompt.is_none() && !options.stdin && !io::stdin().is_terminal() {
         let mut bytes = Vec::new();

@@ -16,7 +16,7 @@ use mw_protocol::{
 use mw_sys::signals::Signals;
 use mw_text::phrases;
 use mw_tui::RawMode;
-use mw_tui::transcript;
+use mw_tui::answers;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
@@ -133,7 +133,7 @@ fn offer_to_move(client: &mut Client, signals: &Signals) -> Result<bool> {
             Backgrounded::Confirm { call, question } => {
                 print::styled_note(
                     Style::Yellow,
-                    &format!("{question} {}", transcript::choices(None)),
+                    &format!("{question} {}", answers::choices(None)),
                 );
                 let (stdin, mut typed) = (io::stdin(), String::new());
                 // If a signal interrupts this, that counts as no answer.
@@ -146,7 +146,7 @@ fn offer_to_move(client: &mut Client, signals: &Signals) -> Result<bool> {
                 );
                 if signals.take().is_some()
                     || stdin.read_line(&mut typed).is_err()
-                    || transcript::answer(&typed, false) != Some(Answer::Yes)
+                    || answers::answer(&typed, false) != Some(Answer::Yes)
                 {
                     return Ok(false);
                 }

@@ -62,16 +62,18 @@ function ,mode { command mw mode "$@"; }
 function ,model { command mw model "$@"; }
 function ,compact { command mw compact "$@"; }
 
-# Completes @path in a prompt. Readline may or may not count the @ as part of the word, which is $2.
+# Completes @path in a prompt. Readline replaces $2, which after an apostrophe is all that follows that.
 _mw_mention() {
-    local word=${COMP_LINE:0:COMP_POINT} path mark=
-    word=${word##* }
-    [[ $word == @* ]] || return 0
-    [[ $2 != @* ]] || mark=@
+    local pattern=' @((\\.|[^ \\])*)$' begun path rest
+    [[ ${COMP_LINE:0:COMP_POINT} =~ $pattern ]] || return 0
+    begun=${BASH_REMATCH[1]//\\/}
     while IFS= read -r path; do
-        if [[ -d ${path/#\~/$HOME} ]]; then path+=/ && compopt -o nospace; fi
-        COMPREPLY+=("$mark${path// /\\ }")
-    done < <(compgen -f -- "${word:1}")
+        rest=${path:${#begun}}
+        if [[ -d ${path/#\~/$HOME} ]]; then rest+=/ && compopt -o nospace; fi
+        COMPREPLY+=("$2${rest// /\\ }")
+    done < <(compgen -f -- "$begun")
+    # After a sole candidate, readline would close the quote that it takes the apostrophe for.
+    if [[ ${#COMPREPLY[@]} == 1 && $2 == *[!\\]' '* ]]; then COMPREPLY+=("${COMPREPLY[0]} "); fi
 }
 complete -o default -F _mw_mention ,
 

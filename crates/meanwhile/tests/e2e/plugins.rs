@@ -390,3 +390,33 @@ fn the_agents_shell_can_be_stepped_into_and_keeps_what_was_done_there() {
         );
     }
 }
+
+#[test]
+fn tab_completes_a_mention_and_the_model_commands_work_in_each_shell() {
+    // Only bash completes after an apostrophe, which it takes for a quote.
+    for (name, before, lead) in [
+        ("bash", "", "what's in"),
+        ("zsh", "autoload compinit; compinit -uD\n", "see"),
+        ("fish", "", "see"),
+    ] {
+        let mut shell = Shell::open(name, "", before);
+        shell.agent.home.write("src/my notes.md", "Buy milk.");
+        shell.enter(&format!(", {lead} @src/my\t now"), |agent, _| {
+            let exchange = agent.model.next();
+            assert_has!(
+                exchange.news(),
+                "| Buy milk.",
+                format!(r"{lead} @src/my\ notes.md ")
+            );
+            exchange.say("Milk.");
+        });
+        assert_has!(
+            shell.run(",model scripted-mini"),
+            "scripted-mini (openai-chat)"
+        );
+        assert_has!(
+            shell.enter(",compact", |agent, _| agent.model.next().say("Notes.")),
+            "was summarised"
+        );
+    }
+}

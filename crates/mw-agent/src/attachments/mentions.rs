@@ -43,8 +43,17 @@ fn spellings(rest: &str) -> Vec<String> {
         });
     }
     let bare = word.trim_end_matches(|last| PUNCTUATION.contains(last));
-    let bare = bare.strip_suffix("'s").unwrap_or(bare).to_owned();
-    let mut spellings = vec![word, bare];
+    let bare = bare.strip_suffix("'s").unwrap_or(bare);
+    // As a compiler names a place.
+    let file = bare
+        .split_once(':')
+        .filter(|(_, place)| {
+            place
+                .chars()
+                .all(|c| c.is_ascii_digit() || ":-".contains(c))
+        })
+        .map_or(bare, |(file, _)| file);
+    let mut spellings = Vec::from([&word, bare, file].map(String::from));
     spellings.dedup();
     spellings.retain(|spelling| !spelling.is_empty());
     spellings
@@ -62,6 +71,7 @@ mod tests {
                 "my notes.md; größe 2.png",
             ),
             ("@main.py's tests", "main.py's | main.py"),
+            ("@a.rs:12:5", "a.rs:12:5 | a.rs"),
             ("mail me@example.com @ noon", ""),
         ] {
             let found: Vec<String> = super::of(prompt)

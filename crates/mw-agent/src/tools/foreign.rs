@@ -59,7 +59,8 @@ pub async fn call(
     };
     let lead = match (is_error, text.is_empty()) {
         (true, _) => "The tool failed.",
-        (false, true) => "The tool gave no text.",
+        (false, true) if images.is_empty() => "The tool gave nothing back.",
+        (false, true) => "The tool gave only images.",
         (false, false) => "The tool's result:",
     };
     let text = quote(

@@ -111,9 +111,12 @@ impl View<'_> {
                     &Vec::from_iter(reports::not_covered(&changes)).join("\n"),
                 );
             }
+            "new" if self.is_working() => {
+                return Err(Error::conflict("a turn is running").hint("Ctrl+C interrupts it"));
+            }
             "new" => {
                 self.client.call(&New {})?;
-                self.say(Style::Dim, "A new conversation has begun.");
+                self.say(Style::Dim, "A new conversation has begun. `mw jobs --all` shows what still runs from the last.");
                 return Ok(Some(Departure::BeginAnew));
             }
             "jobs" => return Ok(Some(Departure::Inspect)),

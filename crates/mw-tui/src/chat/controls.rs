@@ -12,8 +12,8 @@ use mw_protocol::request::{Call, Input, Stop};
 use mw_protocol::{CallId, Error, JobId, OsText, RequestId, Result, words};
 
 use super::{Departure, View, commands, completion};
+use crate::answers;
 use crate::input::keys::Key;
-use crate::transcript;
 
 /// Whoever is typing a prompt has not seen that a command has begun to ask. A secret takes the keys
 /// at once all the same: a sentence that is lost does less harm than a password in a prompt.
@@ -217,13 +217,14 @@ impl View<'_> {
             .row_edited_at
             .take()
             .is_some_and(|at| at.elapsed() < TYPING_PAUSE);
-        let instead = || transcript::instead(&typed).filter(|_| self.confirmation.is_none());
-        let answer = transcript::answer(&typed, can_remember)
+        let instead = || answers::instead(&typed).filter(|_| self.confirmation.is_none());
+        let answer = answers::answer(&typed, can_remember)
             .map(|answer| (answer, None))
             .or_else(|| Some((Answer::No, Some(instead()?.to_owned()))))
             .filter(|_| !(is_mid_sentence && self.confirmation.is_none() && !self.row.is_empty()));
-        if answer.is_none() {
+        if answer.is_none() && !typed.is_empty() {
             self.row.insert(&typed);
+            self.say(Style::Yellow, "! That is no answer. It waits in the input row, which comes back once you have answered");
         }
         answer
     }

@@ -8,9 +8,10 @@ use mw_protocol::words;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Printed, View};
+use crate::answers;
 use crate::input::row::Row;
 use crate::table::{fit, wrap};
-use crate::transcript::{self, Excess, GUTTER, Line};
+use crate::transcript::{Excess, GUTTER, Line};
 
 const TAIL_LINES: usize = 6;
 const REASONING_LINES: usize = 2;
@@ -172,7 +173,7 @@ impl View<'_> {
         };
         if let Some(confirmation) = &self.confirmation {
             return asking(
-                format!("? {} {}", confirmation.question, transcript::choices(None)),
+                format!("? {} {}", confirmation.question, answers::choices(None)),
                 &self.answer,
                 "then Enter",
             );
@@ -192,7 +193,7 @@ impl View<'_> {
                 "Esc interrupts",
             ),
             (None, Some((_, question))) => asking(
-                format!("? {}", transcript::choices(Some(question))),
+                format!("? {}", answers::choices(Some(question))),
                 &self.answer,
                 "then Enter; after n, say what to do instead",
             ),

@@ -76,7 +76,18 @@ impl View<'_> {
             .iter()
             .rfind(|entry| matches!(entry.event, Event::Call { .. }));
         let call = call.filter(|_| matches!(entries[index].event, Event::Result(_)));
-        self.say(Style::Cyan, "In full:");
+        let is_running = self
+            .live_status
+            .as_ref()
+            .is_some_and(|status| status.call.is_some());
+        self.say(
+            Style::Cyan,
+            if is_running {
+                "From earlier, in full. The running call can be shown once it has ended:"
+            } else {
+                "In full:"
+            },
+        );
         let mut in_full = Transcript::new(true);
         for line in call
             .into_iter()
