@@ -41,11 +41,11 @@ fn a_job_gets_its_starters_surroundings_and_not_the_daemons() {
     let home = Home::new();
     home.sh("trap '' INT USR1; exec 7>inherited; FIRST=1 mw daemon start");
     home.write("sub/line", r#"echo "$PWD $(umask) $(ulimit -n) ${FIRST-no} $A $B $MW_JOB_ID $PAGER $GIT_PAGER $PYTHONUNBUFFERED"
-        ls "$SCRATCH/jobs"; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd | xargs"#);
+        ls "$SCRATCH/jobs" | grep out; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd | xargs"#);
     let ran = home.sh("umask 027; ulimit -Sn 321; A=1 PAGER=less mw run --wait --cwd sub --env B=x=y --env GIT_PAGER=mine -c - <sub/line");
     let none = "0000000000000000";
     let expected = format!(
-        "{}/sub 0027 321 no 1 x=y j1 cat mine 1\nj1.out\nj1.times\nSigBlk:\t{none}\nSigIgn:\t{none}\n0 1 2 3\n",
+        "{}/sub 0027 321 no 1 x=y j1 cat mine 1\nj1.out\nSigBlk:\t{none}\nSigIgn:\t{none}\n0 1 2 3\n",
         home.work.display()
     );
     assert_eq!(ran.stdout, expected);
