@@ -100,6 +100,14 @@ pub enum Command {
     },
     /// Open the jobs in your browser, and switch the HTTP API on
     Web(Web),
+    /// List the other machines that jobs can run on, or add one
+    Hosts {
+        #[command(subcommand)]
+        change: Option<HostsChange>,
+    },
+    /// Serve another machine's daemon; that runs this through ssh
+    #[command(hide = true)]
+    Link,
     /// Give the agent a prompt, or with none, follow the conversation
     Ask(Ask),
     /// Print the plugin that makes `, TEXT` a prompt; load it with eval "$(mw init zsh)"
@@ -334,6 +342,31 @@ pub enum ConfigChange {
     },
     /// Remove a key or a table, so that its default holds
     Unset { key: String },
+}
+
+#[derive(Subcommand)]
+pub enum HostsChange {
+    /// Check the connection to a machine and add it, or change one
+    Add {
+        /// Any name that `ssh NAME` reaches
+        name: String,
+        /// Let agents start jobs there
+        #[arg(long)]
+        agents: bool,
+        /// The ssh configuration that knows it, if not the usual one
+        #[arg(long, value_name = "FILE")]
+        ssh_config: Option<PathBuf>,
+        /// Copy meanwhile's programs there without asking, if it lacks them
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Take a machine off the list; nothing on it changes
+    Remove {
+        name: String,
+        /// Give up its unfinished jobs, which may run on there
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Subcommand)]

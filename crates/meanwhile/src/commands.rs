@@ -6,7 +6,9 @@ mod attach;
 mod clean;
 mod daemon;
 mod doctor;
+mod hosts;
 mod jobs;
+mod link;
 mod logs;
 mod merged_logs;
 mod notices;
@@ -24,6 +26,8 @@ mod undo;
 mod views;
 mod wait;
 
+use std::io::{self, Write};
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mw_client::Client;
@@ -33,7 +37,7 @@ use mw_config::Roots;
 use mw_hosts::mcp;
 use mw_protocol::agent::Choice;
 use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate, Period};
-use mw_protocol::{JobRef, JobView, Receipt, Result};
+use mw_protocol::{Context, JobRef, JobView, Receipt, Result};
 use serde::Serialize;
 
 use crate::cli::{self, Cli, Command, JobCommand};
@@ -62,6 +66,8 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         Command::Job(command) => return run_for_jobs(app, command),
         Command::Ask(options) => return ask::ask(app, options),
         Command::Init { shell } => shell::init(app, shell),
+        Command::Hosts { change } => hosts::hosts(app, change),
+        Command::Link => link::serve(app),
         Command::Bulletins => shell::alerts(app),
         Command::KeepLogin => Ok(mw_client::login::stay(&app.client.roots)?),
         Command::Shell => return shell::open(app),
@@ -181,6 +187,16 @@ fn note_other_workspaces(app: &mut App, command: &JobCommand) -> Outcome {
             .for_each(print::note);
     }
     Ok(())
+}
+
+/// Asks a question to which no is the safe answer.
+fn agrees(question: &str) -> Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ").cannot("ask")?;
+    let mut typed = String::new();
+    io::stdin()
+        .read_line(&mut typed)
+        .cannot("read the answer")?;
+    Ok(matches!(typed.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 impl App {

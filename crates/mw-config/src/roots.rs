@@ -295,6 +295,16 @@ impl Roots {
         self.runtime.path.join("daemon.sock")
     }
 
+    /// The sockets of the links to other machines.
+    pub fn links_dir(&self) -> PathBuf {
+        self.runtime.path.join("links")
+    }
+
+    /// For each workspace that was copied to another machine: the names of the files that were sent.
+    pub fn copies_dir(&self) -> PathBuf {
+        self.data.path.join("copies")
+    }
+
     pub fn keepers_dir(&self) -> PathBuf {
         self.runtime.path.join("keepers")
     }

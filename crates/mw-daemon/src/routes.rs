@@ -82,6 +82,12 @@ impl ClientState {
             request:
             Start(start) => jobs.scheduler.start(requester, *start).await?,
             StartExtended(start) => jobs.scheduler.start(requester, start.0).await?,
+            StartRemote(start) => jobs.scheduler.start(requester, start.0).await?,
+            AddHost(add) => jobs.hosts.add(requester, *add).await?,
+            ListHosts(_) => jobs.hosts.list().await?,
+            RemoveHost(remove) => jobs.hosts.remove(requester, &remove)?,
+            Lodge(lodge) => jobs.lodgers.lodge(requester, lodge.0).await?,
+            Mirror(mirror) => jobs.lodgers.mirror(*mirror).await?,
             Restart(restart) => jobs.scheduler.restart(requester, *restart, None).await?,
             RestartAfresh(afresh) => jobs.scheduler.restart(requester, afresh.restart, Some(afresh.process_env)).await?,
             ListHere(_) => jobs.views.list_here(requester).await?,
@@ -91,7 +97,7 @@ impl ClientState {
             StopHere(stop) => jobs.stacks.stop_here(requester, stop.now).await?,
             ListLost(_) => jobs.stacks.lost(requester).await?,
             ListPorts(_) => jobs.stacks.port_variables(requester).await?,
-            Up(up) => jobs.stacks.up(requester, *up).await?,
+            Up(up) => Box::pin(jobs.stacks.up(requester, *up)).await?,
             Down(down) => jobs.stacks.down(requester, &down.names).await?,
             List(list) => jobs.views.list(requester, list.all).await?,
             Glance(glance) => jobs.views.glance(requester, glance.all).await?,
@@ -176,7 +182,11 @@ impl ClientState {
             }
             _ if matches!(
                 request,
-                Request::Start(_) | Request::StartExtended(_) | Request::Up(_)
+                Request::Start(_)
+                    | Request::StartExtended(_)
+                    | Request::StartRemote(_)
+                    | Request::Lodge(_)
+                    | Request::Up(_)
             ) =>
             {
                 conversations.reopened(&conversations.requester(caller, presence)?)
@@ -248,6 +258,7 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
         | Request::Usual(_)
         | Request::ListPorts(_)
         | Request::ListQueues(_)
+        | Request::ListHosts(_)
         | Request::Show(_)
         | Request::Read(_)
         | Request::ReadLines(_)

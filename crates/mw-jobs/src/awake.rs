@@ -44,7 +44,9 @@ pub async fn keep(settings: Settings, table: Arc<JobTable>) {
 
 fn is_at_work(record: &Record) -> bool {
     let is_running = matches!(record.run.state, RunState::Starting | RunState::Running);
-    is_running && record.job().is_some_and(|job| job.role != Role::Service)
+    is_running
+        && record.host().is_none()
+        && record.job().is_some_and(|job| job.role != Role::Service)
 }
 
 /// The inhibitor lasts until the input of this process closes, which is at the latest when the daemon dies.

@@ -208,14 +208,19 @@ impl Control {
         let (mut outcome, mut ends) = (Ok(()), Vec::new());
         for job in jobs.iter().filter(|job| job.record().is_under_way()) {
             let stopping = how(&job.record());
-            ends.push(job.run_over());
+            ends.push((job, job.run_over()));
             outcome = outcome.and(self.runner.stop(job, stopping).await);
         }
         outcome?;
-        for end in ends {
-            end.await;
+        let mut out_of_reach = None;
+        for (job, end) in ends {
+            tokio::select! {
+                biased;
+                () = end => {}
+                () = job.until(|record| record.view().unreachable_since.is_some()) => out_of_reach = Some(job),
+            }
         }
-        Ok(())
+        out_of_reach.map_or(Ok(()), |job| Err(stop_is_pending(&job.record())))
     }
 
     pub(crate) async fn report_stopped(&self, jobs: &[Tracked]) -> Vec<Stopped> {
@@ -245,6 +250,12 @@ impl Control {
         }
         Ok(job)
     }
+}
+
+fn stop_is_pending(record: &Record) -> Error {
+    let (label, host) = (record.label(), record.host().unwrap_or_default());
+    Error::conflict(format!("{label} has not been stopped yet, since {host} cannot be reached. The stop is remembered, and is sent once {host} is back"))
+.hint("`mw hosts` says what is wrong")
 }
 
 /// Refuses a bad pattern, and brings the number of wakes within the configured bound.

@@ -4,6 +4,8 @@
 //! knows where the processes are.
 
 pub mod local;
+pub mod places;
+pub mod remote;
 
 use std::io;
 use std::net::SocketAddr;
@@ -20,6 +22,7 @@ use mw_protocol::{
 use mw_store::{Place, Record};
 use mw_sys::listeners::Listeners;
 use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 
 use crate::table::Tracked;
@@ -182,7 +185,7 @@ pub trait LineSearch: Send {
 }
 
 /// How a run is to be stopped.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stopping {
     pub by: StoppedBy,
     /// Skip the grace period.

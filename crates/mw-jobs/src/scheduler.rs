@@ -32,6 +32,7 @@ use crate::conversations::Conversations;
 use crate::files::SpecFile;
 use crate::flusher::Flusher;
 use crate::forwards::Mirrors;
+use crate::hosts::Hosts;
 use crate::judge::Judges;
 use crate::ports::Ports;
 use crate::queues::Queues;
@@ -61,6 +62,7 @@ pub struct Scheduler {
     pub(crate) mirrors: Arc<Mirrors>,
     pub(crate) queues: Arc<Queues>,
     pub(crate) flusher: Arc<Flusher>,
+    pub(crate) hosts: Arc<Hosts>,
     pub(crate) is_closed: AtomicBool,
 }
 
@@ -259,7 +261,10 @@ impl Scheduler {
         }
         let checked = self.check(requester, order.spec.clone()).await?;
         let mut warnings = checked.prepared.warnings();
-        if checked.limits.cpus.is_some() && !self.runner.enforcement().cpus {
+        if checked.limits.cpus.is_some()
+            && checked.spec.remote.is_none()
+            && !self.runner.enforcement().cpus
+        {
             warnings.push(
                 "its limit on cores cannot be enforced here; `mw doctor` says why".to_owned(),
             );
@@ -452,7 +457,7 @@ pub(crate) fn new_job(
         id,
         name: spec.name.clone(),
         command: spec.title.clone().unwrap_or_else(|| spec.command.to_line()),
-        cwd: spec.process_env.cwd.to_string(),
+        cwd: spec.directory().to_string(),
         role: spec.kind.into(),
         lifetime: spec.lifetime.unwrap_or(usual_lifetime),
         started_by,
@@ -470,5 +475,6 @@ pub(crate) fn new_job(
         limits: spec.limits,
         habit: None,
         notify: spec.notify,
+        host: spec.host().map(String::from),
     }
 }

@@ -19,9 +19,11 @@ use crate::deletions::Deletions;
 use crate::dispatcher::Dispatcher;
 use crate::flusher::Flusher;
 use crate::forwards::{Forwards, Mirrors};
+use crate::hosts::Hosts;
 use crate::job_ids::JobIds;
 use crate::judge::Judges;
 use crate::lifetimes::Lifetimes;
+use crate::lodgers::Lodgers;
 use crate::notices::Notices;
 use crate::observe::{ChangeFeed, Output, ReadyWatch, Timeline, Views, Waits};
 use crate::ports::Ports;
@@ -30,12 +32,15 @@ use crate::rebuild::rebuild;
 use crate::retention::Retention;
 use crate::runner::Runner;
 use crate::runner::local::{LocalRunner, Scope};
+use crate::runner::places::Places;
+use crate::runner::remote::RemoteRunner;
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
 use crate::stacks::Stacks;
 use crate::steering::Steering;
 use crate::supervisor::Supervisors;
 use crate::table::{JobEvent, JobTable};
+use crate::tether::Tethers;
 use crate::tools::JobTools;
 
 /// The parts of this crate. It has no state and no behaviour of its own, and no part knows of it.
@@ -57,6 +62,8 @@ pub struct Services {
     pub change_feed: Arc<ChangeFeed>,
     pub control: Arc<Control>,
     pub steering: Arc<Steering>,
+    pub hosts: Arc<Hosts>,
+    pub lodgers: Arc<Lodgers>,
     /// How limits are enforced.
     pub enforcement: Enforcement,
     pub scheduler: Arc<Scheduler>,
@@ -104,8 +111,9 @@ impl Services {
         }
         let table = Arc::new(JobTable::new(store.clone()));
         let judges = Arc::new(Judges::default());
-        let sandboxes = Arc::new(Sandboxes::new(settings.clone(), table.clone(), keeper_program));
-        let runner = runner(sandboxes.clone());
+        let sandboxes = Arc::new(Sandboxes::new(settings.clone(), table.clone(), keeper_program.clone()));
+        let hosts = Arc::new(Hosts::new(settings.clone(), store.clone(), table.clone(), Tethers { keeper_program }));
+        let runner: Arc<dyn Runner> = Arc::new(Places { local: runner(sandboxes.clone()), remote: part!(RemoteRunner { settings, hosts; mirrors }) });
         let conversations = part!(Conversations { settings, store; in_use });
         let alerts = part!(Alerts { settings, store; news });
         let callouts = part!(Callouts { settings, store, alerts; last_failure });
@@ -125,7 +133,8 @@ impl Services {
         let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
         let control = part!(Control { settings, store, table, runner, output, supervisors, flusher });
         let deletions = part!(Deletions { store, table, control; changed });
-        let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher; is_closed });
+        let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher, hosts; is_closed });
+        let lodgers = part!(Lodgers { settings, clock, scheduler, control, output; withdrawn });
         let dispatcher = part!(Dispatcher { clock, table, runner, queues, supervisors, scheduler });
         let steering = part!(Steering { settings, clock, table, runner, queues, views, dispatcher; turns });
         let stacks = part!(Stacks {
@@ -171,7 +180,7 @@ impl Services {
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
             table, job_ids, conversations, alerts, callouts, notices, judges, sandboxes, views, briefing, output, timeline, waits, change_feed,
-            control, steering, scheduler, calls, retention, lifetimes, stacks, tools, enforcement: runner.enforcement(),
+            control, steering, hosts, lodgers, scheduler, calls, retention, lifetimes, stacks, tools, enforcement: runner.enforcement(),
         })
     }
 }

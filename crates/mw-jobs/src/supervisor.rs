@@ -175,6 +175,8 @@ impl Supervisors {
         let spec = SpecFile::new(self.settings.roots(), began_as);
         let rows = ROW_BYTES + record.work.command().len() as u64;
         if let RunState::Ended(end) = &mut record.run.state {
+            // A host has given its own advice.
+            notes.retain(|note| !end.notes.contains(note));
             end.notes.extend(notes);
             end.disk_bytes +=
                 rows + files::disk_bytes(spec.path()) + self.runner.disk_bytes(began_as);

@@ -286,10 +286,12 @@ impl JobTable {
         }
         let ancestors: Vec<ProcessId> =
             process::ancestors(pid).map(|stat| (&stat).into()).collect();
-        let is_above = |record: &Record| match &record.run.place {
-            Place::Local(local) => local
-                .keeper
-                .is_some_and(|keeper| ancestors.contains(&keeper)),
+        let is_above = |record: &Record| {
+            record
+                .run
+                .place
+                .keeper()
+                .is_some_and(|keeper| ancestors.contains(&keeper))
         };
         self.in_memory(is_above).into_iter().next()
     }

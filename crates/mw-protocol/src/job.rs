@@ -20,6 +20,13 @@ pub struct JobView {
     /// The git worktree, or else the project or directory, that it belongs to.
     #[serde(default)]
     pub workspace: String,
+    /// The machine that it runs on, unless that is this one. `cwd` and `pid` are then that machine's.
+    #[serde(default)]
+    pub host: Option<String>,
+    /// While its host cannot be reached: when the job was last heard of. Its state is from then.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub unreachable_since: Option<Timestamp>,
     pub kind: Kind,
     #[serde(flatten)]
     pub state: State,

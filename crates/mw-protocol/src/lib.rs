@@ -18,6 +18,7 @@ mod os_text;
 mod permission;
 mod process_env;
 mod proxies;
+pub mod remote;
 pub mod request;
 mod sandbox;
 mod scheduling;

@@ -33,6 +33,8 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
+pub use crate::remote::{AddHost, ListHosts, Lodge, Mirror, RemoveHost};
+use crate::remote::{Added, HostView, Mirrored};
 use crate::{
     Delivery, Enforcement, Error, JobId, JobView, NoticeId, NoticeKind, OsText, ProcessEnv,
     Receipt, RequestId, Sandbox,
@@ -188,6 +190,12 @@ requests! {
     SearchJobs => Vec<JobView>,
     Diagnose => Vec<JobView>,
     Notify => Notified,
+    StartRemote => Started,
+    AddHost => Added,
+    ListHosts => Vec<HostView>,
+    RemoveHost => (),
+    Lodge => Started,
+    Mirror => Option<Mirrored>,
 
     Ask => Asked,
     AskExtended => Asked,
@@ -241,6 +249,7 @@ impl Request {
             Self::Wait(wait) => &wait.jobs,
             Self::WaitAfter(after) => &after.wait.jobs,
             Self::StartExtended(start) => &start.0.spec.scheduling.after,
+            Self::StartRemote(start) => &start.0.spec.scheduling.after,
             Self::Steer(steer) => &steer.jobs,
             Self::Stop(stop) => &stop.jobs,
             Self::Remove(remove) => &remove.jobs,

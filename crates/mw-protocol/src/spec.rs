@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::remote::Remote;
 use crate::{
     HumanDuration, Kind, Lifetime, Limits, OsText, PortChoice, ProcessEnv, RestartPolicy, Sandbox,
     Scheduling, StackEntry, StopOrder, StopSignal, words,
@@ -66,6 +67,8 @@ pub struct JobSpec {
     /// Tell a person of its end.
     #[serde(default)]
     pub notify: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Box<Remote>>,
 }
 
 /// A shell that runs a job's line.
@@ -175,7 +178,20 @@ impl JobSpec {
             limits: Limits::default(),
             stall: None,
             notify: false,
+            remote: None,
         }
+    }
+
+    /// The machine that it runs on, unless that is this one.
+    pub fn host(&self) -> Option<&str> {
+        Some(&self.remote.as_ref()?.host)
+    }
+
+    /// Where its command starts, on whichever machine that runs.
+    pub fn directory(&self) -> &OsText {
+        self.remote
+            .as_ref()
+            .map_or(&self.process_env.cwd, |remote| &remote.placement.directory)
     }
 
     /// What makes the job ready, given its port.

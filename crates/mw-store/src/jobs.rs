@@ -33,7 +33,7 @@ macro_rules! select_jobs {
         concat!(
             "SELECT runs.*, conversation, key, command, cwd, workspace, sandboxed,
                     name, kind, subagent, lifetime, started_by, tty, port, ready, entry,
-                    terms, limits, habit, notify
+                    terms, limits, habit, notify, host
              FROM jobs JOIN runs ON runs.job = jobs.id
              JOIN conversations ON conversations.id = conversation ",
             $rest
@@ -150,7 +150,10 @@ impl Reader {
 
     /// The ids of all jobs and calls whose rows can be read, and the ids that they began under.
     pub fn readable_ids(&self) -> Result<HashSet<WorkId>> {
-        let ids = |row: &Row| Ok([read_work(row)?.id(), read_run(row)?.began_as]);
+        let ids = |row: &Row| {
+            let work = read_work(row)?;
+            Ok([work.id(), read_run(row, &work)?.began_as])
+        };
         let (jobs, calls) = (
             self.query(select_jobs!(""), [], ids)?,
             self.query(select_calls!(""), [], ids)?,
@@ -172,7 +175,7 @@ impl Reader {
         here: Option<&Path>,
     ) -> Result<(Vec<EndedJob>, BTreeMap<JobId, String>)> {
         let select = "SELECT jobs.id AS id, name, state, coalesce(last_alive_at, ended_at) AS last_at, output_bytes, started_by,
-                             substr(command, 1, 501) AS command, nullif(workspace, ?2) AS workspace
+                             substr(coalesce(host || ': ', '') || command, 1, 501) AS command, nullif(workspace, ?2) AS workspace
                       FROM jobs CROSS JOIN runs ON runs.job = jobs.id WHERE ended_at IS NOT NULL";
         // With OR in place of the union, SQLite would sort all the rows.
         let sql = match conversation {
@@ -250,8 +253,8 @@ impl Reader {
             let (work, conversation) = (read_work(row)?, row.get("conversation")?);
             Ok(Record {
                 log: self.roots.job_log(conversation, work.id()),
+                run: read_run(row, &work)?,
                 work,
-                run: read_run(row)?,
                 conversation,
                 conversation_key: Conversation::key_of(conversation, row.get("key")?),
             })
@@ -300,7 +303,7 @@ impl Writer<'_> {
             )?,
         }
         let (id, started_at) = (work.id(), self.clock.now());
-        let Place::Local(local) = &place;
+        let local = place.local().cloned().unwrap_or_default();
         self.execute(
             "INSERT INTO runs (job, call, attempt, keeper, keepers_dir, own_network, started_at)
              VALUES (:job, :call, 1, :keeper, :keepers_dir, :own_network, :started_at)",
@@ -346,7 +349,7 @@ impl Writer<'_> {
             self.insert_job(record.conversation, &RequestId(call.to_string()), job)?;
             self.execute("UPDATE runs SET job = ? WHERE id = ?", [job.id.0, run.id.0])?;
         }
-        let Place::Local(local) = &run.place;
+        let local = run.place.local().cloned().unwrap_or_default();
         self.execute(
             "UPDATE runs SET journal_offset = :journal_offset, pid = :pid, process = :process,
                  attempt = :attempt, attempt_position = :attempt_position, readiness = :readiness,
@@ -450,9 +453,9 @@ impl Writer<'_> {
         };
         self.execute(
             "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, subagent,
-                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit, notify)
+                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit, notify, host)
              VALUES (:id, :conversation, :request_id, :name, :command, :cwd, :kind, :subagent,
-                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit, :notify)",
+                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit, :notify, :host)",
             named_params! {
                 ":id": job.id.0,
                 ":conversation": conversation.0,
@@ -474,6 +477,7 @@ impl Writer<'_> {
                 ":limits": (!job.limits.is_empty()).then_some(Json(job.limits)),
                 ":habit": job.habit.map(|key| key.0),
                 ":notify": job.notify,
+                ":host": job.host,
             },
         )
     }
@@ -532,12 +536,13 @@ fn read_work(row: &Row) -> Result<Work> {
             limits: row.some_json("limits")?.unwrap_or_default(),
             habit: row.get("habit")?,
             notify: row.get("notify")?,
+            host: row.get("host")?,
             sandboxed,
         }),
     })
 }
 
-fn read_run(row: &Row) -> Result<Run> {
+fn read_run(row: &Row, work: &Work) -> Result<Run> {
     let pid = row.get("pid")?;
     let state = match (row.get("ended_at")?, pid) {
         (Some(at), _) => RunState::Ended(End {
@@ -561,18 +566,23 @@ fn read_run(row: &Row) -> Result<Run> {
         (None, Some(_)) if row.get("suspended")? => RunState::Suspended,
         (None, Some(_)) => RunState::Running,
     };
+    let place = match (work, &state) {
+        (_, RunState::Queued(_)) => Place::nowhere(),
+        (Work::Job(Job { host: Some(_), .. }), _) => Place::Remote(Default::default()),
+        _ => Place::Local(LocalRun {
+            keeper: row.get("keeper")?,
+            keepers_dir: row.get("keepers_dir")?,
+            own_network: row.get("own_network")?,
+            process: row.get("process")?,
+        }),
+    };
     Ok(Run {
         id: row.get("id")?,
         attempt: row.get("attempt")?,
         attempt_position: row.get("attempt_position")?,
         readiness: row.text("readiness")?,
         began_as: began_as(row)?,
-        place: Place::Local(LocalRun {
-            keeper: row.get("keeper")?,
-            keepers_dir: row.get("keepers_dir")?,
-            own_network: row.get("own_network")?,
-            process: row.get("process")?,
-        }),
+        place,
         state,
         series: row.some_json("series")?.unwrap_or_default(),
         started_at: row.get("started_at")?,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use mw_keeper::journal::Prompt;
+use mw_keeper::journal::{Afar, Prompt};
 use mw_protocol::{
     CallId, Condition, Consumption, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime,
     Limits, RunId, StackEntry, State, StoppedBy, WorkId,
@@ -57,6 +57,8 @@ pub struct Job {
     pub habit: Option<HabitKey>,
     /// A person is told of its end.
     pub notify: bool,
+    /// None for a job on this machine.
+    pub host: Option<String>,
 }
 
 /// A shell line that a turn of our agent waits for. It is not listed, counts toward no limit and raises no notice.
@@ -175,6 +177,8 @@ pub enum EndCause {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Local(LocalRun),
+    /// Under the daemon of the job's host.
+    Remote(Afar),
 }
 
 /// A run under a keeper on this machine.
@@ -194,6 +198,19 @@ impl Place {
     /// The place of a run that has none.
     pub fn nowhere() -> Self {
         Self::Local(LocalRun::default())
+    }
+
+    /// The run on this machine, if it is one.
+    pub fn local(&self) -> Option<&LocalRun> {
+        match self {
+            Self::Local(local) => Some(local),
+            Self::Remote(_) => None,
+        }
+    }
+
+    /// The run's keeper, if it has one on this machine.
+    pub fn keeper(&self) -> Option<ProcessId> {
+        self.local()?.keeper
     }
 }
 
@@ -261,6 +278,7 @@ impl Record {
     /// Whether its command runs, and has met its ready condition if it has one.
     pub fn is_ready(&self) -> bool {
         self.is_under_way()
+            && !self.has_yet_to_run_afar()
             && match self.run.readiness {
                 Readiness::Unmet => self.job().is_none_or(|job| job.ready.is_none()),
                 Readiness::Met => true,
@@ -303,9 +321,28 @@ impl Record {
 
     /// Whether its ports can only be reached through a forward.
     pub fn has_own_network(&self) -> bool {
+        self.run
+            .place
+            .local()
+            .is_some_and(|local| local.own_network)
+    }
+
+    /// The machine that the job runs on, unless that is this one.
+    pub fn host(&self) -> Option<&str> {
+        self.job()?.host.as_deref()
+    }
+
+    /// How a run on another machine stands, until it has ended.
+    pub fn afar(&self) -> Option<&Afar> {
         match &self.run.place {
-            Place::Local(local) => local.own_network,
+            Place::Remote(afar) if self.is_under_way() => Some(afar),
+            Place::Remote(_) | Place::Local(_) => None,
         }
+    }
+
+    /// Whether its turn has come here, and its command has never run on its host.
+    pub fn has_yet_to_run_afar(&self) -> bool {
+        matches!(self.run.place, Place::Remote(_)) && self.run.pid.is_none()
     }
 
     /// `j3`, `j3 (build)`, or `shell` for a call.
@@ -318,16 +355,19 @@ impl Record {
     pub fn view(&self) -> JobView {
         let (work, run, end) = (&self.work, &self.run, self.end());
         let consumption = end.and_then(|end| end.consumption);
+        let is_waiting = self.is_queued() || self.has_yet_to_run_afar();
         JobView {
             id: self.id(),
             name: self.job().and_then(|job| job.name.clone()),
             command: work.command().to_owned(),
             cwd: work.cwd().to_owned(),
             workspace: work.workspace().display().to_string(),
+            host: self.host().map(String::from),
+            unreachable_since: self.afar().and_then(|afar| afar.unreachable_since),
             kind: self.job().map_or(Kind::Job, |job| job.role.kind()),
             state: match end {
                 Some(end) => end.cause.into(),
-                None if self.is_queued() => State::Queued,
+                None if is_waiting => State::Queued,
                 None => State::Running,
             },
             stop_reason: end.and_then(|end| end.stop_reason.clone()),
@@ -335,7 +375,7 @@ impl Record {
             log: self.log.display().to_string(),
             output_bytes: end.map_or(0, |end| end.output_bytes),
             lost_bytes: run.lost_bytes,
-            started_at: (self.has_had_a_turn() && !self.is_queued()).then_some(run.started_at),
+            started_at: (self.has_had_a_turn() && !is_waiting).then_some(run.started_at),
             ended_at: end.map(|end| end.at),
             last_alive_at: end.and_then(|end| end.last_alive_at),
             stalled: run.is_stalled,
@@ -356,7 +396,10 @@ impl Record {
             attempt: run.attempt,
             paused: run.state == RunState::Paused,
             queue: self.terms().and_then(|terms| terms.queue.clone()),
-            waiting_for: None,
+            waiting_for: self
+                .afar()
+                .filter(|_| is_waiting)
+                .map(|afar| afar.waiting_for.clone()),
             due_at: self.wait().and_then(|wait| wait.due).map(|due| due.at),
             schedule: self
                 .terms()
@@ -468,6 +511,7 @@ impl Call {
             limits: Limits::default(),
             habit: None,
             notify: false,
+            host: None,
         }
     }
 }

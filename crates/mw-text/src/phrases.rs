@@ -25,6 +25,13 @@ pub fn mark(state: State) -> char {
 /// `j3 (build) exited 1 after 42s`, without a full stop.
 pub fn outcome(job: &JobView) -> String {
     let (label, time) = (job.label(), job.run_time());
+    if let (Some(since), Some(host)) = (job.unreachable_since, &job.host) {
+        return format!(
+            "{label} is on {host}, which cannot be reached. It was {} when last heard of, {}",
+            job.state,
+            ago(since, Timestamp::now())
+        );
+    }
     if let Some(reason) = &job.waiting_for {
         return format!("{label} is queued: {reason}");
     }
@@ -48,6 +55,7 @@ pub fn outcome(job: &JobView) -> String {
         (State::Running, Some(usual)) => {
             format!("{label} is still running after {time}, and usually takes {usual}")
         }
+        (State::Unknown, _) if job.host.is_some() => format!("{label} ended in an unknown state"),
         (state, _) => state_after(&label, state, time),
     }
 }
@@ -175,7 +183,9 @@ pub fn time_limit(job: &JobView) -> String {
 
 /// `running`, `needs input`, `exited 1`, and so on.
 pub fn standing(job: &JobView) -> String {
-    if job.waiting_for_input {
+    if job.unreachable_since.is_some() {
+        "unreachable".to_owned()
+    } else if job.waiting_for_input {
         "needs input".to_owned()
     } else if job.suspended {
         "suspended".to_owned()
@@ -223,17 +233,27 @@ pub fn stage(entry: &EntryProgress) -> String {
     }
 }
 
+/// Where a job runs: `/src/app`, or `big:/home/me` on another machine.
+pub fn directory(job: &JobView) -> String {
+    job.host
+        .as_ref()
+        .map_or_else(|| job.cwd.clone(), |host| format!("{host}:{}", job.cwd))
+}
+
 /// Says that a job which was asked for by name is not of the caller's workspace.
 pub fn elsewhere(job: &JobView) -> String {
     format!(
         "{} is in another workspace, and runs in {}",
         job.label(),
-        quoted(&job.cwd)
+        quoted(&directory(job))
     )
 }
 
 /// `59m left`, `up 3m`, `40s of about 3m`, `2h ago`, or what a queued job waits for.
 pub fn timing(job: &JobView, now: Timestamp) -> String {
+    if let Some(since) = job.unreachable_since {
+        return format!("heard {}", ago(since, now));
+    }
     if job.state == State::Queued {
         return job.waiting_for.clone().unwrap_or_default();
     }

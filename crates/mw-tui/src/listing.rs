@@ -157,6 +157,7 @@ struct Row<'a> {
     starter: String,
     workspace: &'a str,
     command: &'a str,
+    host: Option<&'a str>,
 }
 
 impl Rows {
@@ -188,6 +189,7 @@ impl Rows {
             starter: job.started_by.clone(),
             workspace: &job.workspace,
             command: &job.command,
+            host: job.host.as_deref(),
         });
         if let Some(reason) = &job.waiting_for {
             self.table.remark(reason);
@@ -210,6 +212,7 @@ impl Rows {
             starter,
             workspace,
             command: &command,
+            host: None,
         });
     }
 
@@ -237,7 +240,11 @@ impl Rows {
                 },
             ),
             (Style::Dim, workspace),
-            (Style::Plain, words::shorten(row.command, 500)),
+            (
+                Style::Plain,
+                row.host.map(|host| format!("{host}: ")).unwrap_or_default()
+                    + &words::shorten(row.command, 500),
+            ),
         ]);
     }
 

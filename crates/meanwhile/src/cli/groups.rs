@@ -5,7 +5,7 @@ use std::fmt::Write;
 use clap::Command;
 
 const GROUPS: [(&str, &str); 7] = [
-    ("Run jobs", "run up down env restart stop clean"),
+    ("Run jobs", "run up down env restart stop clean hosts"),
     ("See what they do", "jobs show logs search ui web"),
     ("Wait and be told", "wait watch notices notify"),
     (

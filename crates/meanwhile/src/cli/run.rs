@@ -41,7 +41,7 @@ pub struct Run {
     /// Confine it: it writes only in this project or directory, sees no secrets, and has no network
     #[arg(long)]
     pub sandbox: bool,
-    /// Run in this directory
+    /// Run in this directory, which with --host is one there
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub cwd: Option<PathBuf>,
     /// Set a variable
@@ -191,6 +191,20 @@ pub struct Run {
     /// Let it have at most this many processes and threads
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub pids: Option<u32>,
+    /// Run it on this machine, which `mw hosts add` has added
+    #[arg(long, value_name = "NAME", help_heading = "Another machine")]
+    pub host: Option<String>,
+    /// Copy this workspace there first, without what git ignores, and run it in the copy
+    #[arg(long, requires = "host", help_heading = "Another machine")]
+    pub sync: bool,
+    /// At its end, bring the files that match back into this directory
+    #[arg(
+        long,
+        value_name = "GLOB",
+        requires = "host",
+        help_heading = "Another machine"
+    )]
+    pub fetch: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -1,11 +1,11 @@
 //! `mw clean`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use jiff::Timestamp;
 use mw_client::print::{self, Outcome};
 use mw_protocol::request::Remove;
-use mw_protocol::{Context, JobId, Result, words};
+use mw_protocol::{JobId, Result, words};
 
 use super::App;
 use crate::cli;
@@ -62,10 +62,5 @@ fn list(jobs: &[JobId]) -> String {
 
 fn agrees(unheard: &str) -> Result<bool> {
     print::warning(unheard);
-    write!(io::stderr(), "Remove the output that it may need? [y/N] ").cannot("ask")?;
-    let mut typed = String::new();
-    io::stdin()
-        .read_line(&mut typed)
-        .cannot("read the answer")?;
-    Ok(matches!(typed.trim().to_lowercase().as_str(), "y" | "yes"))
+    super::agrees("Remove the output that it may need?")
 }

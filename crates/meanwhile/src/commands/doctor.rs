@@ -92,6 +92,7 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
             checks.extend(database(app));
             let trial = status.sandbox.available.then(|| try_a_sandbox(app));
             checks.extend(sandbox(status.sandbox, trial));
+            checks.extend(super::hosts::checks(app));
         }
         Err(error) => checks.push(Check::of("daemon", Err(error))),
     }

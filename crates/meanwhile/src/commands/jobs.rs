@@ -100,7 +100,7 @@ fn fields(
     for (index, line) in job.command.lines().enumerate() {
         table.field(if index == 0 { "command" } else { "" }, line);
     }
-    table.field("directory", &job.cwd);
+    table.field("directory", phrases::directory(job));
     if job.workspace != job.cwd {
         table.field("workspace", &job.workspace);
     }

@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal, Read};
 
 use mw_client::caller;
 use mw_client::print::{self, Outcome};
+use mw_protocol::remote::Remote;
 use mw_protocol::request::{
-    Deadline, Range, ReadOptions, Start, StartExtended, Started, Verdict, Wait,
+    Deadline, Range, ReadOptions, Start, StartExtended, StartRemote, Started, Verdict, Wait,
 };
 use mw_protocol::{
     Command, Condition, Context, HumanDuration, JobSpec, JobView, Kind, Lifetime, Limits, OsText,
@@ -29,7 +30,9 @@ pub fn run(app: &mut App, options: cli::Run) -> Outcome<u8> {
         lingers: to_the_end && spec.ready.is_none() && spec.port.is_none(),
         spec,
     };
-    let mut started = if start.spec.needs_a_new_daemon() {
+    let mut started = if start.spec.remote.is_some() {
+        app.client.call(&StartRemote(start))?
+    } else if start.spec.needs_a_new_daemon() {
         app.client.call(&StartExtended(start))?
     } else {
         app.client.call(&start)?
@@ -116,7 +119,15 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         Some(line) => Command::Line(line.into()),
         None => Command::Argv(options.argv.into_iter().map(OsText).collect()),
     };
-    let process_env = caller::process_env(options.cwd.as_deref())?;
+    let process_env =
+        caller::process_env(options.cwd.as_deref().filter(|_| options.host.is_none()))?;
+    let remote = options.host.map(|host| Remote {
+        host,
+        cwd: options.cwd.map(OsText::from),
+        sync: options.sync,
+        fetch: options.fetch,
+        ..Remote::default()
+    });
     let watches = options.watch.into_iter().map(|pattern| Watch::Pattern {
         pattern,
         max_wakes: options.max_wakes,
@@ -142,6 +153,7 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         entry: None,
         stall: options.stall,
         notify: options.notify,
+        remote: remote.map(Box::new),
         scheduling: Scheduling {
             queue: options.queue,
             priority: options.priority,
@@ -280,8 +292,13 @@ pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
             .usual_time()
             .map(|usual| format!(", usually takes {usual}"))
             .unwrap_or_default();
+        let host = job
+            .host
+            .as_ref()
+            .map(|host| format!("on {host}, "))
+            .unwrap_or_default();
         let summary = format!(
-            "{} {verb}: {pid}{limit}{usual}\n  log: {}",
+            "{} {verb}: {host}{pid}{limit}{usual}\n  log: {}",
             job.label(),
             words::one_line(&job.log)
         );

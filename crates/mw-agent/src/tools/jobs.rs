@@ -283,7 +283,11 @@ pub async fn route_spec(
     needs: &Declared,
 ) -> Result<Option<Sandbox>, ToolError> {
     let limit = mw_jobs::agent_limit_for(spec, &context.settings.config()?.jobs)?;
-    let limit = format!("{limit}{}", phrases::scheduling(&spec.scheduling));
+    let host = spec
+        .host()
+        .map(|host| format!(", on the host {}", mw_protocol::words::quoted(host)))
+        .unwrap_or_default();
+    let limit = format!("{limit}{}{host}", phrases::scheduling(&spec.scheduling));
     let mut sandboxes = Vec::new();
     for line in lines {
         sandboxes.push(

@@ -59,6 +59,8 @@ pub struct Shell {
     stall: Option<Value>,
     #[serde(default)]
     notify: bool,
+    host: Option<Value>,
+    fetch: Option<Value>,
 }
 
 impl Describe for Shell {
@@ -119,11 +121,14 @@ impl Tool for Shell {
             pids,
             stall,
             notify,
+            host,
+            fetch,
             needs,
             ..
         } = self;
         let is_queued_or_limited = [
-            &queue, &after, &retry, &delay, &at, &every, &cron, &memory, &cpus, &pids,
+            &queue, &after, &retry, &delay, &at, &every, &cron, &memory, &cpus, &pids, &host,
+            &fetch,
         ]
         .iter()
         .any(|option| option.is_some());
@@ -137,7 +142,7 @@ impl Tool for Shell {
         let waits = ready.is_some() || port.is_some() || goes_to_a_queue;
         if needs_a_job && self.background == Some(false) {
             return Err(
-                Error::invalid("`service`, `watch`, `ready`, `port`, queues, retries, times and limits are for jobs")
+                Error::invalid("`service`, `watch`, `ready`, `port`, `host`, queues, retries, times and limits are for jobs")
                     .hint("set `background` to true")
                     .into(),
             );
@@ -171,7 +176,7 @@ impl Tool for Shell {
             "port": port, "restart": restart, "env": env, "env_file": env_file, "stop_command": stop_command,
             "queue": queue, "priority": priority, "after": after, "retry": retry, "retry_delay": retry_delay,
             "in": delay, "at": at, "every": every, "cron": cron, "memory": memory, "cpus": cpus, "pids": pids,
-            "stall": stall, "notify": notify,
+            "stall": stall, "notify": notify, "host": host, "fetch": fetch,
         });
         // Nobody should be asked about a start that is sure to fail.
         let start = arguments::parse::<arguments::JobStart>(&start)?;
@@ -183,7 +188,22 @@ impl Tool for Shell {
                 words::command_line(&[value])
             )
         });
-        let lines = mw_jobs::lines_to_judge(&spec, spec.process_env.cwd.as_path(), settings);
+        let mut lines = mw_jobs::lines_to_judge(&spec, spec.process_env.cwd.as_path(), settings);
+        // A fetch writes into the workspace, so it is judged as the copy that it is.
+        if let Some(remote) = spec
+            .remote
+            .as_ref()
+            .filter(|remote| !remote.fetch.is_empty())
+        {
+            let sources = remote
+                .fetch
+                .iter()
+                .map(|pattern| format!("/{}/{pattern}", remote.host));
+            lines.push(format!(
+                "cp -r {} .",
+                words::command_line(&Vec::from_iter(sources))
+            ));
+        }
         let sandbox = jobs::route_spec(context, &spec, &lines, &needs).await?;
         let job_context = jobs::start_context(context, sandbox).await;
         let mut output = jobs::of_a_start(if waits {

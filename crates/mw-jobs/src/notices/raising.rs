@@ -43,6 +43,7 @@ impl Change {
             .collect();
         let event = match entry {
             JournalEntry::Version(_)
+            | JournalEntry::Afar(_)
             | JournalEntry::Started { .. }
             | JournalEntry::OutputLost { .. }
             | JournalEntry::Moved { .. }

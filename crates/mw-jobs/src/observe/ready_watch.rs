@@ -74,7 +74,11 @@ impl ReadyWatch {
 
     fn follow(self: &Arc<Self>, job: &Tracked) {
         let record = job.record();
-        if record.job().is_none_or(|job| job.ready.is_none()) {
+        // A host checks its own jobs.
+        if record
+            .job()
+            .is_none_or(|job| job.ready.is_none() || job.host.is_some())
+        {
             return;
         }
         let mut checks = self.checks.0.lock();

@@ -299,7 +299,7 @@ impl Views {
             .iter()
             .map(|record| self.queues.view(record))
             .collect();
-        records.retain(Record::is_under_way);
+        records.retain(|record| record.is_under_way() && !record.has_yet_to_run_afar());
         if !records.is_empty() {
             let found = self.runner.inspect(&records).await;
             for (view, found) in views

@@ -159,7 +159,7 @@ impl Waits {
         }
         let condition = &for_job(condition, job);
         let record = job.record().clone();
-        let is_watched = !record.is_ready()
+        let is_watched = (!record.is_ready() || record.host().is_some())
             && record
                 .job()
                 .is_some_and(|job| job.ready.as_ref() == Some(condition));

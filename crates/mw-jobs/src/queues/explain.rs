@@ -27,7 +27,8 @@ impl Queues {
                 .terms
                 .as_deref()
                 .filter(|_| record.is_queued())
-                .map(|terms| self.explain(job.id, record, terms));
+                .map(|terms| self.explain(job.id, record, terms))
+                .or(view.waiting_for);
         }
         view
     }

@@ -39,6 +39,7 @@ use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 
 use self::feed::KeeperFeed;
+pub use self::files::journal as journal_path;
 use self::files::{RunFiles, local};
 use self::keepers::Keepers;
 use self::launch::LocalStart;

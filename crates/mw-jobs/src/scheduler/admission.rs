@@ -151,10 +151,16 @@ pub fn check_namesake(spec: &JobSpec, namesake: &Record) -> Result<()> {
         ))
         .hint("stop it, or choose another name"));
     }
-    if job.command == spec.command.to_line() && job.cwd == spec.process_env.cwd.to_string() {
+    if job.command == spec.command.to_line()
+        && job.cwd == spec.directory().to_string()
+        && job.host.as_deref() == spec.host()
+    {
         return Ok(());
     }
-    let (command, cwd) = (words::quoted(&job.command), words::quoted(&job.cwd));
+    let (command, cwd) = (
+        words::quoted(&job.command),
+        words::quoted(&mw_text::phrases::directory(&job)),
+    );
     Err(Error::conflict(format!(
         "{} has that name already, and runs {command} in {cwd}",
         job.label()

@@ -18,7 +18,7 @@ use crate::queues::machine;
 use crate::requester::Requester;
 use crate::runner::Prepared;
 use crate::variables::{self, FromFiles};
-use crate::{patience, workspace};
+use crate::{hosts, patience, workspace};
 
 /// A start that has passed every check that does not depend on other jobs.
 pub(super) struct Checked {
@@ -53,6 +53,8 @@ impl Scheduler {
     pub(super) async fn check(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
         let (config, conversation) = (self.settings.config()?, requester.conversation()?.id);
         admission::check_spec(&spec)?;
+        hosts::take_over_the_queue(&mut spec)?;
+        let is_here = spec.remote.is_none();
         if let Some(condition) = spec.ready_condition(some_port(&spec)) {
             check_condition(&condition).await?;
         }
@@ -66,10 +68,12 @@ impl Scheduler {
             && spec.port.is_none()
             && spec.ready.is_none()
             && spec.entry.is_none();
-        if is_agent && can_wait && !is_a_subagent && spec.scheduling.queue.is_none() {
+        if is_agent && is_here && can_wait && !is_a_subagent && spec.scheduling.queue.is_none() {
             spec.scheduling.queue = queue_for(&spec.command.to_line(), &config.queue);
         }
-        terms::check_limits(&spec.limits, machine)?;
+        if is_here {
+            terms::check_limits(&spec.limits, machine)?;
+        }
         let limits = spec.limits.or(if is_agent && !is_a_subagent {
             config.jobs.agent_limits()
         } else {
@@ -84,6 +88,13 @@ impl Scheduler {
             terms,
             ..self.prepare(requester, spec).await?
         };
+        if !is_here {
+            self.hosts
+                .place(requester, &mut checked.spec, &checked.workspace)
+                .await?;
+            // The host holds it to our bounds. What it uses there says nothing about this machine.
+            (checked.spec.limit, checked.spec.limits, checked.habit) = (limit, limits, None);
+        }
         checked.from_files = variables::read_files(
             &self.settings,
             conversation,
@@ -133,7 +144,7 @@ impl Scheduler {
         prepared: Box<dyn Prepared>,
         workspace: PathBuf,
     ) -> Checked {
-        let guest = match &spec.sandbox {
+        let guest = match spec.sandbox.as_ref().filter(|_| spec.remote.is_none()) {
             Some(sandbox) => self.mirrors.admit(conversation, sandbox).await,
             None => None,
         };

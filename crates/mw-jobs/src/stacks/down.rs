@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use mw_protocol::request::Stopped;
 use mw_protocol::{Context, JobId, Lifetime, Result, StackEntry, StoppedBy};
-use mw_store::{EndCause, Job, Place, Record};
+use mw_store::{EndCause, Job, Record};
 
 use super::{Origin, Rollout, Stacks};
 use crate::control::Intent;
@@ -186,8 +186,11 @@ fn is_affected(names: &[String], name: &str, entry: Option<&StackEntry>) -> bool
 
 /// A shutdown sends each keeper SIGTERM, which its job's record shows as a stop by the daemon.
 fn is_lost(record: &Record) -> bool {
-    let Place::Local(local) = &record.run.place;
-    let is_from_before = local.keeper.is_some_and(|keeper| !keeper.is_of_this_boot());
+    let is_from_before = record
+        .run
+        .place
+        .keeper()
+        .is_some_and(|keeper| !keeper.is_of_this_boot());
     record.work.lifetime() == Lifetime::Daemon
         && record.end().is_some_and(|end| match end.cause {
             EndCause::Lost => true,

@@ -28,8 +28,9 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
                 run.started_at = at;
             }
             run.state = RunState::Running;
-            let Place::Local(local) = &mut run.place;
-            local.process = process;
+            if let Place::Local(local) = &mut run.place {
+                local.process = process;
+            }
         }
         JournalEntry::OutputLost { bytes } => run.lost_bytes = bytes,
         JournalEntry::WaitsForInput(ref prompt) => {
@@ -72,8 +73,16 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
         } => {
             (run.attempt, run.attempt_position) = (attempt, position);
             (run.readiness, run.pid) = (Readiness::Unmet, Some(pid));
-            let Place::Local(local) = &mut run.place;
-            local.process = process;
+            if let Place::Local(local) = &mut run.place {
+                local.process = process;
+            }
+        }
+        JournalEntry::Afar(ref afar) => {
+            run.place = Place::Remote(afar.clone());
+            // Whoever waits for its start must not wait for the host's queue.
+            if run.state == RunState::Starting {
+                run.state = RunState::Running;
+            }
         }
         JournalEntry::Ended(ref ending) => {
             (run.lost_bytes, run.is_stalled) = (ending.lost_bytes, false);
@@ -116,6 +125,10 @@ pub fn describe(entry: &JournalEntry) -> Option<String> {
         JournalEntry::Restarted { attempt, pid, .. } => {
             format!("began attempt {attempt}, as pid {pid}")
         }
+        JournalEntry::Afar(afar) if afar.unreachable_since.is_some() => {
+            "is out of reach".to_owned()
+        }
+        JournalEntry::Afar(_) => return None,
         JournalEntry::Ended(ending) => format!("ended: {:?}", ending.state),
     })
 }

@@ -137,10 +137,14 @@ impl Supervisor {
 
     /// Whether the last daemon died between recording the run and launching it. After a power cut, a missing journal proves nothing.
     fn was_cut_off_before_its_launch(&self) -> bool {
-        let Place::Local(local) = &self.record.run.place;
         self.record.view().state == State::Unknown
             && !self.shared.runner.was_executed(&self.record)
-            && local.keeper.is_some_and(|keeper| keeper.is_of_this_boot())
+            && self
+                .record
+                .run
+                .place
+                .keeper()
+                .is_some_and(|keeper| keeper.is_of_this_boot())
     }
 
     fn wait_for(&mut self, wait: Wait) {

@@ -1,7 +1,7 @@
 //! A handle on one job or call, as it changes.
 
 use mw_protocol::{JobView, WorkId};
-use mw_store::{Place, Record, RunState};
+use mw_store::{Record, RunState};
 use tokio::sync::watch;
 
 use crate::files;
@@ -65,10 +65,7 @@ impl Tracked {
 
     /// Returns once the run that is under way now is over, even if it is awaited later. The job may go on with another.
     pub fn run_over(&self) -> impl Future<Output = ()> + use<> {
-        let keeper_of = |record: &Record| {
-            let Place::Local(local) = &record.run.place;
-            local.keeper
-        };
+        let keeper_of = |record: &Record| record.run.place.keeper();
         let (job, keeper) = (self.clone(), keeper_of(&self.record()));
         async move {
             job.until(|record| record.is_queued() || keeper_of(record) != keeper)

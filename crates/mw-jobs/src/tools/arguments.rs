@@ -110,6 +110,11 @@ pub struct JobStart {
     /// Tell the user of its end
     #[serde(default)]
     pub notify: bool,
+    /// Run on this machine of the user's, in a fresh copy of the workspace
+    pub host: Option<String>,
+    /// With host: globs of files to bring back
+    #[serde(default)]
+    pub fetch: Vec<String>,
     /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
 }

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 
+use mw_protocol::remote::Remote;
 use mw_protocol::request::{
     AddWatch, Deadline, Input, ListMatching, Restart, Scope, Start, Started, Stop, Stopped, Wait,
 };
@@ -46,6 +47,15 @@ impl JobStart {
             .env_file
             .as_ref()
             .map(|file| plain.process_env.cwd.as_path().join(file).into());
+        if self.host.is_none() && !self.fetch.is_empty() {
+            return Err(Error::invalid("`fetch` needs a `host`"));
+        }
+        let remote = self.host.clone().map(|host| Remote {
+            host,
+            sync: true,
+            fetch: self.fetch.clone(),
+            ..Remote::default()
+        });
         Ok(JobSpec {
             name: self.name.clone(),
             kind: if self.service {
@@ -85,6 +95,7 @@ impl JobStart {
             watches: watch.into_iter().collect(),
             stall: self.stall,
             notify: self.notify,
+            remote: remote.map(Box::new),
             ready: self
                 .ready
                 .clone()

@@ -173,7 +173,7 @@ pub fn started(
     }
     text += &format!(
         " Directory: {}. Log: {}\n",
-        words::quoted(&job.cwd),
+        words::quoted(&phrases::directory(job)),
         words::one_line(&job.log)
     );
     for warning in warnings {
@@ -284,7 +284,7 @@ pub fn listed(job: &JobView, now: Timestamp) -> String {
         phrases::timing(job, now),
         words::size(job.output_bytes),
         words::quoted(&job.command),
-        words::quoted(&job.cwd),
+        words::quoted(&phrases::directory(job)),
     )
 }
 

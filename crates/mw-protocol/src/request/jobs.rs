@@ -25,6 +25,10 @@ pub struct Start {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StartExtended(pub Start);
 
+/// A [`Start`] on another machine. A daemon that would run it here does not know this request, and so is replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartRemote(pub Start);
+
 /// Stops a job if it runs, and starts what it was started with as a new job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {

@@ -80,7 +80,9 @@ fn each_kind_of_row_of_the_first_release_becomes_a_job_or_a_call_with_its_run() 
 
     let ended = record("j1");
     assert_eq!(ended.end().unwrap().cause, EndCause::Exited(Exit::Code(3)));
-    let Place::Local(place) = ended.run.place;
+    let Place::Local(place) = ended.run.place else {
+        panic!("it ran here")
+    };
     assert_eq!(place.keeper, None);
 
     let moved = record("j2");

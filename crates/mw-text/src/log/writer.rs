@@ -133,7 +133,7 @@ impl Writer {
 
     fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let at_most = |room: u64| &bytes[..bytes.len().min(room as usize)];
-        if self.file_bytes < self.limits.most {
+        if self.overflow.is_none() && self.file_bytes < self.limits.most {
             let written = self
                 .file
                 .write_at(at_most(self.limits.most - self.file_bytes), self.file_bytes)?;
@@ -142,30 +142,53 @@ impl Writer {
             self.end += written as u64;
             return Ok(written);
         }
-        let overflow = match &mut self.overflow {
-            Some(overflow) => overflow,
+        let tail = self.limits.tail;
+        let overflow = self.overflow()?;
+        let offset = overflow.bytes % tail;
+        if offset == 0 {
+            overflow.lap_began_at = Instant::now();
+        }
+        let written = overflow.ring.write_at(at_most(tail - offset), offset)?;
+        overflow.bytes += written as u64;
+        Ok(written)
+    }
+
+    fn overflow(&mut self) -> io::Result<&mut Overflow> {
+        match &mut self.overflow {
+            Some(overflow) => Ok(overflow),
             none => {
                 let path = self.path.with_extension("next");
                 let ring = create_private(&path)?;
                 std::fs::remove_file(path)?;
                 let now = Instant::now();
-                none.insert(Overflow {
+                Ok(none.insert(Overflow {
                     ring,
                     bytes: 0,
                     began_at: now,
                     lap_began_at: now,
-                })
+                }))
             }
-        };
-        let offset = overflow.bytes % self.limits.tail;
-        if offset == 0 {
-            overflow.lap_began_at = Instant::now();
         }
-        let written = overflow
-            .ring
-            .write_at(at_most(self.limits.tail - offset), offset)?;
-        overflow.bytes += written as u64;
-        Ok(written)
+    }
+
+    /// The position of the next byte. Readers may not see that far until the next cut.
+    pub fn position(&self) -> u64 {
+        self.end + self.overflow.as_ref().map_or(0, |overflow| overflow.bytes)
+    }
+
+    /// For a copy of another log: leaves out what was cut from that one. Append that log's whole tail before the next cut.
+    pub fn skip_to(&mut self, position: u64) -> io::Result<()> {
+        let (gap, tail) = (position.saturating_sub(self.position()), self.limits.tail);
+        if gap == 0 {
+            return Ok(());
+        }
+        if self.end < self.limits.head || position >= 1 << 62 {
+            return Err(io::Error::other("no log is cut there"));
+        }
+        let overflow = self.overflow()?;
+        overflow.ring.set_len(tail)?;
+        overflow.bytes += gap;
+        Ok(())
     }
 
     /// Puts the log back if it has been deleted or moved, as by a job that empties its scratch directory.

@@ -358,7 +358,7 @@ fn describe(job: &JobView, watched: &Watched, width: usize) -> Vec<Line<'static>
         }
     }
     add("command", words::shorten(&job.command, 300));
-    add("folder", job.cwd.clone());
+    add("folder", phrases::directory(job));
     add(
         "started",
         format!(

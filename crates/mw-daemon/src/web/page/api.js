@@ -6,6 +6,7 @@
  * @property {string | null} name
  * @property {string} command
  * @property {string} cwd
+ * @property {string | null} host
  * @property {string} kind
  * @property {"queued" | "running" | "exited" | "stopped" | "failed" | "unknown"} state
  * @property {number | null} exit_code

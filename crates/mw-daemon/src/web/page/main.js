@@ -40,7 +40,7 @@ function describe() {
     ["State", standing(job) + (job.stop_reason ? `, because ${job.stop_reason}` : "")],
     ...[["Waits", job.waiting_for], ["Queue", job.queue], ["Schedule", job.schedule]].flatMap(([name, value]) => (name && value ? [[name, value]] : [])),
     ["Kind", `${job.sandboxed ? "sandboxed " : ""}${job.kind}`],
-    ["Folder", job.cwd],
+    ["Folder", job.host ? `${job.host}:${job.cwd}` : job.cwd],
     ["Started", started(job)],
     ["Conversation", job.conversation],
     ...job.ports.filter(({ reason }) => reason).map(({ port, reason }) => [`Port ${port}`, `not forwarded: ${reason}`]),

@@ -1,10 +1,11 @@
 //! The files of one local run.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use mw_config::Roots;
 use mw_protocol::{Command, JobSpec, Result, StopSignal, WorkId};
-use mw_store::{LocalRun, Place, Record};
+use mw_store::{LocalRun, Record};
 
 use crate::best_effort::{OrWarn, discard, unless_missing};
 use crate::files::{disk_bytes, write};
@@ -80,6 +81,11 @@ pub fn socket(keepers_dir: &Path, began_as: WorkId) -> PathBuf {
 
 /// The part of a record that is the local runner's.
 pub fn local(record: &Record) -> &LocalRun {
-    let Place::Local(local) = &record.run.place;
-    local
+    static NOWHERE: LazyLock<LocalRun> = LazyLock::new(LocalRun::default);
+    record.run.place.local().unwrap_or(&NOWHERE)
+}
+
+/// Where a run's journal is.
+pub fn journal(roots: &Roots, began_as: WorkId) -> PathBuf {
+    RunFiles::new(roots, began_as).journal
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use mw_config::{Roots, create_private_dir};
 use mw_keeper::journal::{self, JournalEntry};
 use mw_protocol::{Context, JobSpec, RequestId, Result, State};
-use mw_store::Place;
 use mw_text::log;
 use rustix::process::Signal;
 
@@ -74,7 +73,7 @@ async fn run_in(
         directory.join("probe.out"),
         spec.limit,
     );
-    let Place::Local(place) = start.reserve()?;
+    let place = start.reserve()?;
     let files = RunFiles::named(&directory, NAME);
     let mut launch = start.launch(&record, &files, spec, limit)?;
     (launch.warn_ahead, launch.stall) = (None, None);
@@ -92,7 +91,7 @@ async fn run_in(
         () = feed.finished() => {}
         () = job.ended() => {
             // It may have ended just now.
-            let _ = place.keeper.map(|keeper| keeper.signal(Signal::TERM));
+            let _ = place.keeper().map(|keeper| keeper.signal(Signal::TERM));
             feed.finished().await;
         }
     }
