@@ -44,6 +44,16 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     /// The agent's hidden shell, and what it is told of yours.
     pub shell: ShellConfig,
+    /// Jobs that are started with `--slurm`.
+    pub slurm: SlurmConfig,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct SlurmConfig {
+    /// Where batch jobs keep their files while they run. Every compute node must see it. By default `~/.meanwhile-slurm`.
+    #[serde(deserialize_with = "some_path")]
+    pub directory: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

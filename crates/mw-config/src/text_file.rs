@@ -42,18 +42,35 @@ pub fn read(path: &Path, links: Links) -> Result<Option<String>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => drop(read.cannot(format_args!("read {}", path.display()))?),
     }
+    decode(path, &bytes).map(Some)
+}
+
+fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::invalid(format!(
             "{} is over the limit of 1 MiB",
             path.display()
         )));
     }
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        Place::new(path, line_at(&bytes, error.valid_up_to()))
+    let text = str::from_utf8(bytes).map_err(|error| {
+        Place::new(path, line_at(bytes, error.valid_up_to()))
             .error("the file is not UTF-8")
             .hint("save it as UTF-8")
     })?;
-    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The lines that are not blank, of a file or a pipe that the user has named.
+pub fn read_lines(path: &Path) -> Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .cannot(format_args!("read {}", path.display()))?;
+    Ok(with_line_feeds(&decode(path, &bytes)?)
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .map(String::from)
+        .collect())
 }
 
 /// The text with every line ending made a line feed.

@@ -45,7 +45,7 @@ pub async fn keep(settings: Settings, table: Arc<JobTable>) {
 fn is_at_work(record: &Record) -> bool {
     let is_running = matches!(record.run.state, RunState::Starting | RunState::Running);
     is_running
-        && record.host().is_none()
+        && record.run.place.local().is_some()
         && record.job().is_some_and(|job| job.role != Role::Service)
 }
 

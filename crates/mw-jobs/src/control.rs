@@ -253,9 +253,9 @@ impl Control {
 }
 
 fn stop_is_pending(record: &Record) -> Error {
-    let (label, host) = (record.label(), record.host().unwrap_or_default());
+    let (label, host) = (record.label(), record.host().unwrap_or("Slurm"));
     Error::conflict(format!("{label} has not been stopped yet, since {host} cannot be reached. The stop is remembered, and is sent once {host} is back"))
-.hint("`mw hosts` says what is wrong")
+.hint(if record.host().is_some() { "`mw hosts` says what is wrong" } else { "`squeue` says what is wrong" })
 }
 
 /// Refuses a bad pattern, and brings the number of wakes within the configured bound.

@@ -9,7 +9,7 @@ use mw_keeper::journal::{self, Ending, JournalEntry};
 use mw_protocol::remote::{Mirror, Mirrored};
 use mw_protocol::request::{Start, Started};
 use mw_protocol::{Context, Error, JobId, OsText, RequestId, Result, StoppedBy};
-use mw_store::{End, Record};
+use mw_store::{End, Place, Record};
 use mw_sys::clock::Clock;
 use mw_text::log::Reader;
 use parking_lot::Mutex;
@@ -83,7 +83,11 @@ impl Lodgers {
             let page = in_bulk(move || read_page(&settings, &clock, &record, &asked))
                 .await
                 .cannot("read the job's files")?;
-            if !mirror.waits || !page.entries.is_empty() || !page.output.as_bytes().is_empty() {
+            if !mirror.waits
+                || page.afar != mirror.known
+                || !page.entries.is_empty()
+                || !page.output.as_bytes().is_empty()
+            {
                 return Ok(Some(page));
             }
             tokio::select! {
@@ -130,6 +134,11 @@ fn read_page(
         id: record.id().job().unwrap_or(JobId::NONE),
         port: record.job().and_then(|job| job.port),
         queue: record.terms().and_then(|terms| terms.queue.clone()),
+        afar: if let Place::Elsewhere(afar) = &record.run.place {
+            Some(afar.clone())
+        } else {
+            None
+        },
         entries: entries
             .iter()
             .map(serde_json::to_value)

@@ -65,8 +65,14 @@ pub fn lines_to_judge(
         _ => None,
     };
     let stop = spec.stop_command.as_ref().map(ToString::to_string);
-    let commands = [spec.command.to_line()]
+    // Its options can write files and run programs too.
+    let submits = spec
+        .slurm
+        .as_ref()
+        .map(|slurm| format!("sbatch {}", words::command_line(&slurm.options)));
+    let commands = [crate::each::as_one_line(spec)]
         .into_iter()
+        .chain(submits)
         .chain(stop)
         .chain(ready);
     commands.map(|command| format!("{lead}{command}")).collect()

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use mw_config::{Settings, check_queue_name};
+use mw_protocol::remote::Venue;
 use mw_protocol::request::{Budget, QueueView, SetQueue};
 use mw_protocol::{Error, HEAVY, HumanDuration, JobId, Result, StoppedBy};
 use mw_store::{EndCause, Habit, HabitKey, QueuedJob, Record, Role, RunState, Store, Terms};
@@ -350,6 +351,12 @@ impl Queues {
         match record.run.state {
             RunState::Queued(_) => board.queue(ticket()),
             RunState::Ended(_) => drop(board.remove(job.id)),
+            // It takes nothing of this machine, unless it was asked to take a slot of a queue.
+            _ if job.venue != Venue::Local
+                && record.terms().is_none_or(|terms| terms.queue.is_none()) =>
+            {
+                board.remove(job.id);
+            }
             _ if board.is_running(job.id) => {}
             _ => board.run(Ticket {
                 is_entry: record.entry().is_some(),

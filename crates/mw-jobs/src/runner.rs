@@ -3,9 +3,9 @@
 //! Everything above it knows a run by its record, its journal entries and its log. Only a runner
 //! knows where the processes are.
 
+pub mod elsewhere;
 pub mod local;
 pub mod places;
-pub mod remote;
 
 use std::io;
 use std::net::SocketAddr;

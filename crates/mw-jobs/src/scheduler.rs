@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use mw_config::Settings;
+use mw_protocol::remote::Venue;
 use mw_protocol::request::{Start, Started};
 use mw_protocol::{
     CallId, ConversationId, Error, HumanDuration, JobId, JobSpec, Lifetime, NoticeKind, RequestId,
@@ -136,7 +137,13 @@ impl Scheduler {
         let order = Order {
             role,
             lingers: start.lingers,
-            ..Order::new(start.request_id, start.spec)
+            ..Order::new(
+                start.request_id,
+                JobSpec {
+                    in_set: None,
+                    ..start.spec
+                },
+            )
         };
         self.carry_out(requester, order).await
     }
@@ -224,9 +231,9 @@ impl Scheduler {
         conversation: Option<ConversationId>,
         replaces: Option<WorkId>,
     ) -> Result<()> {
-        let others = self
-            .table
-            .unfinished_jobs(|record| Some(record.id()) != replaces);
+        let others = self.table.unfinished_jobs(|record| {
+            Some(record.id()) != replaces && record.venue() == Venue::Local
+        });
         let counts_for = |record: &Record| record.entry().is_none().then_some(record.conversation);
         let running: Vec<_> = others.iter().map(|job| counts_for(&job.record())).collect();
         admission::check_descriptors(running.len(), getrlimit(Resource::Nofile).current)?;
@@ -252,6 +259,16 @@ impl Scheduler {
         if !spec.scheduling.is_plain() {
             return self.queues.check_room();
         }
+        if spec.venue() != Venue::Local {
+            let others = self
+                .table
+                .unfinished_jobs(|record| record.venue() == spec.venue());
+            return admission::check_room_elsewhere(
+                spec.venue(),
+                others.len(),
+                getrlimit(Resource::Nofile).current,
+            );
+        }
         self.check_limits(spec.entry.is_none().then_some(conversation), replaces)
     }
 
@@ -262,7 +279,7 @@ impl Scheduler {
         let checked = self.check(requester, order.spec.clone()).await?;
         let mut warnings = checked.prepared.warnings();
         if checked.limits.cpus.is_some()
-            && checked.spec.remote.is_none()
+            && checked.spec.venue() == Venue::Local
             && !self.runner.enforcement().cpus
         {
             warnings.push(
@@ -476,5 +493,7 @@ pub(crate) fn new_job(
         habit: None,
         notify: spec.notify,
         host: spec.host().map(String::from),
+        venue: spec.venue(),
+        set: spec.in_set.map(|place| place.set),
     }
 }

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::OnceLock;
 
+use futures_util::FutureExt;
 use mw_config::Settings;
 use mw_protocol::{Enforcement, Result};
 use mw_store::Store;
@@ -31,11 +33,13 @@ use crate::queues::Queues;
 use crate::rebuild::rebuild;
 use crate::retention::Retention;
 use crate::runner::Runner;
+use crate::runner::elsewhere::ElsewhereRunner;
+use crate::runner::elsewhere::slurm::Clusters;
 use crate::runner::local::{LocalRunner, Scope};
 use crate::runner::places::Places;
-use crate::runner::remote::RemoteRunner;
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
+use crate::sets::Sets;
 use crate::stacks::Stacks;
 use crate::steering::Steering;
 use crate::supervisor::Supervisors;
@@ -112,8 +116,11 @@ impl Services {
         let table = Arc::new(JobTable::new(store.clone()));
         let judges = Arc::new(Judges::default());
         let sandboxes = Arc::new(Sandboxes::new(settings.clone(), table.clone(), keeper_program.clone()));
-        let hosts = Arc::new(Hosts::new(settings.clone(), store.clone(), table.clone(), Tethers { keeper_program }));
-        let runner: Arc<dyn Runner> = Arc::new(Places { local: runner(sandboxes.clone()), remote: part!(RemoteRunner { settings, hosts; mirrors }) });
+        let tethers = Tethers { keeper_program };
+        let hosts = Arc::new(Hosts::new(settings.clone(), store.clone(), table.clone(), tethers.clone()));
+        let (clusters, follow_set) = (Arc::new(Clusters::new(tethers)), Arc::new(OnceLock::new()));
+        let elsewhere = part!(ElsewhereRunner { settings, hosts, clusters, follow_set; errands });
+        let runner: Arc<dyn Runner> = Arc::new(Places { local: runner(sandboxes.clone()), elsewhere });
         let conversations = part!(Conversations { settings, store; in_use });
         let alerts = part!(Alerts { settings, store; news });
         let callouts = part!(Callouts { settings, store, alerts; last_failure });
@@ -135,6 +142,8 @@ impl Services {
         let deletions = part!(Deletions { store, table, control; changed });
         let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher, hosts; is_closed });
         let lodgers = part!(Lodgers { settings, clock, scheduler, control, output; withdrawn });
+        let sets = part!(Sets { conversations, notices, scheduler, control, clusters });
+        follow_set.get_or_init(|| Box::new(move |errand| sets.clone().follow(errand).boxed()));
         let dispatcher = part!(Dispatcher { clock, table, runner, queues, supervisors, scheduler });
         let steering = part!(Steering { settings, clock, table, runner, queues, views, dispatcher; turns });
         let stacks = part!(Stacks {

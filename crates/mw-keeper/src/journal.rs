@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use mw_protocol::remote::Afar;
 use mw_protocol::{Activity, Consumption, Exit, JobId, Leftover, Lifetime, State};
 use mw_sys::process::ProcessId;
 use mw_text::lines::Matches;
@@ -79,18 +80,9 @@ pub enum JournalEntry {
         /// Where in the log this attempt's output begins.
         position: u64,
     },
-    /// How a run on another machine stands. The daemon makes this entry, and no journal file has it.
+    /// How a run stands that has no keeper on this machine. The daemon makes this entry, and no journal file has it.
     Afar(Afar),
     Ended(Ending),
-}
-
-/// What is known of a run on another machine, beside what its journal there says.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Afar {
-    /// Until its command runs: why it does not yet.
-    pub waiting_for: String,
-    /// While the machine cannot be reached: when the run was last heard of.
-    pub unreachable_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,10 +23,19 @@ pub struct JobView {
     /// The machine that it runs on, unless that is this one. `cwd` and `pid` are then that machine's.
     #[serde(default)]
     pub host: Option<String>,
-    /// While its host cannot be reached: when the job was last heard of. Its state is from then.
+    /// While its host, or Slurm, cannot be reached: when the job was last heard of. Its state is from then.
     #[serde(default)]
     #[schemars(with = "Option<String>")]
     pub unreachable_since: Option<Timestamp>,
+    /// Such as `412`, or `412_7` for a task of an array.
+    #[serde(default)]
+    pub slurm_job_id: Option<String>,
+    /// The node that Slurm has given it.
+    #[serde(default)]
+    pub node: Option<String>,
+    /// The set that it is one job of.
+    #[serde(default)]
+    pub set: Option<JobId>,
     pub kind: Kind,
     #[serde(flatten)]
     pub state: State,

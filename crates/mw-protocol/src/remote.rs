@@ -1,14 +1,82 @@
-//! Jobs on other machines: what a start says about its host, the user's list of hosts, and what two daemons say to each other.
+//! Jobs that have no keeper on this machine: what a start says about its host, Slurm or its set, the user's list of hosts, and what two daemons say to each other.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::request::Start;
-use crate::{Error, JobId, OsText, ProcessEnv, RequestId};
+use crate::{Error, JobId, OsText, ProcessEnv, RequestId, Scheduling};
 
 /// What `mw link` prints before its [`Greeting`], since a login shell may print anything first.
 pub const GREETING_PREFIX: &str = "meanwhile link 1 ";
+
+/// What carries a job out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Venue {
+    /// A keeper on this machine.
+    #[default]
+    Local,
+    /// The daemon of another machine.
+    Host,
+    /// A keeper in a batch job.
+    Slurm,
+    /// Other jobs, one for each line.
+    Set,
+}
+
+/// How a job stands that has no keeper on this machine, beside what its journal says.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Afar {
+    /// Until its command runs: why it does not yet.
+    pub waiting_for: String,
+    /// While its host or Slurm does not answer: when it was last heard of.
+    pub unreachable_since: Option<Timestamp>,
+    pub slurm_job_id: Option<String>,
+    pub node: Option<String>,
+}
+
+/// Asks for a job to run as a batch job of Slurm's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Slurm {
+    /// More arguments for `sbatch`.
+    pub options: Vec<String>,
+    /// The daemon's choice: its files on the shared file system. The last part of this is its name in Slurm.
+    pub directory: OsText,
+}
+
+impl Slurm {
+    /// With the options in a line, which is split as a shell would.
+    pub fn with_options(line: &str) -> Result<Self, Error> {
+        let options = crate::words::split(line).ok_or_else(|| {
+            Error::invalid("the options for sbatch have a quote that is not closed")
+        })?;
+        Ok(Self {
+            options,
+            ..Self::default()
+        })
+    }
+}
+
+/// Asks for a set: one job for each line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Each {
+    pub lines: Vec<String>,
+    /// The queue and the retries of its jobs. The daemon moves them here from the start's scheduling.
+    pub scheduling: Scheduling,
+    /// The daemon's choice: what the ids of its jobs' start requests begin with.
+    pub request: String,
+}
+
+/// A job's place in a set. Only the daemon gives it one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InSet {
+    pub set: JobId,
+    /// Of its line, from 0.
+    pub index: usize,
+}
 
 /// Asks for a job to run on another machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,7 +169,7 @@ pub struct Greeting {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lodge(pub Start);
 
-/// Asks what is new of a job that was lodged. There is no reply but none if the host has no such job.
+/// Asks what is new of a job that was lodged. The reply is none if the host has no such job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mirror {
     pub start: RequestId,
@@ -109,6 +177,8 @@ pub struct Mirror {
     pub log_position: u64,
     /// Block while nothing is new.
     pub waits: bool,
+    /// How it stood at the last reply.
+    pub known: Option<Afar>,
     /// If the start has not arrived yet, it must never run. It may still be on its way through a link that was cut.
     pub is_withdrawn: bool,
 }
@@ -121,6 +191,8 @@ pub struct Mirrored {
     /// What it got in `$PORT` there.
     pub port: Option<u16>,
     pub queue: Option<String>,
+    /// If the host has passed it on, as to Slurm.
+    pub afar: Option<Afar>,
     /// Journal entries. The end comes last, and only with the last of the output.
     pub entries: Vec<Value>,
     pub journal_offset: u64,

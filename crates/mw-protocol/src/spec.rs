@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::remote::Remote;
+use crate::remote::{Each, InSet, Remote, Slurm, Venue};
 use crate::{
     HumanDuration, Kind, Lifetime, Limits, OsText, PortChoice, ProcessEnv, RestartPolicy, Sandbox,
     Scheduling, StackEntry, StopOrder, StopSignal, words,
@@ -69,6 +69,12 @@ pub struct JobSpec {
     pub notify: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote: Option<Box<Remote>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<Box<Slurm>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub each: Option<Box<Each>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_set: Option<InSet>,
 }
 
 /// A shell that runs a job's line.
@@ -179,6 +185,19 @@ impl JobSpec {
             stall: None,
             notify: false,
             remote: None,
+            slurm: None,
+            each: None,
+            in_set: None,
+        }
+    }
+
+    /// What this daemon hands it to. A host makes the set, and a set's jobs go to Slurm.
+    pub fn venue(&self) -> Venue {
+        match (&self.remote, &self.each, &self.slurm) {
+            (Some(_), ..) => Venue::Host,
+            (None, Some(_), _) => Venue::Set,
+            (None, None, Some(_)) => Venue::Slurm,
+            (None, None, None) => Venue::Local,
         }
     }
 

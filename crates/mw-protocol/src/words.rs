@@ -59,6 +59,11 @@ pub fn command_line(words: &[impl ToString]) -> String {
         .join(" ")
 }
 
+/// The words of a line, as a shell would split it. None if a quote is left open.
+pub fn split(line: &str) -> Option<Vec<String>> {
+    shlex::split(line)
+}
+
 /// `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use mw_keeper::journal::Prompt;
+use mw_protocol::remote::Venue;
 use mw_protocol::request::EndedJob;
 use mw_protocol::{CallId, ConversationId, JobId, Kind, Port, RequestId, RunId, State, WorkId};
 use rusqlite::{Params, named_params};
@@ -33,7 +34,7 @@ macro_rules! select_jobs {
         concat!(
             "SELECT runs.*, conversation, key, command, cwd, workspace, sandboxed,
                     name, kind, subagent, lifetime, started_by, tty, port, ready, entry,
-                    terms, limits, habit, notify, host
+                    terms, limits, habit, notify, host, venue, in_set
              FROM jobs JOIN runs ON runs.job = jobs.id
              JOIN conversations ON conversations.id = conversation ",
             $rest
@@ -357,10 +358,11 @@ impl Writer<'_> {
                  lost_bytes = :lost_bytes, ended_at = :ended_at, state = :state, stop_reason = :stop_reason,
                  output_bytes = :output_bytes, disk_bytes = :disk_bytes, leftovers = :leftovers, notes = :notes,
                     consumption = :consumption, wait = :wait, series = :series, paused = :paused,
-                 stalled = :stalled, last_alive_at = :last_alive_at,
+                 stalled = :stalled, last_alive_at = :last_alive_at, afar = :afar,
                     keeper = :keeper, keepers_dir = :keepers_dir, own_network = :own_network
              WHERE id = :id",
             named_params! {
+                ":afar": if let Place::Elsewhere(afar) = &run.place { Some(Json(afar)) } else { None },
                 ":journal_offset": run.journal_offset as i64,
                 ":attempt": run.attempt,
                 ":attempt_position": run.attempt_position as i64,
@@ -453,9 +455,11 @@ impl Writer<'_> {
         };
         self.execute(
             "INSERT INTO jobs (id, conversation, request_id, name, command, cwd, kind, subagent,
-                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit, notify, host)
+                               lifetime, started_by, tty, sandboxed, workspace, port, ready, entry, terms, limits, habit, notify, host,
+                               venue, in_set)
              VALUES (:id, :conversation, :request_id, :name, :command, :cwd, :kind, :subagent,
-                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit, :notify, :host)",
+                     :lifetime, :started_by, :tty, :sandboxed, :workspace, :port, :ready, :entry, :terms, :limits, :habit, :notify, :host,
+                     :venue, :in_set)",
             named_params! {
                 ":id": job.id.0,
                 ":conversation": conversation.0,
@@ -478,6 +482,8 @@ impl Writer<'_> {
                 ":habit": job.habit.map(|key| key.0),
                 ":notify": job.notify,
                 ":host": job.host,
+                ":venue": (job.venue != Venue::Local).then_some(Json(job.venue)),
+                ":in_set": job.set.map(|set| set.0),
             },
         )
     }
@@ -537,6 +543,8 @@ fn read_work(row: &Row) -> Result<Work> {
             habit: row.get("habit")?,
             notify: row.get("notify")?,
             host: row.get("host")?,
+            venue: row.some_json("venue")?.unwrap_or_default(),
+            set: row.get("in_set")?,
             sandboxed,
         }),
     })
@@ -568,7 +576,9 @@ fn read_run(row: &Row, work: &Work) -> Result<Run> {
     };
     let place = match (work, &state) {
         (_, RunState::Queued(_)) => Place::nowhere(),
-        (Work::Job(Job { host: Some(_), .. }), _) => Place::Remote(Default::default()),
+        (Work::Job(job), _) if job.venue != Venue::Local => {
+            Place::Elsewhere(row.some_json("afar")?.unwrap_or_default())
+        }
         _ => Place::Local(LocalRun {
             keeper: row.get("keeper")?,
             keepers_dir: row.get("keepers_dir")?,

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use mw_keeper::journal::{Afar, Prompt};
+use mw_keeper::journal::Prompt;
+use mw_protocol::remote::{Afar, Venue};
 use mw_protocol::{
     CallId, Condition, Consumption, ConversationId, Exit, JobId, JobView, Kind, Leftover, Lifetime,
     Limits, RunId, StackEntry, State, StoppedBy, WorkId,
@@ -27,6 +28,7 @@ pub struct Record {
 
 /// What a run is for.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly all records are of jobs")]
 pub enum Work {
     Job(Job),
     Call(Call),
@@ -59,6 +61,9 @@ pub struct Job {
     pub notify: bool,
     /// None for a job on this machine.
     pub host: Option<String>,
+    pub venue: Venue,
+    /// The set that it is one job of. That speaks for it, so it raises no notice.
+    pub set: Option<JobId>,
 }
 
 /// A shell line that a turn of our agent waits for. It is not listed, counts toward no limit and raises no notice.
@@ -177,8 +182,8 @@ pub enum EndCause {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Local(LocalRun),
-    /// Under the daemon of the job's host.
-    Remote(Afar),
+    /// At the job's venue.
+    Elsewhere(Afar),
 }
 
 /// A run under a keeper on this machine.
@@ -204,7 +209,7 @@ impl Place {
     pub fn local(&self) -> Option<&LocalRun> {
         match self {
             Self::Local(local) => Some(local),
-            Self::Remote(_) => None,
+            Self::Elsewhere(_) => None,
         }
     }
 
@@ -332,17 +337,22 @@ impl Record {
         self.job()?.host.as_deref()
     }
 
-    /// How a run on another machine stands, until it has ended.
+    /// What carries it out.
+    pub fn venue(&self) -> Venue {
+        self.job().map_or(Venue::Local, |job| job.venue)
+    }
+
+    /// How a run without a keeper here stands, until it has ended.
     pub fn afar(&self) -> Option<&Afar> {
         match &self.run.place {
-            Place::Remote(afar) if self.is_under_way() => Some(afar),
-            Place::Remote(_) | Place::Local(_) => None,
+            Place::Elsewhere(afar) if self.is_under_way() => Some(afar),
+            Place::Elsewhere(_) | Place::Local(_) => None,
         }
     }
 
-    /// Whether its turn has come here, and its command has never run on its host.
+    /// Whether its turn has come here, and its command has never run at its venue.
     pub fn has_yet_to_run_afar(&self) -> bool {
-        matches!(self.run.place, Place::Remote(_)) && self.run.pid.is_none()
+        matches!(self.run.place, Place::Elsewhere(_)) && self.run.pid.is_none()
     }
 
     /// `j3`, `j3 (build)`, or `shell` for a call.
@@ -356,6 +366,11 @@ impl Record {
         let (work, run, end) = (&self.work, &self.run, self.end());
         let consumption = end.and_then(|end| end.consumption);
         let is_waiting = self.is_queued() || self.has_yet_to_run_afar();
+        let last_stood = if let Place::Elsewhere(afar) = &run.place {
+            Some(afar)
+        } else {
+            None
+        };
         JobView {
             id: self.id(),
             name: self.job().and_then(|job| job.name.clone()),
@@ -363,6 +378,9 @@ impl Record {
             cwd: work.cwd().to_owned(),
             workspace: work.workspace().display().to_string(),
             host: self.host().map(String::from),
+            slurm_job_id: last_stood.and_then(|afar| afar.slurm_job_id.clone()),
+            node: last_stood.and_then(|afar| afar.node.clone()),
+            set: self.job().and_then(|job| job.set),
             unreachable_since: self.afar().and_then(|afar| afar.unreachable_since),
             kind: self.job().map_or(Kind::Job, |job| job.role.kind()),
             state: match end {
@@ -371,7 +389,8 @@ impl Record {
                 None => State::Running,
             },
             stop_reason: end.and_then(|end| end.stop_reason.clone()),
-            pid: run.pid,
+            // A set has no process.
+            pid: run.pid.filter(|&pid| pid != 0),
             log: self.log.display().to_string(),
             output_bytes: end.map_or(0, |end| end.output_bytes),
             lost_bytes: run.lost_bytes,
@@ -512,6 +531,8 @@ impl Call {
             habit: None,
             notify: false,
             host: None,
+            venue: Venue::Local,
+            set: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::new_without_default)]
 
 mod agent;
+mod cluster;
 mod far;
 mod mcp;
 mod model;
@@ -18,6 +19,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, FULL};
+pub use cluster::Cluster;
 pub use far::Far;
 pub use mcp::Mcp;
 pub use model::{Exchange, Fault, Message, Model, Provider, Reply};

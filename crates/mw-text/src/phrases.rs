@@ -25,7 +25,8 @@ pub fn mark(state: State) -> char {
 /// `j3 (build) exited 1 after 42s`, without a full stop.
 pub fn outcome(job: &JobView) -> String {
     let (label, time) = (job.label(), job.run_time());
-    if let (Some(since), Some(host)) = (job.unreachable_since, &job.host) {
+    if let Some(since) = job.unreachable_since {
+        let host = job.host.as_deref().unwrap_or("Slurm");
         return format!(
             "{label} is on {host}, which cannot be reached. It was {} when last heard of, {}",
             job.state,
@@ -55,7 +56,9 @@ pub fn outcome(job: &JobView) -> String {
         (State::Running, Some(usual)) => {
             format!("{label} is still running after {time}, and usually takes {usual}")
         }
-        (State::Unknown, _) if job.host.is_some() => format!("{label} ended in an unknown state"),
+        (State::Unknown, _) if job.host.is_some() || job.slurm_job_id.is_some() => {
+            format!("{label} ended in an unknown state")
+        }
         (state, _) => state_after(&label, state, time),
     }
 }

@@ -26,6 +26,9 @@ pub struct Run {
     /// A program and its arguments
     #[arg(value_name = "PROGRAM", group = "what", trailing_var_arg = true, add = ArgValueCompleter::new(CommandLine))]
     pub argv: Vec<OsString>,
+    /// Start a set: one job for each line of this file, with the line in place of {}
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub each: Option<PathBuf>,
     /// Show the output and exit with the job's status; Ctrl+C leaves it running
     #[arg(short, long)]
     pub wait: bool,
@@ -205,6 +208,18 @@ pub struct Run {
         help_heading = "Another machine"
     )]
     pub fetch: Vec<String>,
+    /// Run it as a batch job of Slurm's, with --cpus, --memory and --limit as its request
+    #[arg(long, help_heading = "Another machine")]
+    pub slurm: bool,
+    /// More options for sbatch, such as '--partition=gpu --gpus=1'
+    #[arg(
+        long,
+        value_name = "OPTIONS",
+        requires = "slurm",
+        allow_hyphen_values = true,
+        help_heading = "Another machine"
+    )]
+    pub sbatch: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -101,6 +101,17 @@ fn fields(
         table.field(if index == 0 { "command" } else { "" }, line);
     }
     table.field("directory", phrases::directory(job));
+    if let Some(id) = &job.slurm_job_id {
+        table.field(
+            "slurm",
+            job.node
+                .as_ref()
+                .map_or(format!("job {id}"), |node| format!("job {id} on {node}")),
+        );
+    }
+    if let Some(set) = job.set {
+        table.field("set", set.to_string());
+    }
     if job.workspace != job.cwd {
         table.field("workspace", &job.workspace);
     }

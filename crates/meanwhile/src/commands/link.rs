@@ -26,6 +26,7 @@ pub fn serve(app: &mut App) -> Outcome {
         journal_offset: 0,
         log_position: 0,
         waits: false,
+        known: None,
         is_withdrawn: false,
     })?;
     app.client.disconnect();

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read};
 
 use mw_client::caller;
 use mw_client::print::{self, Outcome};
-use mw_protocol::remote::Remote;
+use mw_protocol::remote::{Each, Remote, Slurm, Venue};
 use mw_protocol::request::{
     Deadline, Range, ReadOptions, Start, StartExtended, StartRemote, Started, Verdict, Wait,
 };
@@ -30,7 +30,7 @@ pub fn run(app: &mut App, options: cli::Run) -> Outcome<u8> {
         lingers: to_the_end && spec.ready.is_none() && spec.port.is_none(),
         spec,
     };
-    let mut started = if start.spec.remote.is_some() {
+    let mut started = if start.spec.venue() != Venue::Local {
         app.client.call(&StartRemote(start))?
     } else if start.spec.needs_a_new_daemon() {
         app.client.call(&StartExtended(start))?
@@ -154,6 +154,23 @@ fn spec(options: cli::Run) -> Result<JobSpec> {
         stall: options.stall,
         notify: options.notify,
         remote: remote.map(Box::new),
+        slurm: options
+            .slurm
+            .then(|| Slurm::with_options(&options.sbatch.join(" ")))
+            .transpose()?
+            .map(Box::new),
+        each: options
+            .each
+            .as_deref()
+            .map(mw_config::text_file::read_lines)
+            .transpose()?
+            .map(|lines| {
+                Box::new(Each {
+                    lines,
+                    ..Each::default()
+                })
+            }),
+        in_set: None,
         scheduling: Scheduling {
             queue: options.queue,
             priority: options.priority,

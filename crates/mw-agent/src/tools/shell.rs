@@ -61,6 +61,10 @@ pub struct Shell {
     notify: bool,
     host: Option<Value>,
     fetch: Option<Value>,
+    #[serde(default)]
+    slurm: bool,
+    sbatch: Option<Value>,
+    each: Option<Value>,
 }
 
 impl Describe for Shell {
@@ -123,17 +127,24 @@ impl Tool for Shell {
             notify,
             host,
             fetch,
+            slurm,
+            sbatch,
+            each,
             needs,
             ..
         } = self;
         let is_queued_or_limited = [
             &queue, &after, &retry, &delay, &at, &every, &cron, &memory, &cpus, &pids, &host,
-            &fetch,
+            &fetch, &sbatch, &each,
         ]
         .iter()
         .any(|option| option.is_some());
-        let needs_a_job =
-            service || ready.is_some() || port.is_some() || watch.is_some() || is_queued_or_limited;
+        let needs_a_job = service
+            || ready.is_some()
+            || port.is_some()
+            || watch.is_some()
+            || slurm
+            || is_queued_or_limited;
         let is_in_the_foreground = !self.background.unwrap_or(needs_a_job || tty);
         // A call cannot wait for its turn, so it becomes a job that the turn waits for.
         let goes_to_a_queue = is_in_the_foreground
@@ -142,7 +153,7 @@ impl Tool for Shell {
         let waits = ready.is_some() || port.is_some() || goes_to_a_queue;
         if needs_a_job && self.background == Some(false) {
             return Err(
-                Error::invalid("`service`, `watch`, `ready`, `port`, `host`, queues, retries, times and limits are for jobs")
+                Error::invalid("`service`, `watch`, `ready`, `port`, `host`, `slurm`, `each`, queues, retries, times and limits are for jobs")
                     .hint("set `background` to true")
                     .into(),
             );
@@ -176,7 +187,7 @@ impl Tool for Shell {
             "port": port, "restart": restart, "env": env, "env_file": env_file, "stop_command": stop_command,
             "queue": queue, "priority": priority, "after": after, "retry": retry, "retry_delay": retry_delay,
             "in": delay, "at": at, "every": every, "cron": cron, "memory": memory, "cpus": cpus, "pids": pids,
-            "stall": stall, "notify": notify, "host": host, "fetch": fetch,
+            "stall": stall, "notify": notify, "host": host, "fetch": fetch, "slurm": slurm, "sbatch": sbatch, "each": each,
         });
         // Nobody should be asked about a start that is sure to fail.
         let start = arguments::parse::<arguments::JobStart>(&start)?;

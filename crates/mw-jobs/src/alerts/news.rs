@@ -30,7 +30,10 @@ impl JobNews {
         record: &Record,
         last_lines: impl FnOnce() -> String,
     ) -> Option<Self> {
-        let (id, has_tty) = (record.job()?.id, record.work.has_tty());
+        let (id, has_tty) = (
+            record.job().filter(|job| job.set.is_none())?.id,
+            record.work.has_tty(),
+        );
         match entry {
             JournalEntry::Moved { at, deadline, .. } => Some(Self::Moved(format!(
                 "{id} runs on in the background, for up to {}",

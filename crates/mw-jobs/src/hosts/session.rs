@@ -16,7 +16,8 @@ use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::ssh::{ANY_NAME, Printed, Ssh, THROUGH_THE_LINK};
+use super::ssh::{ANY_NAME, Ssh, THROUGH_THE_LINK};
+use crate::helper::Printed;
 use crate::tether::Tethered;
 use crate::wire::Framed;
 

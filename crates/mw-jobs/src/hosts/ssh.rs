@@ -9,6 +9,7 @@ use mw_store::Host;
 use tokio::net::UnixStream;
 
 use crate::best_effort::{OrWarn, unless_missing};
+use crate::helper::{Errors, Printed, in_a_shell, with_status};
 use crate::tether::{Tethered, Tethers};
 
 /// Below the home directory of a host that lacked our programs.
@@ -28,11 +29,6 @@ const OPTIONS: [&str; 8] = [
 pub const THROUGH_THE_LINK: &str =
     "ssh -F /dev/null -S ./control -oProxyCommand=false -oBatchMode=yes";
 pub const ANY_NAME: &str = "link";
-/// A tether gives neither a helper's errors nor its status, so a shell adds them to its output.
-const WITH_ERRORS: &str = r#""$@" 2>&1; printf '\n%d' $?"#;
-const WITHOUT_ERRORS: &str = r#""$@"; printf '\n%d' $?"#;
-const MAX_OUTPUT_BYTES: u64 = 64 << 20;
-const MAX_DETAIL_CHARS: usize = 400;
 /// A copy may take long, and `ssh` ends it if the link is cut.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
@@ -42,36 +38,6 @@ pub struct Ssh {
     tethers: Tethers,
     pub host: Host,
     pub directory: PathBuf,
-}
-
-/// What a helper has printed, and how it has ended.
-pub struct Printed {
-    pub bytes: Vec<u8>,
-    /// None if its output was cut off.
-    pub status: Option<u8>,
-}
-
-impl Printed {
-    pub fn parse(mut bytes: Vec<u8>) -> Self {
-        let at = bytes.iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
-        let status = String::from_utf8_lossy(&bytes[at..]).trim().parse().ok();
-        if status.is_some() {
-            bytes.truncate(at);
-        }
-        Self { bytes, status }
-    }
-
-    /// Its last lines, as one harmless line. A host can print anything.
-    pub fn detail(&self) -> String {
-        let text = String::from_utf8_lossy(&self.bytes);
-        let lines: Vec<&str> = text
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .collect();
-        let last = lines[lines.len().saturating_sub(2)..].join(" ");
-        words::shorten(&words::one_line(&last), MAX_DETAIL_CHARS)
-    }
 }
 
 impl Ssh {
@@ -93,7 +59,7 @@ impl Ssh {
         let argv = self.login(&["-oControlMaster=yes", "-S./control"], &script);
         self.tethers
             .spawn(
-                &in_a_shell(WITH_ERRORS, argv),
+                &with_status(Errors::Included, argv),
                 &self.process_env(&self.directory),
             )
             .cannot("run ssh")
@@ -101,14 +67,12 @@ impl Ssh {
 
     /// Runs a helper in the connection's directory.
     pub async fn run(&self, argv: Vec<OsText>) -> Result<Printed> {
-        self.output(in_a_shell(WITH_ERRORS, argv), &self.directory)
-            .await
+        self.output(Errors::Included, argv, &self.directory).await
     }
 
     /// Runs a helper whose output is data, and so must not be mixed with its warnings.
     pub async fn read(&self, argv: Vec<OsText>, directory: &Path) -> Result<Printed> {
-        self.output(in_a_shell(WITHOUT_ERRORS, argv), directory)
-            .await
+        self.output(Errors::Dropped, argv, directory).await
     }
 
     /// Fails unless our programs were built for a machine like the host.
@@ -176,12 +140,15 @@ impl Ssh {
         argv
     }
 
-    async fn output(&self, argv: Vec<OsText>, directory: &Path) -> Result<Printed> {
-        let process_env = self.process_env(directory);
-        let output = self
-            .tethers
-            .output(&argv, &process_env, MAX_OUTPUT_BYTES, HELPER_TIMEOUT);
-        output.await.map(Printed::parse).cannot("run a helper")
+    async fn output(&self, errors: Errors, argv: Vec<OsText>, directory: &Path) -> Result<Printed> {
+        crate::helper::run(
+            &self.tethers,
+            errors,
+            argv,
+            &self.process_env(directory),
+            HELPER_TIMEOUT,
+        )
+        .await
     }
 
     fn process_env(&self, directory: &Path) -> ProcessEnv {
@@ -199,14 +166,6 @@ impl Drop for Ssh {
     fn drop(&mut self) {
         unless_missing(std::fs::remove_dir_all(&self.directory)).or_warn("remove a link's sockets");
     }
-}
-
-fn in_a_shell(script: &str, argv: Vec<OsText>) -> Vec<OsText> {
-    ["/bin/sh", "-c", script, "sh"]
-        .into_iter()
-        .map(OsText::from)
-        .chain(argv)
-        .collect()
 }
 
 /// Refuses what `ssh` could take for an option, or would pass to a shell in a `ProxyCommand`.

@@ -106,9 +106,9 @@ None => "this was its schedule's last run, since its time limit comes before the
         )
     }
 
-    /// A new notice of an event. A call raises none.
+    /// A new notice of an event. A call raises none, and neither does a job of a set.
     pub fn raise(record: &Record, event: Event, now: Timestamp) -> Option<Self> {
-        let (job, end) = (record.job()?, record.end());
+        let (job, end) = (record.job().filter(|job| job.set.is_none())?, record.end());
         let at = end.map_or(now, |end| end.at);
         Some(Self::Raise(Box::new(Report {
             job: job.id,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use mw_protocol::remote::Venue;
 use mw_protocol::request::{Input, Screen};
 use mw_protocol::{
     Activity, ConversationId, Enforcement, HumanDuration, JobSpec, RequestId, Result, Size, State,
@@ -22,14 +23,14 @@ use crate::table::Tracked;
 /// One runner for each kind of place.
 pub struct Places {
     pub local: Arc<dyn Runner>,
-    pub remote: Arc<dyn Runner>,
+    pub elsewhere: Arc<dyn Runner>,
 }
 
 impl Places {
     fn of(&self, record: &Record) -> &dyn Runner {
         match record.run.place {
             Place::Local(_) => &*self.local,
-            Place::Remote(_) => &*self.remote,
+            Place::Elsewhere(_) => &*self.elsewhere,
         }
     }
 
@@ -38,8 +39,8 @@ impl Places {
     }
 
     fn of_start(&self, spec: &JobSpec) -> &dyn Runner {
-        if spec.remote.is_some() {
-            &*self.remote
+        if spec.venue() != Venue::Local {
+            &*self.elsewhere
         } else {
             &*self.local
         }
@@ -94,7 +95,7 @@ impl Runner for Places {
 
     fn remove_files(&self, began_as: WorkId) {
         self.local.remove_files(began_as);
-        self.remote.remove_files(began_as);
+        self.elsewhere.remove_files(began_as);
     }
 
     async fn stop(&self, job: &Tracked, stopping: Stopping) -> Result<()> {
@@ -174,16 +175,16 @@ impl Runner for Places {
         if records.iter().all(is_local) {
             return self.local.inspect(records).await;
         }
-        let (local, remote): (Vec<_>, Vec<_>) = records.iter().cloned().partition(is_local);
+        let (local, elsewhere): (Vec<_>, Vec<_>) = records.iter().cloned().partition(is_local);
         let mut local = self.local.inspect(&local).await.into_iter();
-        let mut remote = self.remote.inspect(&remote).await.into_iter();
+        let mut elsewhere = self.elsewhere.inspect(&elsewhere).await.into_iter();
         records
             .iter()
             .filter_map(|record| {
                 if is_local(record) {
                     local.next()
                 } else {
-                    remote.next()
+                    elsewhere.next()
                 }
             })
             .collect()

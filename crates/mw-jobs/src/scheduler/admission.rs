@@ -1,6 +1,7 @@
 //! Whether a job may start, and with what limits. Pure decisions.
 
 use mw_config::JobsConfig;
+use mw_protocol::remote::Venue;
 use mw_protocol::{
     CallId, Command, ConversationId, Error, HumanDuration, JobSpec, Kind, OsText, Result, Watch,
     WorkId, words,
@@ -166,6 +167,25 @@ pub fn check_namesake(spec: &JobSpec, namesake: &Record) -> Result<()> {
         job.label()
     ))
     .hint("stop it, or choose another name"))
+}
+
+/// Jobs at another venue take none of this machine's room, but each has open files here, and on a host a connection.
+pub fn check_room_elsewhere(
+    venue: Venue,
+    unfinished: usize,
+    descriptors: Option<u64>,
+) -> Result<()> {
+    let (most, what) = match venue {
+        Venue::Host => (1000, "jobs on other hosts"),
+        Venue::Slurm => (5000, "jobs on Slurm"),
+        Venue::Set | Venue::Local => (32, "sets"),
+    };
+    if unfinished >= most {
+        return Err(Error::conflict(format!(
+            "there are {most} unfinished {what} already, which is the limit"
+        )));
+    }
+    check_descriptors(unfinished, descriptors)
 }
 
 /// How many jobs can run with this many descriptors.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use mw_protocol::remote::Venue;
 use mw_protocol::{
     ConversationId, HumanDuration, JobId, JobSpec, Kind, Limits, PortChoice, Result,
 };
@@ -17,8 +18,9 @@ use crate::policy::{lines_to_judge, plain_context};
 use crate::queues::machine;
 use crate::requester::Requester;
 use crate::runner::Prepared;
+use crate::runner::elsewhere::slurm;
 use crate::variables::{self, FromFiles};
-use crate::{hosts, patience, workspace};
+use crate::{each, hosts, patience, workspace};
 
 /// A start that has passed every check that does not depend on other jobs.
 pub(super) struct Checked {
@@ -53,8 +55,10 @@ impl Scheduler {
     pub(super) async fn check(&self, requester: &Requester, mut spec: JobSpec) -> Result<Checked> {
         let (config, conversation) = (self.settings.config()?, requester.conversation()?.id);
         admission::check_spec(&spec)?;
+        slurm::admit(&mut spec, &config)?;
+        each::admit(&mut spec)?;
         hosts::take_over_the_queue(&mut spec)?;
-        let is_here = spec.remote.is_none();
+        let is_here = spec.venue() == Venue::Local;
         if let Some(condition) = spec.ready_condition(some_port(&spec)) {
             check_condition(&condition).await?;
         }
@@ -74,11 +78,13 @@ impl Scheduler {
         if is_here {
             terms::check_limits(&spec.limits, machine)?;
         }
-        let limits = spec.limits.or(if is_agent && !is_a_subagent {
-            config.jobs.agent_limits()
-        } else {
-            Limits::default()
-        });
+        let limits = spec
+            .limits
+            .or(if is_agent && !is_a_subagent && spec.slurm.is_none() {
+                config.jobs.agent_limits()
+            } else {
+                Limits::default()
+            });
         spec.stall = patience::stall_limit(&spec, is_agent, &config.jobs)?;
         let limit = admission::time_limit(&spec, is_agent, &config.jobs)?;
         let terms = terms::of(&spec, limit, is_agent, self.clock.now())?;
@@ -92,7 +98,7 @@ impl Scheduler {
             self.hosts
                 .place(requester, &mut checked.spec, &checked.workspace)
                 .await?;
-            // The host holds it to our bounds. What it uses there says nothing about this machine.
+            // Its venue holds it to our bounds. What it uses there says nothing about this machine.
             (checked.spec.limit, checked.spec.limits, checked.habit) = (limit, limits, None);
         }
         checked.from_files = variables::read_files(
@@ -144,7 +150,11 @@ impl Scheduler {
         prepared: Box<dyn Prepared>,
         workspace: PathBuf,
     ) -> Checked {
-        let guest = match spec.sandbox.as_ref().filter(|_| spec.remote.is_none()) {
+        let guest = match spec
+            .sandbox
+            .as_ref()
+            .filter(|_| spec.venue() == Venue::Local)
+        {
             Some(sandbox) => self.mirrors.admit(conversation, sandbox).await,
             None => None,
         };

@@ -29,7 +29,11 @@ impl Scheduler {
         let old = self.table.find(requester, &job)?;
         let record = old.record().clone();
         self.table.may_change(requester, &record)?;
-        let mut spec = self.spec_of(&record)?;
+        // The new job stands alone, since the set has its result.
+        let mut spec = JobSpec {
+            in_set: None,
+            ..self.spec_of(&record)?
+        };
         let is_a_subagent = record
             .job()
             .is_some_and(|job| matches!(job.role, Role::Subagent(_)));
@@ -58,7 +62,7 @@ impl Scheduler {
         }
         let starter = self.restarter(requester, &record)?;
         // Do not stop a job for a start that is sure to fail.
-        let checked = self.check(&starter, spec).await?;
+        let checked = Box::pin(self.check(&starter, spec)).await?;
         if !matches!(
             self.namesake(&starter, &checked, Some(&old))?,
             Namesake::Same(_)

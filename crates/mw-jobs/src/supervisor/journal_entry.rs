@@ -78,7 +78,7 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
             }
         }
         JournalEntry::Afar(ref afar) => {
-            run.place = Place::Remote(afar.clone());
+            run.place = Place::Elsewhere(afar.clone());
             // Whoever waits for its start must not wait for the host's queue.
             if run.state == RunState::Starting {
                 run.state = RunState::Running;

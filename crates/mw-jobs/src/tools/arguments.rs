@@ -110,11 +110,18 @@ pub struct JobStart {
     /// Tell the user of its end
     #[serde(default)]
     pub notify: bool,
-    /// Run on this machine of the user's, in a fresh copy of the workspace
+    /// Run there, in a copy of the workspace
     pub host: Option<String>,
-    /// With host: globs of files to bring back
+    /// Globs to copy back from host
     #[serde(default)]
     pub fetch: Vec<String>,
+    #[serde(default)]
+    pub slurm: bool,
+    /// Slurm options
+    pub sbatch: Option<String>,
+    /// One job for each, in place of {}; one notice
+    #[serde(default)]
+    pub each: Vec<String>,
     /// Wait this long for its end, or for ready (default 45)
     pub wait_seconds: Option<f64>,
 }

@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use mw_protocol::remote::Remote;
+use mw_protocol::remote::{Each, Remote, Slurm};
 use mw_protocol::request::{
     AddWatch, Deadline, Input, ListMatching, Restart, Scope, Start, Started, Stop, Stopped, Wait,
 };
@@ -96,6 +96,16 @@ impl JobStart {
             stall: self.stall,
             notify: self.notify,
             remote: remote.map(Box::new),
+            slurm: (self.slurm || self.sbatch.is_some())
+                .then(|| Slurm::with_options(self.sbatch.as_deref().unwrap_or_default()))
+                .transpose()?
+                .map(Box::new),
+            each: (!self.each.is_empty()).then(|| {
+                Box::new(Each {
+                    lines: self.each.clone(),
+                    ..Each::default()
+                })
+            }),
             ready: self
                 .ready
                 .clone()

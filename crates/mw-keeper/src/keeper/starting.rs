@@ -20,6 +20,7 @@ use mw_text::log;
 use rustix::process::Signal;
 
 use super::{FIRST_BUFFER_BYTES, Keeper, YIELD_AFTER, session_nice};
+use crate::batch;
 use crate::containers::{self, Containers};
 use crate::control::{self, KeeperReply, Launch, Versioned};
 use crate::deadline::Deadline;
@@ -36,6 +37,11 @@ use crate::tree::Tree;
 
 /// The whole of the `mw-keeper` program.
 pub fn run() -> ExitCode {
+    if let [flag, directory] = &Vec::from_iter(std::env::args_os().skip(1))[..]
+        && flag == batch::ARGUMENT
+    {
+        return run_in_a_batch_job(&batch::Files::new(directory.as_ref()));
+    }
     let link = io::stdin()
         .as_fd()
         .try_clone_to_owned()
@@ -68,6 +74,29 @@ pub fn run() -> ExitCode {
             // If the other side has gone, nobody needs this.
             let _ = frame::encode(&KeeperReply::Refused(error))
                 .and_then(|frame| link.write_all(&frame));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// On a compute node there is no daemon, so the launch is in a file, and so is a refusal.
+fn run_in_a_batch_job(files: &batch::Files) -> ExitCode {
+    let start = |launch: Launch| {
+        let launch = Rc::new(launch);
+        Keeper::start(prepare()?, &launch).inspect_err(|_| discard(&launch))
+    };
+    match files
+        .take_launch()
+        .and_then(|launch| launch.map(start).transpose())
+    {
+        Ok(keeper) => {
+            keeper.into_iter().for_each(Keeper::keep);
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("{error}");
+            // Slurm's own output file has it too.
+            let _ = std::fs::write(&files.refusal, error.message);
             ExitCode::FAILURE
         }
     }

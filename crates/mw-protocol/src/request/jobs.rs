@@ -25,7 +25,7 @@ pub struct Start {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StartExtended(pub Start);
 
-/// A [`Start`] on another machine. A daemon that would run it here does not know this request, and so is replaced.
+/// A [`Start`] on another machine, on Slurm or of a set. A daemon that would simply run it does not know this request, and so is replaced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StartRemote(pub Start);
 

@@ -1,14 +1,15 @@
-//! The runner for other machines. The host's daemon owns each job, and a **mirror** here copies its journal and its log.
+//! The runner for jobs that have no keeper on this machine: those on a host, those on Slurm, and sets.
+//!
+//! Each has an [errand](errand), which keeps its log here and hands its journal's entries to the supervisor.
 
-mod mirror;
-mod port;
-mod start;
-mod translate;
+pub mod errand;
+mod host;
+pub mod slurm;
 
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,6 +17,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use mw_config::Settings;
+use mw_keeper::journal::Ending;
+use mw_protocol::remote::Venue;
 use mw_protocol::request::{
     Action, AddWatch, Call, Diagnose, Input, Look, Resize, Screen, Show, Steer,
 };
@@ -29,46 +32,54 @@ use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::net::TcpStream;
 
-use self::mirror::{Handle, MirrorFeed, StopFile};
+use self::errand::{Errand, ErrandFeed, Handle, StopFile};
+use self::slurm::Clusters;
 use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
 use crate::files::SpecFile;
 use crate::hosts::Hosts;
 use crate::table::Tracked;
 use crate::waiting::off_thread;
 
-/// How long a start waits to hear that its host has taken the job. After that the job is reported as queued.
+/// How long a start waits to hear that its venue has taken the job. After that the job is reported as queued.
 const START_PATIENCE: Duration = Duration::from_secs(20);
 /// For what a listing can do without, and for the record to show what the host has done.
 const SHORT_PATIENCE: Duration = Duration::from_secs(3);
 /// A search reads the whole log again, so a flood must not cause one for each page.
 const SEARCH_PAUSE: Duration = Duration::from_millis(50);
 
-/// Runs commands on the user's hosts.
+/// Sees a set to its end. That starts jobs, and so is made after the runner.
+pub type FollowSet = Box<dyn Fn(Errand) -> BoxFuture<'static, Result<Ending>> + Send + Sync>;
+
+/// Hands runs to their venues.
 #[derive(Clone)]
-pub struct RemoteRunner {
+pub struct ElsewhereRunner {
     pub settings: Settings,
     pub hosts: Arc<Hosts>,
-    pub mirrors: Arc<Mutex<HashMap<WorkId, Weak<Handle>>>>,
+    pub clusters: Arc<Clusters>,
+    pub follow_set: Arc<OnceLock<FollowSet>>,
+    pub errands: Arc<Mutex<HashMap<WorkId, Weak<Handle>>>>,
 }
 
-impl RemoteRunner {
-    /// Begins to mirror a run. `is_new` says that its host cannot have heard of it.
-    fn follow(&self, record: &Record, spec: Result<JobSpec>, is_new: bool) -> MirrorFeed {
-        let feed = mirror::spawn(
-            self.settings.clone(),
-            Arc::clone(&self.hosts),
-            record,
-            spec,
-            is_new,
-        );
-        let mut mirrors = self.mirrors.lock();
-        mirrors.retain(|_, handle| handle.strong_count() > 0);
-        mirrors.insert(record.id(), Arc::downgrade(&feed.handle));
+impl ElsewhereRunner {
+    /// Starts a run's errand. `is_new` says that its venue cannot have heard of it.
+    fn follow(&self, record: &Record, spec: Result<JobSpec>, is_new: bool) -> ErrandFeed {
+        let follow = |errand: Errand| match (errand.spec.venue(), self.follow_set.get()) {
+            (Venue::Host, _) => host::follow(Arc::clone(&self.hosts), errand).boxed(),
+            (Venue::Slurm, _) => slurm::follow(Arc::clone(&self.clusters), errand).boxed(),
+            (Venue::Set, Some(follow_set)) => follow_set(errand),
+            (Venue::Set | Venue::Local, _) => {
+                async { Err(Error::failed("its start request names no venue")) }.boxed()
+            }
+        };
+        let feed = errand::spawn(self.settings.clone(), record, spec, is_new, follow);
+        let mut errands = self.errands.lock();
+        errands.retain(|_, handle| handle.strong_count() > 0);
+        errands.insert(record.id(), Arc::downgrade(&feed.handle));
         feed
     }
 
     fn handle(&self, job: WorkId) -> Option<Arc<Handle>> {
-        self.mirrors.lock().get(&job)?.upgrade()
+        self.errands.lock().get(&job)?.upgrade()
     }
 
     /// Makes a request about a job, under the id that it has on its host. It never waits for a link to come back.
@@ -82,14 +93,23 @@ impl RemoteRunner {
             .handle(record.id())
             .filter(|_| !record.has_ended())
             .ok_or_else(|| Error::conflict(format!("{label} has ended")))?;
+        let Some(there) = handle.there.get() else {
+            let what = if record.venue() == Venue::Set {
+                "is a set"
+            } else {
+                "runs on Slurm"
+            };
+            return Err(Error::conflict(format!(
+                "{label} {what}, so it can only be read, awaited, stopped and restarted"
+            )));
+        };
         let session = self.hosts.open_session(host).ok_or_else(|| {
             Error::conflict(format!("{label} is on {host}, which cannot be reached now"))
                 .hint("`mw hosts` says why")
         })?;
-        let id = handle
-            .id_there()
+        let (id, _) = (*there.known.lock())
             .ok_or_else(|| Error::conflict(format!("{label} has not reached {host} yet")))?;
-        Ok(session.call(&handle.caller, &request(id.into())).await?)
+        Ok(session.call(&there.caller, &request(id.into())).await?)
     }
 
     /// Like [`Self::ask`], and returns once the record shows the effect.
@@ -145,11 +165,13 @@ fn steer(request_id: RequestId, action: Action) -> impl FnOnce(JobRef) -> Steer 
 }
 
 fn only_here() -> io::Error {
-    io::Error::other("the job is on another host; give it a ready condition when you start it")
+    io::Error::other(
+        "the job does not run on this machine; on a host, give it a ready condition when you start it",
+    )
 }
 
 #[async_trait]
-impl Runner for RemoteRunner {
+impl Runner for ElsewhereRunner {
     async fn prepare(&self, _: ConversationId, spec: &mut JobSpec) -> Result<Box<dyn Prepared>> {
         let cwd = spec.process_env.cwd.as_path().to_owned();
         spec.process_env.cwd = off_thread(move || {
@@ -179,14 +201,14 @@ impl Runner for RemoteRunner {
     }
 
     fn rediscover(&self, began_as: WorkId, _: &JobSpec) -> (Place, WorkId) {
-        (Place::Remote(Default::default()), began_as)
+        (Place::Elsewhere(Default::default()), began_as)
     }
 
     fn disk_bytes(&self, _: WorkId) -> u64 {
         0
     }
 
-    /// Once its start request is stored, a mirror delivers that, under whichever daemon.
+    /// Once its start request is stored, an errand delivers that, under whichever daemon.
     fn was_executed(&self, record: &Record) -> bool {
         record.run.pid.is_some()
             || SpecFile::new(self.settings.roots(), record.run.began_as)
@@ -239,7 +261,7 @@ impl Runner for RemoteRunner {
         _: Option<HumanDuration>,
     ) -> Result<()> {
         let run = job.record().run.clone();
-        if run.pid.is_none() {
+        if run.pid.is_none() && job.record().host().is_some() {
             return Err(Error::conflict(format!(
                 "{} has not started on its host, so its limit cannot be changed yet",
                 job.id()
@@ -300,7 +322,7 @@ impl Runner for RemoteRunner {
     }
 
     async fn move_to_job(&self, _: &Tracked, _: Move) -> Result<()> {
-        Err(Error::invalid("a job on another host is no call"))
+        Err(Error::invalid("that is no call"))
     }
 
     async fn screen(&self, job: &Tracked) -> Result<Option<Screen>> {
@@ -349,6 +371,8 @@ impl Runner for RemoteRunner {
         let port = |record: &Record| {
             self.handle(record.id())
                 .filter(|_| record.is_ready())?
+                .there
+                .get()?
                 .port
                 .clone()
         };
@@ -374,9 +398,9 @@ impl Runner for RemoteRunner {
     }
 }
 
-/// A remote start holds nothing here.
+/// Such a start holds nothing here.
 #[async_trait]
-impl Prepared for RemoteRunner {
+impl Prepared for ElsewhereRunner {
     fn grants(&self) -> Grants {
         Grants::default()
     }
@@ -386,7 +410,7 @@ impl Prepared for RemoteRunner {
     }
 
     fn reserve(&mut self) -> Result<Place> {
-        Ok(Place::Remote(Default::default()))
+        Ok(Place::Elsewhere(Default::default()))
     }
 
     async fn start(

@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mw_keeper::journal::JournalEntry;
+use mw_protocol::remote::Afar;
 use mw_protocol::words;
 use serde_json::Value;
 
@@ -19,6 +20,36 @@ pub fn entries(sent: Vec<Value>, its_now: Timestamp, our_now: Timestamp) -> Vec<
         .into_iter()
         .filter_map(|entry| serde_json::from_value(entry).ok());
     read.filter_map(|entry| translate(entry, skew)).collect()
+}
+
+/// How a job stands on its host, or at the venue that the host has passed it on to.
+pub fn standing(
+    host: &str,
+    queue: Option<&str>,
+    further: Option<Afar>,
+    its_now: Timestamp,
+) -> Afar {
+    let tame = |text: String| words::shorten(&words::one_line(&text), 200);
+    match (further, queue) {
+        (Some(afar), _) => Afar {
+            waiting_for: tame(afar.waiting_for),
+            unreachable_since: afar.unreachable_since.and_then(|since| {
+                Timestamp::now()
+                    .saturating_sub(its_now.duration_since(since))
+                    .ok()
+            }),
+            slurm_job_id: afar.slurm_job_id.map(tame),
+            node: afar.node.map(tame),
+        },
+        (None, Some(queue)) => Afar {
+            waiting_for: format!("it waits in the queue {} on {host}", words::quoted(queue)),
+            ..Afar::default()
+        },
+        (None, None) => Afar {
+            waiting_for: format!("it is starting on {host}"),
+            ..Afar::default()
+        },
+    }
 }
 
 fn translate(mut entry: JournalEntry, skew: SignedDuration) -> Option<JournalEntry> {

@@ -1,0 +1,275 @@
+//! A **set** is a job without a process. Its errand starts an ordinary job for each line, and ends when they all have.
+//!
+//! The set's log has one line for each job that has ended, and is all that it remembers. Each start's request id is made from the
+//! set's, so a new daemon begins from the top, and gets the jobs that were started before.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use jiff::Timestamp;
+use mw_keeper::journal::{Ending, JournalEntry};
+use mw_protocol::remote::{Afar, Each, InSet};
+use mw_protocol::{Error, Exit, JobId, RequestId, Result, State, StoppedBy, words};
+use mw_store::Starter;
+
+use crate::control::Control;
+use crate::conversations::Conversations;
+use crate::notices::{self, Notices};
+use crate::requester::Requester;
+use crate::runner::Stopping;
+use crate::runner::elsewhere::errand::Errand;
+use crate::runner::elsewhere::slurm::{Batch, Clusters};
+use crate::scheduler::{Order, Scheduler};
+use crate::table::Tracked;
+use crate::{each, files};
+
+const MAX_FAILURES_NAMED: usize = 5;
+const SUCCEEDED: &str = "ok";
+
+/// Sees sets to their end.
+pub struct Sets {
+    pub(crate) conversations: Arc<Conversations>,
+    pub(crate) notices: Arc<Notices>,
+    pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) control: Arc<Control>,
+    pub(crate) clusters: Arc<Clusters>,
+}
+
+struct Set {
+    errand: Errand,
+    each: Each,
+    /// The log's line for each job that has ended, by the index of its own line.
+    results: BTreeMap<usize, String>,
+    jobs: Vec<(usize, Tracked)>,
+}
+
+impl Sets {
+    /// A set's errand.
+    pub async fn follow(self: Arc<Self>, mut errand: Errand) -> Result<Ending> {
+        let each = *errand
+            .spec
+            .each
+            .take()
+            .ok_or_else(|| Error::failed("its start request has no lines"))?;
+        let batch = errand
+            .spec
+            .slurm
+            .is_some()
+            .then(|| Batch::of(&self.clusters, &errand.spec))
+            .transpose()?;
+        let mut set = Set {
+            results: earlier_results(&errand),
+            errand,
+            each,
+            jobs: Vec::new(),
+        };
+        if let Some(batch) = &batch {
+            let _ = set.errand.handle.leaves.set(batch.directory.clone());
+        }
+        let refusal = match self.start_all(&mut set, batch.as_ref()).await {
+            Err(error) if set.jobs.is_empty() => return Err(error),
+            started => started.err(),
+        };
+        let handle = Arc::clone(&set.errand.handle);
+        let gives_up = refusal.as_ref().map(|error| Stopping {
+            reason: Some(error.message.clone()),
+            ..Stopping::by(StoppedBy::Daemon)
+        });
+        let jobs: Vec<Tracked> = set.jobs.iter().map(|(_, job)| job.clone()).collect();
+        let pass_on_stops = async {
+            let mut stop = handle.stop.subscribe();
+            loop {
+                let stopping = stop.borrow_and_update().clone().or(gives_up.clone());
+                let pass_on = async {
+                    if let Some(stopping) = stopping {
+                        if let Some(batch) = &batch {
+                            batch.cancel(None).await;
+                        }
+                        // A stop that has not got through is remembered by each job.
+                        let _ = self.control.stop_all(&jobs, stopping).await;
+                    }
+                    std::future::pending::<()>().await;
+                };
+                tokio::select! { () = pass_on => {} _ = stop.changed() => {} }
+            }
+        };
+        tokio::select! { () = set.collect() => {} () = pass_on_stops => {} }
+        Ok(set.ending(gives_up))
+    }
+
+    /// Starts each job that has no result yet. On Slurm they only get their files, and are then submitted as one array.
+    async fn start_all(&self, set: &mut Set, batch: Option<&Batch>) -> Result<()> {
+        let (record, total) = (set.errand.record.clone(), set.each.lines.len());
+        let who = record
+            .job()
+            .map_or(Starter::User, |job| job.started_by.clone());
+        let requester =
+            self.conversations
+                .requester_in(record.conversation, who, self.notices.presence())?;
+        if let Some(batch) = batch.filter(|_| set.errand.is_new) {
+            batch
+                .rehearse(&set.errand.spec, total)
+                .await
+                .inspect_err(|_| drop(std::fs::remove_dir_all(&batch.directory)))?;
+        }
+        for index in (0..total)
+            .filter(|index| !set.results.contains_key(index))
+            .collect::<Vec<_>>()
+        {
+            match self.find_or_start(&requester, set, index).await {
+                Ok(Some(job)) => set.jobs.push((index, job)),
+                Ok(None) => {}
+                // What keeps the first from starting is the starter's mistake.
+                Err(error) if index == 0 && set.errand.is_new => return Err(error),
+                Err(error) => set.note(index, false, &format!("not started: {error}")),
+            }
+            if index == 0 && record.run.pid.is_none() {
+                let started = JournalEntry::Started {
+                    at: Timestamp::now(),
+                    pid: 0,
+                    process: None,
+                    keeper: None,
+                    deadline: None,
+                };
+                set.errand.publish(vec![started], 0);
+            }
+            set.errand.handle.settle(Ok(()));
+        }
+        if let Some(batch) =
+            batch.filter(|_| set.errand.stopping().is_none() && !set.jobs.is_empty())
+        {
+            let id = batch
+                .submit_once(&set.errand.spec, Some(total), set.errand.is_new)
+                .await?;
+            set.errand.report(Afar {
+                slurm_job_id: id.or(set.errand.afar.slurm_job_id.clone()),
+                ..set.errand.afar.clone()
+            });
+        }
+        Ok(())
+    }
+
+    /// None if the set was stopped before this job's turn.
+    async fn find_or_start(
+        &self,
+        requester: &Requester,
+        set: &Set,
+        index: usize,
+    ) -> Result<Option<Tracked>> {
+        let request = RequestId(format!("{}-{index}", set.each.request));
+        if set.errand.stopping().is_none() {
+            let place = InSet {
+                set: set.errand.record.id().job().unwrap_or(JobId::NONE),
+                index,
+            };
+            let order = Order::new(
+                request.clone(),
+                each::member(&set.errand.spec, &set.each, place),
+            );
+            Box::pin(self.scheduler.carry_out(requester, order)).await?;
+        }
+        Ok(self
+            .scheduler
+            .started_earlier(&request)
+            .await?
+            .map(|answer| answer.job))
+    }
+}
+
+impl Set {
+    /// Notes each job's result as it ends.
+    async fn collect(&mut self) {
+        let mut ends: FuturesUnordered<_> = std::mem::take(&mut self.jobs)
+            .into_iter()
+            .map(|(index, job)| async move {
+                job.ended().await;
+                (index, job)
+            })
+            .collect();
+        while let Some((index, job)) = ends.next().await {
+            let record = job.record().clone();
+            let view = record.view();
+            let has_succeeded = view.state == State::Exited(Exit::Code(0));
+            let mut text = format!("{} {}", view.id, view.state);
+            if !has_succeeded {
+                let printed = Some(notices::alert_lines(&record)).and_then(|lines| {
+                    lines
+                        .lines()
+                        .rfind(|line| !line.trim().is_empty())
+                        .map(|last| format!("it printed {}", words::quoted(last)))
+                });
+                text.extend(
+                    view.stop_reason
+                        .or(view.notes.into_iter().next())
+                        .or(printed)
+                        .map(|why| format!("; {why}")),
+                );
+            }
+            self.note(index, has_succeeded, &text);
+        }
+    }
+
+    /// `3/100 ok "seed-3": j7 exited 0`.
+    fn note(&mut self, index: usize, has_succeeded: bool, text: &str) {
+        let verdict = if has_succeeded { SUCCEEDED } else { "FAILED" };
+        let line = format!(
+            "{}/{} {verdict} {}: {}",
+            index + 1,
+            self.each.lines.len(),
+            words::quoted(&self.each.lines[index]),
+            words::shorten(&words::one_line(text), 300)
+        );
+        // If the disk is full, the next daemon gets the result from the job itself.
+        let _ = self.errand.copy_output(0, format!("{line}\n").as_bytes());
+        self.results.insert(index, line);
+    }
+
+    fn ending(&self, gave_up: Option<Stopping>) -> Ending {
+        let failures: Vec<&String> = self
+            .results
+            .values()
+            .filter(|line| line.split(' ').nth(1) != Some(SUCCEEDED))
+            .collect();
+        let (total, succeeded) = (self.each.lines.len(), self.results.len() - failures.len());
+        let mut notes = vec![format!(
+            "of its {}, {succeeded} succeeded and {} did not",
+            words::count(total, "job"),
+            total - succeeded
+        )];
+        notes.extend(
+            failures
+                .iter()
+                .take(MAX_FAILURES_NAMED)
+                .map(|&line| line.clone()),
+        );
+        let (state, stop_reason) = match self.errand.stopping().or(gave_up) {
+            Some(Stopping { by, reason, .. }) => (State::Stopped(by), reason),
+            None => (State::Exited(Exit::Code((succeeded < total).into())), None),
+        };
+        Ending {
+            notes,
+            stop_reason,
+            ..Ending::new(Timestamp::now(), state)
+        }
+    }
+}
+
+/// What an earlier daemon has noted. Those jobs may have been cleaned away since, and must not be started again.
+fn earlier_results(errand: &Errand) -> BTreeMap<usize, String> {
+    let mut results = BTreeMap::new();
+    let read = |_, line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        let index = line
+            .split('/')
+            .next()
+            .and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
+        results.extend(index.zip(line.strip_suffix('\n').map(String::from)));
+        ControlFlow::Continue(())
+    };
+    // Without the log, the jobs' own records tell the same.
+    let _ = files::open_log(&errand.record).and_then(|log| log.for_each_line(0, read));
+    results
+}
