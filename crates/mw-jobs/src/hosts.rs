@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub(crate) use self::copying::Ends;
 pub(crate) use self::placement::take_over_the_queue;
 pub(crate) use self::session::{Failure, SILENCE, Session};
 use self::ssh::Ssh;
@@ -174,7 +175,12 @@ impl Hosts {
             self.store.write(|db| db.set_host(&host))?;
         }
         let session = self.session(&host.name, Duration::ZERO).await?;
-        placement::decide(spec, workspace, session.home(), requester.is_agent())
+        placement::decide(
+            spec,
+            workspace,
+            (session.machine(), session.home()),
+            requester.is_agent(),
+        )
     }
 
     /// Whether the user still has a host of this name.

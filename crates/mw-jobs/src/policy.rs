@@ -1,5 +1,7 @@
 //! What the policy needs to know about a job: where its lines would run, and what they are.
 
+use std::collections::BTreeSet;
+
 use mw_config::Roots;
 use mw_policy::PolicyContext;
 use mw_protocol::{Condition, ConversationId, JobSpec, ProcessEnv, words};
@@ -56,6 +58,7 @@ pub fn lines_to_judge(
     let exports = settings.map(|setting| format!("export {setting}"));
     let lead: String = moves
         .into_iter()
+        .chain(unset_on_a_host(spec))
         .chain(reads)
         .chain(exports)
         .map(|line| line + "\n")
@@ -76,4 +79,18 @@ pub fn lines_to_judge(
         .chain(stop)
         .chain(ready);
     commands.map(|command| format!("{lead}{command}")).collect()
+}
+
+/// A job on a host lacks its starter's variables, so `rm -r "$OUT"/*` must not be judged with their values.
+fn unset_on_a_host(spec: &JobSpec) -> Option<String> {
+    spec.host()?;
+    let line = spec.command.to_line();
+    let words: BTreeSet<&str> = line
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .collect();
+    let is_lost = |name: &&str| {
+        !["HOME", "PATH", "PWD"].contains(name) && spec.process_env.var(name).is_some()
+    };
+    let lost: Vec<&str> = words.into_iter().filter(is_lost).collect();
+    (line.contains('$') && !lost.is_empty()).then(|| format!("unset {}", lost.join(" ")))
 }

@@ -217,7 +217,8 @@ impl Scheduler {
         })
     }
 
-    fn check_open(&self) -> Result<()> {
+    /// Fails once the daemon is stopping.
+    pub(crate) fn check_open(&self) -> Result<()> {
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(Error::conflict("the daemon is stopping"));
         }

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use futures_util::FutureExt;
 use mw_config::Settings;
+use mw_protocol::remote::Venue;
 use mw_protocol::{Enforcement, Result};
 use mw_store::Store;
 use mw_sys::clock::Clock;
@@ -173,7 +174,10 @@ impl Services {
         crate::reserve::keep(settings.roots());
         scheduler.forget_a_half_queued_job().or_warn("take back a job that was being queued");
         queues.start()?;
-        for record in store.read(|db| db.unfinished())? {
+        let mut unfinished = store.read(|db| db.unfinished())?;
+        // A set must find its jobs taken over.
+        unfinished.sort_by_key(|record| record.venue() == Venue::Set);
+        for record in unfinished {
             supervisors.resume(record).await?;
         }
         forwards.start().await;

@@ -73,7 +73,7 @@ impl Sets {
             Err(error) if set.jobs.is_empty() => return Err(error),
             started => started.err(),
         };
-        let handle = Arc::clone(&set.errand.handle);
+        let (handle, afar) = (Arc::clone(&set.errand.handle), set.errand.afar.clone());
         let gives_up = refusal.as_ref().map(|error| Stopping {
             reason: Some(error.message.clone()),
             ..Stopping::by(StoppedBy::Daemon)
@@ -88,8 +88,14 @@ impl Sets {
                         if let Some(batch) = &batch {
                             batch.cancel(None).await;
                         }
-                        // A stop that has not got through is remembered by each job.
-                        let _ = self.control.stop_all(&jobs, stopping).await;
+                        // Each job remembers a stop that has not got through, and whoever waits for the set must hear of that.
+                        if self.control.stop_all(&jobs, stopping).await.is_err() && batch.is_some()
+                        {
+                            handle.push([JournalEntry::Afar(Afar {
+                                unreachable_since: Some(Timestamp::now()),
+                                ..afar.clone()
+                            })]);
+                        }
                     }
                     std::future::pending::<()>().await;
                 };
@@ -122,6 +128,15 @@ impl Sets {
             match self.find_or_start(&requester, set, index).await {
                 Ok(Some(job)) => set.jobs.push((index, job)),
                 Ok(None) => {}
+                // The next daemon goes on from here, unless this one stops all jobs.
+                Err(_) if self.scheduler.check_open().is_err() => drop(
+                    set.errand
+                        .handle
+                        .stop
+                        .subscribe()
+                        .wait_for(Option::is_some)
+                        .await,
+                ),
                 // What keeps the first from starting is the starter's mistake.
                 Err(error) if index == 0 && set.errand.is_new => return Err(error),
                 Err(error) => set.note(index, false, &format!("not started: {error}")),

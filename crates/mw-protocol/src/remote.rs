@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::request::Start;
 use crate::{Error, JobId, OsText, ProcessEnv, RequestId, Scheduling};
 
 /// What `mw link` prints before its [`Greeting`], since a login shell may print anything first.
@@ -32,6 +31,8 @@ pub struct Afar {
     pub waiting_for: String,
     /// While its host or Slurm does not answer: when it was last heard of.
     pub unreachable_since: Option<Timestamp>,
+    /// Its host has had it, so it must never be sent again.
+    pub is_lodged: bool,
     pub slurm_job_id: Option<String>,
     pub node: Option<String>,
 }
@@ -103,6 +104,8 @@ pub struct Placement {
     pub request: String,
     /// Absolute.
     pub directory: OsText,
+    /// What the host called itself. One name can lead to several login nodes, and only this one has the job.
+    pub machine: String,
     /// The workspace's copy on the host, if the job works in that.
     pub copy: Option<OsText>,
 }
@@ -159,15 +162,13 @@ pub struct HostView {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
     pub version: String,
+    /// Its own name for itself.
+    pub machine: String,
     /// The process of `mw link`. Its working directory has the daemon's socket.
     pub pid: u32,
     /// What a login there gets. Its directory is the home directory.
     pub login: ProcessEnv,
 }
-
-/// A [`Start`] on behalf of another machine's daemon.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lodge(pub Start);
 
 /// Asks what is new of a job that was lodged. The reply is none if the host has no such job.
 #[derive(Clone, Debug, Serialize, Deserialize)]

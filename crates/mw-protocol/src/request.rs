@@ -33,7 +33,7 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
-pub use crate::remote::{AddHost, ListHosts, Lodge, Mirror, RemoveHost};
+pub use crate::remote::{AddHost, ListHosts, Mirror, RemoveHost};
 use crate::remote::{Added, HostView, Mirrored};
 use crate::{
     Delivery, Enforcement, Error, JobId, JobView, NoticeId, NoticeKind, OsText, ProcessEnv,

@@ -37,6 +37,10 @@ pub fn serve(app: &mut App) -> Outcome {
     std::env::set_current_dir(&app.client.roots.data.path).cannot("enter the data root")?;
     let greeting = Greeting {
         version: VERSION.to_owned(),
+        machine: rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
         pid: std::process::id(),
         login,
     };

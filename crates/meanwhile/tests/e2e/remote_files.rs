@@ -27,7 +27,10 @@ fn a_copy_follows_the_workspace_and_keeps_what_jobs_have_built() {
         "#hash $(x) * -rf .gitignore becomes-dir kept.log nested/inner new_line old/deep/file tool ? "
     );
     assert_eq!(
-        synced(&home, "mkdir target; touch target/built; ./tool"),
+        synced(
+            &home,
+            "mkdir target; touch target/built old/deep/result; ./tool"
+        ),
         "runs\n"
     );
 
@@ -37,7 +40,7 @@ fn a_copy_follows_the_workspace_and_keeps_what_jobs_have_built() {
     );
     assert_eq!(
         synced(&home, list),
-        ".gitignore becomes-dir/x kept.log target/built tool "
+        ".gitignore becomes-dir/x kept.log old/deep/result target/built tool "
     );
     assert_eq!(
         home.sh("cd becomes-dir; mw run --wait --host big --sync ls")
@@ -111,4 +114,25 @@ fn only_matching_files_come_back_and_only_into_the_directory() {
         1,
         "below the job's directory",
     );
+}
+
+#[test]
+fn a_job_cannot_turn_its_directory_into_a_link_to_fetch_through() {
+    let home = Home::new();
+    let far = Far::added_to(&home, &[]);
+    far.home.write("key", "theirs");
+    shell(&home, "git init -q; mkdir 'su[b]'; touch 'su[b]/a'");
+    let run = |line: &str| {
+        shell(
+            &home,
+            &format!("cd su*; mw run --wait --host big --sync --fetch '*' -c '{line}'"),
+        );
+    };
+    run(&format!(
+        "here=$PWD; cd ..; rm -r \"$here\"; ln -s {} \"$here\"",
+        far.work()
+    ));
+    assert!(!home.work.join("su[b]/key").exists());
+    run("echo made >result");
+    assert_eq!(home.read("su[b]/result"), "made\n");
 }

@@ -29,6 +29,13 @@ fn a_batch_job_is_submitted_once_and_gives_its_log_its_lines_and_its_code() {
         1,
         "cannot have a terminal",
     );
+    for option in ["-Mother", "--arr=0-3", "--wait"] {
+        home.fails(
+            &["run", "--slurm", "--sbatch", option, "true"],
+            1,
+            "cannot be passed",
+        );
+    }
     assert_has!(
         home.sh("PATH=/nowhere $(command -v mw) run --slurm true")
             .stderr,

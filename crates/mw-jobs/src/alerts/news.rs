@@ -19,6 +19,8 @@ pub enum JobNews {
         /// That text without the reason for a stop, which may quote a command.
         outcome: String,
         state: State,
+        /// The user has stopped it through meanwhile, and so knows.
+        is_own_stop: bool,
         last_lines: String,
     },
 }
@@ -73,13 +75,17 @@ impl JobNews {
             | JournalEntry::Restarting(_) => Some(Self::Resumed),
             JournalEntry::Ended(ending) => Some(Self::Ended {
                 text: match &ending.stop_reason {
-                    Some(reason) if record.job()?.is_shared() => {
+                    Some(reason)
+                        if record.job()?.is_shared() || record.run.place.local().is_none() =>
+                    {
                         format!("{}, because {reason}", phrases::outcome(&record.view()))
                     }
                     _ => phrases::outcome(&record.view()),
                 },
                 outcome: phrases::outcome(&record.view()),
                 state: ending.state,
+                is_own_stop: ending.state == State::Stopped(StoppedBy::User)
+                    && (record.run.place.local().is_some() || ending.stop_reason.is_none()),
                 last_lines: last_lines(),
             }),
             _ => None,
@@ -106,11 +112,11 @@ impl JobNews {
                 text.clone(),
                 record.work.is_an_agents() && !needs_a_person,
             ),
-            Self::Ended { state, outcome, .. }
-                if job.notify && *state != State::Stopped(StoppedBy::User) =>
-            {
-                (CalloutKind::Ended, outcome.clone(), false)
-            }
+            Self::Ended {
+                is_own_stop,
+                outcome,
+                ..
+            } if job.notify && !is_own_stop => (CalloutKind::Ended, outcome.clone(), false),
             Self::Ended { .. } => return db.withdraw_needs(job.id),
         };
         db.withdraw_needs(job.id)?;
@@ -163,6 +169,7 @@ impl JobNews {
             Self::Ended {
                 text,
                 state,
+                is_own_stop,
                 last_lines,
                 ..
             } => {
@@ -170,12 +177,10 @@ impl JobNews {
                     db.withdraw_alert(conversation, Topic::Ports(job.id))?;
                 }
                 let entry = add_entry(*state, text, last_lines)?;
-                if matches!(
-                    state,
-                    State::Stopped(StoppedBy::User | StoppedBy::Conversation)
-                ) && db
-                    .stopped_from(job.id)?
-                    .is_none_or(|stopper| stopper == conversation)
+                if (*is_own_stop || *state == State::Stopped(StoppedBy::Conversation))
+                    && db
+                        .stopped_from(job.id)?
+                        .is_none_or(|stopper| stopper == conversation)
                 {
                     return db.withdraw_alert(conversation, topic);
                 }

@@ -5,15 +5,16 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use mw_config::Roots;
-use mw_protocol::{Error, OsText, Result};
+use mw_protocol::{Context, Error, OsText, Result};
 
 use super::session::{Failure, Session};
 use super::ssh::{ANY_NAME, THROUGH_THE_LINK};
+use crate::best_effort::unless_missing;
 use crate::files;
 use crate::waiting::in_bulk;
 
@@ -22,6 +23,13 @@ const LIST_FILES: &str =
     "git -c core.fsmonitor=false ls-files -z --cached --others --exclude-standard";
 /// A file that has vanished since it was listed is no failure.
 const VANISHED: u8 = 24;
+
+/// A directory on the host and one here, and the path below both from which patterns count.
+pub struct Ends<'a> {
+    pub from: &'a Path,
+    pub to: &'a Path,
+    pub below: &'a Path,
+}
 
 impl Session {
     /// Brings a workspace's copy up to date. A file is deleted there only if an earlier copy sent it, so what jobs have built stays.
@@ -32,34 +40,61 @@ impl Session {
         let manifest = roots
             .copies_dir()
             .join(format!("{name}@{}", self.ssh.host.name));
-        let (root, file) = (workspace.to_owned(), manifest.clone());
-        let write_the_list = move || {
-            let earlier = split(&std::fs::read(&file).unwrap_or_default());
-            let listed = to_send(&root, &present, &earlier);
-            files::write(&file, &join(&listed)).map(|()| present)
+        let (skeleton, gone_list, list) = (
+            self.ssh.directory.join("skeleton"),
+            self.ssh.directory.join("gone"),
+            self.ssh.directory.join("list"),
+        );
+        let (root, paths) = (
+            workspace.to_owned(),
+            [&manifest, &skeleton, &gone_list, &list].map(PathBuf::clone),
+        );
+        let write_the_lists = move || {
+            let [manifest, skeleton, gone_list, list] = paths;
+            let earlier = split(&std::fs::read(&manifest).unwrap_or_default());
+            let present: BTreeSet<PathBuf> = present
+                .into_iter()
+                .filter(|path| is_inside(&root, path))
+                .collect();
+            let gone: BTreeSet<PathBuf> = earlier
+                .iter()
+                .filter(|path| !present.contains(*path) && !is_inside(&root, path))
+                .cloned()
+                .collect();
+            // rsync deletes a file that is missing here only if its directory is there, so that is made, empty.
+            unless_missing(std::fs::remove_dir_all(&skeleton))
+                .and_then(|()| {
+                    gone.iter()
+                        .try_for_each(|path| files::create_parent(&skeleton.join(path)))
+                })
+                .cannot("list the deleted files")?;
+            files::write(&gone_list, &join(&gone))?;
+            files::write(&list, &join(&present))?;
+            // If the copy is cut short, any of these may be there.
+            files::write(&manifest, &join(&(&present | &gone)))
+                .map(|()| (present, !gone.is_empty()))
         };
-        let present = in_bulk(write_the_list).await.map_err(Failure::Refused)?;
-        let mut options = [
-            "-lptz",
-            "--from0",
-            "--delete-missing-args",
-            "--force",
-            "--files-from",
-        ]
-        .map(OsText::from)
-        .to_vec();
-        options.extend([
-            manifest.clone().into(),
-            workspace.join("").into(),
-            format!("{ANY_NAME}:./").into(),
-        ]);
-        let copy = quoted(copy);
-        self.rsync(
-            "copy the workspace to",
-            format!("mkdir -p {copy} && cd {copy}"),
-            options,
-        )
-        .await?;
+        let (present, has_deletions) = in_bulk(write_the_lists).await.map_err(Failure::Refused)?;
+        let pass = async |options: [&str; 2], list: &Path, source: &Path| {
+            let mut options = [options[0], options[1], "--from0", "--files-from"]
+                .map(OsText::from)
+                .to_vec();
+            options.extend([
+                list.to_owned().into(),
+                source.join("").into(),
+                format!("{ANY_NAME}:./").into(),
+            ]);
+            self.rsync(
+                "copy the workspace to",
+                format!("mkdir -p {0} && cd {0}", quoted(copy)),
+                options,
+            )
+            .await
+        };
+        if has_deletions {
+            pass(["-d", "--delete-missing-args"], &gone_list, &skeleton).await?;
+        }
+        pass(["-lptz", "--force"], &list, workspace).await?;
         files::write(&manifest, &join(&present)).map_err(Failure::Refused)
     }
 
@@ -67,8 +102,7 @@ impl Session {
     pub async fn fetch(
         &self,
         patterns: &[String],
-        from: &Path,
-        to: &Path,
+        Ends { from, to, below }: Ends<'_>,
         by_agent: bool,
     ) -> Result<(), Failure> {
         let _turn = self.fetching.acquire().await;
@@ -81,6 +115,16 @@ impl Session {
         let mut options = ["-rtEz", "--prune-empty-dirs", "--info=nonreg0", barred]
             .map(OsText::from)
             .to_vec();
+        let literal = |c: char| match c {
+            '*' | '?' | '[' | '\\' => format!("[\\{c}]"),
+            _ => c.to_string(),
+        };
+        let below: String = below
+            .join("")
+            .to_string_lossy()
+            .chars()
+            .map(literal)
+            .collect();
         for pattern in patterns {
             let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
             let at_the_top = pattern.trim_start_matches("**/");
@@ -89,7 +133,7 @@ impl Session {
                 format!("{pattern}/**"),
                 at_the_top.to_owned(),
             ] {
-                options.push(format!("--include=/{rule}").into());
+                options.push(format!("--include=/{below}{rule}").into());
             }
         }
         options.extend([
@@ -184,27 +228,14 @@ impl Session {
     }
 }
 
-/// The paths to give rsync, which deletes those that are missing here.
-fn to_send(
-    root: &Path,
-    present: &BTreeSet<PathBuf>,
-    earlier: &BTreeSet<PathBuf>,
-) -> BTreeSet<PathBuf> {
-    let entry = |path: &PathBuf| {
-        let mut so_far = PathBuf::new();
-        for part in path {
-            so_far.push(part);
-            match root.join(&so_far).symlink_metadata() {
-                // rsync can delete a missing path only if its parent is there.
-                Err(error) => return (error.kind() == io::ErrorKind::NotFound).then_some(so_far),
-                // A link has taken a directory's place, and what is behind it may be outside.
-                Ok(found) if so_far != *path && !found.is_dir() => return None,
-                Ok(_) => {}
-            }
-        }
-        present.contains(path).then_some(so_far)
-    };
-    present.union(earlier).filter_map(entry).collect()
+/// Whether a path exists, and not behind a link that has taken a directory's place. What is behind one may be outside.
+fn is_inside(root: &Path, path: &Path) -> bool {
+    let found = |path: &Path| root.join(path).symlink_metadata();
+    let mut directories = path
+        .ancestors()
+        .skip(1)
+        .filter(|above| !above.as_os_str().is_empty());
+    found(path).is_ok() && directories.all(|above| found(above).is_ok_and(|above| above.is_dir()))
 }
 
 fn split(list: &[u8]) -> BTreeSet<PathBuf> {

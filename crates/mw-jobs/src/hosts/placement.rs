@@ -55,8 +55,13 @@ fn check_pattern(pattern: &str) -> Result<()> {
     Ok(())
 }
 
-/// Fills in a start's placement. `home` is the host's.
-pub fn decide(spec: &mut JobSpec, workspace: &Path, home: &Path, by_agent: bool) -> Result<()> {
+/// Fills in a start's placement. `machine` and `home` are the host's.
+pub fn decide(
+    spec: &mut JobSpec,
+    workspace: &Path,
+    (machine, home): (&str, &Path),
+    by_agent: bool,
+) -> Result<()> {
     let Some(remote) = &mut spec.remote else {
         return Ok(());
     };
@@ -71,11 +76,25 @@ pub fn decide(spec: &mut JobSpec, workspace: &Path, home: &Path, by_agent: bool)
             "a job on another host must be started from inside its workspace",
         ));
     };
+    if spec
+        .sandbox
+        .iter()
+        .flat_map(|sandbox| &sandbox.hidden)
+        .any(|hidden| workspace.starts_with(hidden.as_path()))
+    {
+        return Err(Error::denied(
+            "a rule hides this workspace, so it cannot be copied to a host",
+        ));
+    }
     let mut barred = spec
         .sandbox
         .iter()
         .flat_map(|sandbox| sandbox.hidden.iter().chain(&sandbox.frozen));
-    if !remote.fetch.is_empty() && barred.any(|path| path.as_path().starts_with(workspace)) {
+    if !remote.fetch.is_empty()
+        && barred.any(|path| {
+            path.as_path().starts_with(workspace) || workspace.starts_with(path.as_path())
+        })
+    {
         return Err(Error::denied(
             "nothing can be fetched into a workspace in which rules protect files from this job",
         ));
@@ -93,6 +112,7 @@ pub fn decide(spec: &mut JobSpec, workspace: &Path, home: &Path, by_agent: bool)
     };
     remote.placement = Placement {
         request: RequestId::fresh().0,
+        machine: machine.to_owned(),
         directory: directory.components().collect::<PathBuf>().into(),
         copy: copy.map(Into::into),
     };
@@ -141,7 +161,12 @@ mod tests {
             ..Remote::default()
         }));
         let workspace = Path::new("/src/my app");
-        decide(&mut spec, workspace, Path::new("/home/far"), by_agent)?;
+        decide(
+            &mut spec,
+            workspace,
+            ("big", Path::new("/home/far")),
+            by_agent,
+        )?;
         Ok(spec
             .directory()
             .to_string()

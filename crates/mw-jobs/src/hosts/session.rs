@@ -116,6 +116,10 @@ impl Session {
         self.login().cwd.as_path()
     }
 
+    pub fn machine(&self) -> &str {
+        &self.greeting.machine
+    }
+
     pub fn version(&self) -> String {
         words::shorten(&words::one_line(&self.greeting.version), 40)
     }

@@ -69,7 +69,10 @@ impl Change {
                 last_lines: last_lines(record, PROMPT_LINES),
             }),
             JournalEntry::Suspended => Some(Event::Suspended {
-                pid: record.run.pid.filter(|_| !job.sandboxed),
+                pid: record
+                    .run
+                    .pid
+                    .filter(|_| !job.sandboxed && record.run.place.local().is_some()),
             }),
             JournalEntry::Ended(ending) => Some(end_of(
                 record,

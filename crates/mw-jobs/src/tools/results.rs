@@ -156,7 +156,7 @@ pub fn started(
     } else {
         format!("Started {}.", job.label())
     };
-    if let Some(pid) = job.pid {
+    if let Some(pid) = local_pid(job) {
         text += &format!(" Pid {pid}.");
     }
     if let Some(port) = job.port {
@@ -308,4 +308,10 @@ pub fn failure(error: &Error) -> ToolResult {
         is_error: true,
         receipt: Receipt::default(),
     }
+}
+
+/// A model would take another machine's pid for one of this.
+fn local_pid(job: &JobView) -> Option<u32> {
+    job.pid
+        .filter(|_| job.host.is_none() && job.slurm_job_id.is_none())
 }

@@ -29,6 +29,10 @@ pub struct StartExtended(pub Start);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StartRemote(pub Start);
 
+/// A [`Start`] on behalf of another machine's daemon.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lodge(pub Start);
+
 /// Stops a job if it runs, and starts what it was started with as a new job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {

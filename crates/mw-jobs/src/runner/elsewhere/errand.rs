@@ -232,7 +232,7 @@ impl Handle {
         }
     }
 
-    fn push(&self, entries: impl IntoIterator<Item = JournalEntry>) {
+    pub fn push(&self, entries: impl IntoIterator<Item = JournalEntry>) {
         self.unread.lock().0.extend(entries);
         self.news.notify_one();
     }

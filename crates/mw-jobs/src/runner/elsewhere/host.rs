@@ -11,20 +11,23 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mw_keeper::journal::{Ending, JournalEntry};
-use mw_protocol::remote::{self, Afar, Lodge, Mirrored, Remote};
-use mw_protocol::request::{Caller, Start, Stop};
+use mw_protocol::remote::{self, Afar, Mirrored, Remote};
+use mw_protocol::request::{Caller, Lodge, Start, Stop};
 use mw_protocol::{Error, ErrorKind, JobId, Port, PortChoice, RequestId, Result, State, StoppedBy};
 use mw_sys::fail_point;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::errand::{Errand, Handle, There, made_here, stopped_here};
 use crate::files;
-use crate::hosts::{Failure, Hosts, SILENCE, Session};
+use crate::hosts::{Ends, Failure, Hosts, SILENCE, Session};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LAST_PAUSE: Duration = Duration::from_secs(30);
 /// Some hosts ban whoever keeps failing to log in.
 const PAUSE_AFTER_A_REFUSED_LOGIN: Duration = Duration::from_secs(600);
+/// A link that fails sooner than this may fail each time, so the pauses go on growing.
+const SETTLED: Duration = Duration::from_secs(5);
 /// Output that trickles is gathered for this long.
 const GATHERING: Duration = Duration::from_millis(10);
 
@@ -64,7 +67,7 @@ pub fn follow(hosts: Arc<Hosts>, errand: Errand) -> impl Future<Output = Result<
         };
         let record = &errand.record;
         let mirror = Mirror {
-            has_begun: record.run.pid.is_some(),
+            has_begun: record.run.pid.is_some() || errand.afar.is_lodged,
             heard_at: files::last_output_at(&record.log).unwrap_or(record.run.started_at),
             hosts: Arc::clone(&hosts),
             there: Arc::clone(&there),
@@ -96,15 +99,17 @@ impl Mirror {
             Duration::ZERO,
         );
         loop {
-            let (changed, heard_before) = (hosts.changed(), self.heard_at);
-            let failure = match hosts.session(&host, pause).await {
+            let (session, began) = (hosts.session(&host, pause).await, Instant::now());
+            let failure = match session {
+                Ok(session) if session.machine() != self.remote.placement.machine => {
+                    Error::failed("its name has led to another machine")
+                }
                 Ok(session) => match self.follow(&session).await {
                     Ok(ending) => return ending,
                     // The first attempt to connect again comes at once, and only its failure is news.
-                    Err(_) if self.heard_at != heard_before && !session.is_open() => {
+                    Err(_) if began.elapsed() >= SETTLED && !session.is_open() => {
                         self.heard_at = self.heard_at.max(Timestamp::now() - SILENCE);
                         pause = Duration::ZERO;
-                        tokio::time::sleep(GATHERING).await;
                         continue;
                     }
                     Err(failure) => failure.into(),
@@ -132,7 +137,7 @@ impl Mirror {
                 _ => (pause * 2).clamp(FIRST_PAUSE, LAST_PAUSE),
             };
             // Either way it is time for the next attempt.
-            let _ = tokio::time::timeout(pause, changed).await;
+            let _ = tokio::time::timeout(pause, hosts.changed()).await;
         }
     }
 
@@ -181,15 +186,27 @@ impl Mirror {
             (ending.state, ending.stop_reason) = (State::Stopped(ours.by), ours.reason.clone());
         }
         if !self.remote.fetch.is_empty() {
-            let (from, to) = (
-                self.remote.placement.directory.as_path(),
+            let (here, workspace) = (
                 self.errand.spec.process_env.cwd.as_path(),
+                self.errand.record.work.workspace(),
             );
+            // A sandboxed job could put a link in the place of any directory but these two roots.
+            let ends = match (&self.remote.placement.copy, here.strip_prefix(workspace)) {
+                (Some(copy), Ok(below)) if self.remote.cwd.is_none() => Ends {
+                    from: copy.as_path(),
+                    to: workspace,
+                    below,
+                },
+                _ => Ends {
+                    from: self.remote.placement.directory.as_path(),
+                    to: here,
+                    below: "".as_ref(),
+                },
+            };
             match session
                 .fetch(
                     &self.remote.fetch,
-                    from,
-                    to,
+                    ends,
                     self.errand.record.work.is_an_agents(),
                 )
                 .await

@@ -52,9 +52,18 @@ pub async fn follow(clusters: Arc<Clusters>, mut errand: Errand) -> Result<Endin
             ..errand.afar.clone()
         }),
         Err(refusal) => {
-            // Without its launch it cannot run, even if Slurm has taken it after all.
-            let _ = in_bulk(move || std::fs::remove_dir_all(own)).await;
-            return Err(refusal);
+            // Slurm may have taken it all the same. Without its launch it cannot run.
+            let own_files = Arc::clone(&files);
+            let has_begun = in_bulk(move || {
+                std::fs::remove_file(&own_files.launch).is_err() && own_files.taken.exists()
+            })
+            .await;
+            if !has_begun {
+                // At worst needless files stay.
+                let _ = in_bulk(move || std::fs::remove_dir_all(own)).await;
+                return Err(refusal);
+            }
+            batch.count_as_submitted();
         }
     }
     errand.handle.settle(Ok(()));

@@ -32,6 +32,7 @@ pub fn standing(
     let tame = |text: String| words::shorten(&words::one_line(&text), 200);
     match (further, queue) {
         (Some(afar), _) => Afar {
+            is_lodged: true,
             waiting_for: tame(afar.waiting_for),
             unreachable_since: afar.unreachable_since.and_then(|since| {
                 Timestamp::now()
@@ -43,10 +44,12 @@ pub fn standing(
         },
         (None, Some(queue)) => Afar {
             waiting_for: format!("it waits in the queue {} on {host}", words::quoted(queue)),
+            is_lodged: true,
             ..Afar::default()
         },
         (None, None) => Afar {
             waiting_for: format!("it is starting on {host}"),
+            is_lodged: true,
             ..Afar::default()
         },
     }

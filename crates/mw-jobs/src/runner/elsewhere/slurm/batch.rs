@@ -24,14 +24,13 @@ use crate::waiting::in_bulk;
 /// Slurm copies this, so it gets the keeper and the directory as arguments.
 const SCRIPT: &str = "#!/bin/sh\nexec \"$1\" \"$2\" \"$3/${SLURM_ARRAY_TASK_ID:-0}\"\n";
 /// With these a submission would not be one batch job of this cluster that runs our script.
-const NOT_OURS_TO_PASS: [&str; 7] = [
-    "--array",
-    "-a",
-    "--wait",
-    "-W",
-    "--wrap",
-    "--test-only",
-    "--clusters",
+const NOT_OURS_TO_PASS: [&str; 5] = ["--array", "--wait", "--wrap", "--test-only", "--clusters"];
+const NOT_OURS_IN_SHORT: [&str; 3] = ["-a", "-W", "-M"];
+const NOT_OURS_TO_INHERIT: [&str; 4] = [
+    "SBATCH_ARRAY_INX",
+    "SBATCH_WAIT",
+    "SBATCH_CLUSTERS",
+    "SLURM_ARRAY_TASK_ID",
 ];
 const SBATCH_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -65,7 +64,7 @@ pub fn admit(spec: &mut JobSpec, config: &Config) -> Result<()> {
     if let Some(option) = slurm
         .options
         .iter()
-        .find(|option| NOT_OURS_TO_PASS.contains(&option.split('=').next().unwrap_or_default()))
+        .find(|option| is_not_ours_to_pass(option))
     {
         return Err(Error::invalid(format!(
             "{} cannot be passed to sbatch",
@@ -88,6 +87,15 @@ pub fn admit(spec: &mut JobSpec, config: &Config) -> Result<()> {
             .into();
     }
     Ok(())
+}
+
+/// `sbatch` takes any beginning of a long option for the whole.
+fn is_not_ours_to_pass(option: &str) -> bool {
+    let name = option.split('=').next().unwrap_or_default();
+    NOT_OURS_IN_SHORT
+        .iter()
+        .any(|short| name.starts_with(short))
+        || (name.starts_with("--") && NOT_OURS_TO_PASS.iter().any(|long| long.starts_with(name)))
 }
 
 pub struct Batch {
@@ -181,9 +189,13 @@ impl Batch {
         Ok(id)
     }
 
+    pub(super) fn count_as_submitted(&self) {
+        self.submitted_at.lock().get_or_insert_with(Timestamp::now);
+    }
+
     pub(super) async fn was_submitted_at(&self) -> Option<Timestamp> {
         if self.submitted_at.lock().is_none() && self.has_mark("submitted").await {
-            *self.submitted_at.lock() = Some(Timestamp::now());
+            self.count_as_submitted();
         }
         *self.submitted_at.lock()
     }
@@ -273,7 +285,9 @@ impl Batch {
             self.directory.clone().into(),
         ]);
         let mut process_env = spec.process_env.clone();
-        process_env.env.remove(&"SLURM_ARRAY_TASK_ID".into());
+        for name in NOT_OURS_TO_INHERIT {
+            process_env.env.remove(&name.into());
+        }
         let printed = helper::run(
             &self.tethers,
             Errors::Included,
@@ -283,7 +297,7 @@ impl Batch {
         )
         .await?;
         match printed.status {
-            Some(0) => Ok(printed),
+            Some(0) => { self.cluster.adopt(&process_env); Ok(printed) }
             Some(127) => Err(Error::invalid("there is no `sbatch` on the PATH").hint("run this on a login node, or reach one with a host; `module load slurm` may be needed")),
             _ => Err(Error::invalid(format!("Slurm has refused the job: {}", printed.detail()))),
         }

@@ -32,10 +32,10 @@ const STATES_AT_THE_END: [&str; 9] = [
     "TIMEOUT",
 ];
 
-/// The clusters that jobs have gone to, by the `SLURM_CONF` of their starters.
+/// The clusters that jobs have gone to, by the variables with which their starters choose one.
 pub struct Clusters {
     pub(super) tethers: Tethers,
-    known: Mutex<HashMap<Option<String>, Arc<Cluster>>>,
+    known: Mutex<HashMap<[Option<String>; 2], Arc<Cluster>>>,
 }
 
 impl Clusters {
@@ -47,33 +47,27 @@ impl Clusters {
     }
 
     pub(super) fn of(&self, starter: &ProcessEnv) -> Arc<Cluster> {
-        let mut process_env = ProcessEnv {
-            cwd: "/".into(),
-            ..starter.clone()
-        };
-        // These would narrow what the programs list and cancel.
-        process_env.env.retain(|name, _| {
-            !name.as_bytes().starts_with(b"SQUEUE_") && !name.as_bytes().starts_with(b"SCANCEL_")
-        });
         let mut known = self.known.lock();
-        let cluster = known.entry(starter.text("SLURM_CONF")).or_insert_with(|| {
-            let cluster = Arc::new(Cluster {
-                tethers: self.tethers.clone(),
-                process_env: Mutex::new(process_env.clone()),
-                looks: watch::Sender::new(None),
-                hurried: Notify::new(),
+        let cluster = known
+            .entry(["SLURM_CONF", "SLURM_CLUSTERS"].map(|name| starter.text(name)))
+            .or_insert_with(|| {
+                let cluster = Arc::new(Cluster {
+                    tethers: self.tethers.clone(),
+                    process_env: Mutex::new(for_looking(starter)),
+                    looks: watch::Sender::new(None),
+                    hurried: Notify::new(),
+                });
+                tokio::spawn(Arc::clone(&cluster).keep_looking());
+                cluster
             });
-            tokio::spawn(Arc::clone(&cluster).keep_looking());
-            cluster
-        });
-        *cluster.process_env.lock() = process_env;
+
         Arc::clone(cluster)
     }
 }
 
 pub struct Cluster {
     tethers: Tethers,
-    /// The latest starter's.
+    /// That of the latest starter whose `sbatch` has worked.
     process_env: Mutex<ProcessEnv>,
     looks: watch::Sender<Option<Arc<Look>>>,
     hurried: Notify,
@@ -137,6 +131,10 @@ impl Cluster {
     pub fn subscribe(&self) -> Looks {
         self.hurry();
         Looks(self.looks.subscribe())
+    }
+
+    pub fn adopt(&self, starter: &ProcessEnv) {
+        *self.process_env.lock() = for_looking(starter);
     }
 
     /// Has the next look come as soon as is polite.
@@ -210,6 +208,18 @@ impl Cluster {
             }
         }
     }
+}
+
+/// Without the variables that would narrow what Slurm's programs list and cancel.
+fn for_looking(starter: &ProcessEnv) -> ProcessEnv {
+    let mut process_env = ProcessEnv {
+        cwd: "/".into(),
+        ..starter.clone()
+    };
+    process_env.env.retain(|name, _| {
+        !name.as_bytes().starts_with(b"SQUEUE_") && !name.as_bytes().starts_with(b"SCANCEL_")
+    });
+    process_env
 }
 
 /// The rows of our jobs. The user's other jobs can have any name, and are passed over.
