@@ -360,6 +360,13 @@ pub enum HostsChange {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Run an mw command on a machine, such as `mw hosts exec big queue each --slots 8`
+    Exec {
+        name: String,
+        /// What follows `mw` there
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Take a machine off the list; nothing on it changes
     Remove {
         name: String,

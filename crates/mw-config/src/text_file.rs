@@ -60,7 +60,7 @@ fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// The lines that are not blank, of a file or a pipe that the user has named.
+/// The lines that are not blank, without the spaces around them, of a file or a pipe that the user has named.
 pub fn read_lines(path: &Path) -> Result<Vec<String>> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -68,7 +68,8 @@ pub fn read_lines(path: &Path) -> Result<Vec<String>> {
         .cannot(format_args!("read {}", path.display()))?;
     Ok(with_line_feeds(&decode(path, &bytes)?)
         .lines()
-        .filter(|line| !line.trim().is_empty())
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
         .map(String::from)
         .collect())
 }

@@ -85,6 +85,7 @@ impl ClientState {
             StartRemote(start) => jobs.scheduler.start(requester, start.0).await?,
             AddHost(add) => jobs.hosts.add(requester, *add).await?,
             ListHosts(_) => jobs.hosts.list().await?,
+            CommandOnHost(command) => jobs.hosts.command(requester, &command)?,
             RemoveHost(remove) => jobs.hosts.remove(requester, &remove)?,
             Lodge(lodge) => jobs.lodgers.lodge(requester, lodge.0).await?,
             Mirror(mirror) => jobs.lodgers.mirror(*mirror).await?,

@@ -10,7 +10,7 @@ use mw_protocol::{
 pub const MAX_LINES: usize = 1000;
 const MAX_LINE_BYTES: usize = 4096;
 const PLACEHOLDER: &str = "{}";
-const VARIABLE: &str = "MW_LINE";
+const VARIABLE: &str = "EACH_LINE";
 /// The queue of a set's jobs on this machine, unless it names another.
 pub const QUEUE: &str = "each";
 

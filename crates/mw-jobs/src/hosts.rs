@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use mw_config::Settings;
-use mw_protocol::remote::{AddHost, Added, HostView, RemoveHost};
-use mw_protocol::{Error, ErrorKind, JobSpec, ProcessEnv, Result, words};
+use mw_protocol::remote::{AddHost, Added, CommandOnHost, HostView, RemoveHost};
+use mw_protocol::{Error, ErrorKind, JobSpec, OsText, ProcessEnv, Result, words};
 use mw_store::{Host, Store};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -150,6 +150,16 @@ impl Hosts {
         Ok(())
     }
 
+    /// The command line that runs `mw` on a host, for the user to run themselves.
+    pub fn command(&self, requester: &Requester, asked: &CommandOnHost) -> Result<Vec<OsText>> {
+        only_the_user(requester)?;
+        Ok(ssh::running_mw(
+            &self.find(&asked.name)?,
+            &asked.arguments,
+            asked.with_a_terminal,
+        ))
+    }
+
     /// Checks that a start's host may be used and can be reached, and decides where the job runs there.
     pub(crate) async fn place(
         &self,
@@ -281,12 +291,14 @@ impl Hosts {
 
 fn only_the_user(requester: &Requester) -> Result<()> {
     if requester.is_agent() {
-        return Err(Error::denied("only the user can add or remove a host"));
+        return Err(Error::denied(
+            "only the user can add, remove or log in to a host",
+        ));
     }
     Ok(())
 }
 
-fn ssh_variables(process_env: &ProcessEnv) -> Vec<(mw_protocol::OsText, mw_protocol::OsText)> {
+fn ssh_variables(process_env: &ProcessEnv) -> Vec<(OsText, OsText)> {
     let pair = |name: &&str| Some(((*name).into(), process_env.var(name)?.clone()));
     SSH_VARIABLES.iter().filter_map(pair).collect()
 }

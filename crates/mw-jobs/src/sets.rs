@@ -28,6 +28,7 @@ use crate::{each, files};
 
 const MAX_FAILURES_NAMED: usize = 5;
 const SUCCEEDED: &str = "ok";
+const FAILED: &str = "FAILED";
 
 /// Sees sets to their end.
 pub struct Sets {
@@ -139,7 +140,7 @@ impl Sets {
                 ),
                 // What keeps the first from starting is the starter's mistake.
                 Err(error) if index == 0 && set.errand.is_new => return Err(error),
-                Err(error) => set.note(index, false, &format!("not started: {error}")),
+                Err(error) => set.note(index, FAILED, &format!("not started: {error}")),
             }
             if index == 0 && record.run.pid.is_none() {
                 let started = JournalEntry::Started {
@@ -207,9 +208,19 @@ impl Set {
         while let Some((index, job)) = ends.next().await {
             let record = job.record().clone();
             let view = record.view();
-            let has_succeeded = view.state == State::Exited(Exit::Code(0));
-            let mut text = format!("{} {}", view.id, view.state);
-            if !has_succeeded {
+            let verdict = match view.state {
+                State::Exited(Exit::Code(0)) => SUCCEEDED,
+                state if state.is_a_failure() || self.errand.stopping().is_none() => FAILED,
+                _ => "stopped",
+            };
+            let host = self
+                .each
+                .host
+                .as_ref()
+                .map(|host| format!("{host}:"))
+                .unwrap_or_default();
+            let mut text = format!("{host}{} {}", view.id, view.state);
+            if verdict == FAILED {
                 let printed = Some(notices::alert_lines(&record)).and_then(|lines| {
                     lines
                         .lines()
@@ -223,13 +234,12 @@ impl Set {
                         .map(|why| format!("; {why}")),
                 );
             }
-            self.note(index, has_succeeded, &text);
+            self.note(index, verdict, &text);
         }
     }
 
     /// `3/100 ok "seed-3": j7 exited 0`.
-    fn note(&mut self, index: usize, has_succeeded: bool, text: &str) {
-        let verdict = if has_succeeded { SUCCEEDED } else { "FAILED" };
+    fn note(&mut self, index: usize, verdict: &str, text: &str) {
         let line = format!(
             "{}/{} {verdict} {}: {}",
             index + 1,
@@ -243,23 +253,18 @@ impl Set {
     }
 
     fn ending(&self, gave_up: Option<Stopping>) -> Ending {
-        let failures: Vec<&String> = self
-            .results
-            .values()
-            .filter(|line| line.split(' ').nth(1) != Some(SUCCEEDED))
-            .collect();
-        let (total, succeeded) = (self.each.lines.len(), self.results.len() - failures.len());
+        let with = |verdict| {
+            self.results
+                .values()
+                .filter(move |line| line.split(' ').nth(1) == Some(verdict))
+        };
+        let (total, succeeded) = (self.each.lines.len(), with(SUCCEEDED).count());
         let mut notes = vec![format!(
             "of its {}, {succeeded} succeeded and {} did not",
             words::count(total, "job"),
             total - succeeded
         )];
-        notes.extend(
-            failures
-                .iter()
-                .take(MAX_FAILURES_NAMED)
-                .map(|&line| line.clone()),
-        );
+        notes.extend(with(FAILED).take(MAX_FAILURES_NAMED).cloned());
         let (state, stop_reason) = match self.errand.stopping().or(gave_up) {
             Some(Stopping { by, reason, .. }) => (State::Stopped(by), reason),
             None => (State::Exited(Exit::Code((succeeded < total).into())), None),

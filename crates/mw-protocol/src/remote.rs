@@ -65,6 +65,8 @@ impl Slurm {
 #[serde(default)]
 pub struct Each {
     pub lines: Vec<String>,
+    /// The name by which its starter knows this machine, if that is on another. Ids in its log begin with this.
+    pub host: Option<String>,
     /// The queue and the retries of its jobs. The daemon moves them here from the start's scheduling.
     pub scheduling: Scheduling,
     /// The daemon's choice: what the ids of its jobs' start requests begin with.
@@ -135,6 +137,14 @@ pub enum Added {
 /// Lists the hosts, after trying to reach each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListHosts {}
+
+/// Asks for the `ssh` command that runs `mw` on a host. Only the user gets it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandOnHost {
+    pub name: String,
+    pub arguments: Vec<String>,
+    pub with_a_terminal: bool,
+}
 
 /// Takes a host off the list. Nothing on the host changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -33,7 +33,7 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
-pub use crate::remote::{AddHost, ListHosts, Mirror, RemoveHost};
+pub use crate::remote::{AddHost, CommandOnHost, ListHosts, Mirror, RemoveHost};
 use crate::remote::{Added, HostView, Mirrored};
 use crate::{
     Delivery, Enforcement, Error, JobId, JobView, NoticeId, NoticeKind, OsText, ProcessEnv,
@@ -194,6 +194,7 @@ requests! {
     AddHost => Added,
     ListHosts => Vec<HostView>,
     RemoveHost => (),
+    CommandOnHost => Vec<OsText>,
     Lodge => Started,
     Mirror => Option<Mirrored>,
 

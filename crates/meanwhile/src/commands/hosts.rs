@@ -1,10 +1,12 @@
 //! `mw hosts`: the other machines that jobs can run on.
 
 use std::io::{self, IsTerminal};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use mw_client::caller;
 use mw_client::print::{self, Outcome, Style};
-use mw_protocol::remote::{AddHost, Added, HostView, ListHosts, RemoveHost};
+use mw_protocol::remote::{AddHost, Added, CommandOnHost, HostView, ListHosts, RemoveHost};
 use mw_protocol::request::Deadline;
 use mw_protocol::{Context, Error, OsText, words};
 
@@ -36,6 +38,19 @@ pub fn hosts(app: &mut App, change: Option<HostsChange>) -> Outcome {
                     process_env: caller::process_env(Some("/".as_ref()))?,
                 },
             )
+        }
+        Some(HostsChange::Exec { name, arguments }) => {
+            let with_a_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+            let argv = app.client.call(&CommandOnHost {
+                name,
+                arguments,
+                with_a_terminal,
+            })?;
+            Err(Error::because(
+                "run ssh",
+                Command::new("ssh").args(argv.iter().skip(1)).exec(),
+            )
+            .into())
         }
         Some(HostsChange::Remove { name, force }) => {
             app.client.call(&RemoveHost {

@@ -1,6 +1,6 @@
 //! Jobs on another machine are started, read, steered and ended like those here.
 
-use mw_testkit::{Far, Home, Mcp, assert_fields, assert_has, eventually};
+use mw_testkit::{Agent, Far, Home, Mcp, assert_fields, assert_has, eventually};
 use serde_json::json;
 
 #[test]
@@ -193,4 +193,52 @@ fn a_sandboxed_agent_is_sandboxed_there_too() {
         "{result}"
     );
     assert!(!far.home.work.join("outside").exists());
+}
+
+#[test]
+fn our_agents_line_is_judged_as_the_host_will_run_it() {
+    let agent = Agent::new(
+        "[permissions]\nquestion_timeout = 0\nrules = [{ effect = 'allow', job = 'echo' }]\n",
+    );
+    let _far = Far::added_to(&agent.home, &["--agents"]);
+    agent.home.sh("git init -q; mkdir build");
+    let shell = |arguments| ("shell", arguments);
+    let results = agent.turn(&[
+        shell(json!({"command": "export OUT=build"})),
+        shell(json!({"command": "echo >\"$OUT\"/file", "host": "big"})),
+        shell(json!({"command": "echo >{}", "each": ["build/file", "../outside"]})),
+        shell(json!({"command": "echo", "slurm": true, "sbatch": "--error=../outside"})),
+        shell(json!({"command": "echo >\"$OUT\"/file", "background": true})),
+        ("job_wait", json!({"id": "j1"})),
+        shell(json!({"command": "echo {} >build.log", "each": ["a", "b"], "host": "big"})),
+        ("job_wait", json!({"id": "j2"})),
+    ]);
+    assert!(
+        results[1..4]
+            .iter()
+            .all(|result| result.contains("needs the user's permission")),
+        "{results:?}"
+    );
+    assert_has!(results[4..].concat(), "Started j1", "2 succeeded", "big:j3");
+}
+
+#[test]
+fn the_user_can_run_mw_on_a_host_and_an_agent_cannot() {
+    let (home, far) = (Home::new(), Far::without_programs());
+    home.ok(&[
+        "hosts",
+        "add",
+        "big",
+        "--yes",
+        "--ssh-config",
+        &far.ssh_config(),
+    ]);
+    let odd = "it's $(x) \\ *";
+    assert_eq!(
+        home.ok(&["hosts", "exec", "big", "run", "--wait", "printf", "%s", odd]),
+        odd
+    );
+    let id = &home.start_k(&[], "mw hosts exec big run true");
+    assert_eq!(home.run(&["wait", id]).code, 1);
+    assert_has!(home.log(id), "may only read");
 }

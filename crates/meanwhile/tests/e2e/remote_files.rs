@@ -109,6 +109,22 @@ fn only_matching_files_come_back_and_only_into_the_directory() {
         .stdout;
     assert_eq!(found, "./a/b/deep.xml ./out/deep/result ./top.xml\n");
     assert!(!home.work.join(".git/hooks/x").exists());
+    let again = |pattern| {
+        home.finish(
+            &[
+                "--host",
+                "big",
+                "--cwd",
+                directory.to_str().unwrap(),
+                "--fetch",
+                pattern,
+            ],
+            "true",
+        )["notes"]
+            .to_string()
+    };
+    assert_eq!(again("out"), "[]");
+    assert!(again("uot").contains("nothing was fetched"));
     home.fails(
         &["run", "--host", "big", "--fetch", "../x", "true"],
         1,

@@ -13,7 +13,7 @@ use mw_config::Roots;
 use mw_protocol::{Context, Error, OsText, Result};
 
 use super::session::{Failure, Session};
-use super::ssh::{ANY_NAME, THROUGH_THE_LINK};
+use super::ssh::{ANY_NAME, THROUGH_THE_LINK, quoted};
 use crate::best_effort::unless_missing;
 use crate::files;
 use crate::waiting::in_bulk;
@@ -112,9 +112,15 @@ impl Session {
         } else {
             "--exclude=.git"
         };
-        let mut options = ["-rtEz", "--prune-empty-dirs", "--info=nonreg0", barred]
-            .map(OsText::from)
-            .to_vec();
+        let mut options = [
+            "-rtEz",
+            "--prune-empty-dirs",
+            "-ii",
+            "--out-format=%i",
+            barred,
+        ]
+        .map(OsText::from)
+        .to_vec();
         let literal = |c: char| match c {
             '*' | '?' | '[' | '\\' => format!("[\\{c}]"),
             _ => c.to_string(),
@@ -148,15 +154,29 @@ impl Session {
             options,
         )
         .await
+        .and_then(|listed| {
+            // Each file that matches has a line such as `>f+++++++++`, also if it has not changed.
+            if listed.lines().any(|line| line.get(1..2) == Some("f")) {
+                return Ok(());
+            }
+            let patterns: Vec<String> = patterns
+                .iter()
+                .map(|pattern| mw_protocol::words::quoted(pattern))
+                .collect();
+            Err(Failure::Refused(Error::failed(format!(
+                "nothing was fetched, since no file matches {}",
+                patterns.join(" or ")
+            ))))
+        })
     }
 
-    /// `first` is a line that goes to the right directory on the host.
+    /// Returns what rsync has printed. `first` is a line that goes to the right directory on the host.
     async fn rsync(
         &self,
         action: &str,
         first: String,
         options: Vec<OsText>,
-    ) -> Result<(), Failure> {
+    ) -> Result<String, Failure> {
         let far_side = format!("--rsync-path={first} && rsync");
         let argv = ["rsync", "-e", THROUGH_THE_LINK, &far_side]
             .into_iter()
@@ -172,12 +192,16 @@ impl Session {
         let error = Error::because(
             format_args!("{action} {host}"),
             mw_protocol::words::shorten(
-                &mw_protocol::words::one_line(text.lines().next().unwrap_or_default()),
+                &mw_protocol::words::one_line(
+                    text.lines()
+                        .find(|line| line.contains(": "))
+                        .unwrap_or_default(),
+                ),
                 300,
             ),
         );
         match printed.status {
-            Some(0 | VANISHED) => Ok(()),
+            Some(0 | VANISHED) => Ok(text.into_owned()),
             _ if text.contains("rsync: not found") || text.contains("rsync: command not found") => {
                 Err(Failure::Refused(
                     error.hint(format!("install rsync here and on {host}")),
@@ -258,19 +282,4 @@ fn join(paths: &BTreeSet<PathBuf>) -> Vec<u8> {
         .iter()
         .flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat())
         .collect()
-}
-
-/// One word for the host's login shell. fish reads a backslash even between single quotes, so that goes outside them.
-fn quoted(path: &Path) -> String {
-    let escape = |c: char| match c {
-        '\'' | '\\' => format!("'\\{c}'"),
-        _ => c.to_string(),
-    };
-    format!(
-        "'{}'",
-        path.to_string_lossy()
-            .chars()
-            .map(escape)
-            .collect::<String>()
-    )
 }

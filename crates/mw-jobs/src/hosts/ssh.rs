@@ -125,19 +125,11 @@ impl Ssh {
 
     /// An `ssh` that logs in itself. `script` has no single quote, so that any login shell passes it to `sh` as it is.
     fn login(&self, options: &[&str], script: &str) -> Vec<OsText> {
-        let mut argv: Vec<OsText> = vec!["ssh".into()];
-        if let Some(file) = &self.host.ssh_config {
-            argv.extend(["-F".into(), file.clone()]);
-        }
-        let command = format!("sh -c '{script}'");
-        let last = ["--", &self.host.name, &command];
-        argv.extend(
-            [&OPTIONS, options, &last]
-                .concat()
-                .into_iter()
-                .map(OsText::from),
-        );
-        argv
+        invocation(
+            &self.host,
+            &[&OPTIONS, options].concat(),
+            &format!("sh -c '{script}'"),
+        )
     }
 
     async fn output(&self, errors: Errors, argv: Vec<OsText>, directory: &Path) -> Result<Printed> {
@@ -166,6 +158,51 @@ impl Drop for Ssh {
     fn drop(&mut self) {
         unless_missing(std::fs::remove_dir_all(&self.directory)).or_warn("remove a link's sockets");
     }
+}
+
+/// A command line that runs the host's `mw` with these arguments, in a login of its own.
+pub fn running_mw(host: &Host, arguments: &[String], with_a_terminal: bool) -> Vec<OsText> {
+    let script = format!(
+        r#"mw=$HOME/{INSTALL_DIR}/mw; PATH=$PATH:$HOME/.local/bin:$HOME/.cargo/bin; [ -x "$mw" ] || mw=mw; exec "$mw" "$@""#
+    );
+    let words: Vec<String> = arguments.iter().map(|word| quoted(word.as_ref())).collect();
+    let options = [
+        "-oRemoteCommand=none",
+        if with_a_terminal { "-t" } else { "-T" },
+    ];
+    invocation(
+        host,
+        &options,
+        &format!("sh -c '{script}' sh {}", words.join(" ")),
+    )
+}
+
+fn invocation(host: &Host, options: &[&str], command: &str) -> Vec<OsText> {
+    let config = host
+        .ssh_config
+        .iter()
+        .flat_map(|file| ["-F".into(), file.clone()]);
+    let rest = [options, &["--", &host.name, command]].concat();
+    [OsText::from("ssh")]
+        .into_iter()
+        .chain(config)
+        .chain(rest.into_iter().map(OsText::from))
+        .collect()
+}
+
+/// One word for the host's login shell. fish reads a backslash even between single quotes, so that goes outside them.
+pub fn quoted(path: &Path) -> String {
+    let escape = |c: char| match c {
+        '\'' | '\\' => format!("'\\{c}'"),
+        _ => c.to_string(),
+    };
+    format!(
+        "'{}'",
+        path.to_string_lossy()
+            .chars()
+            .map(escape)
+            .collect::<String>()
+    )
 }
 
 /// Refuses what `ssh` could take for an option, or would pass to a shell in a `ProxyCommand`.

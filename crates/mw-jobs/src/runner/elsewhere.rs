@@ -104,7 +104,7 @@ impl ElsewhereRunner {
             )));
         };
         let session = self.hosts.open_session(host).ok_or_else(|| {
-            Error::conflict(format!("{label} is on {host}, which cannot be reached now"))
+            Error::failed(format!("{label} is on {host}, which cannot be reached now"))
                 .hint("`mw hosts` says why")
         })?;
         let (id, _) = (*there.known.lock())

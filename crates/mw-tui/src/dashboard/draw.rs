@@ -163,7 +163,11 @@ impl Inspector<'_> {
                         .as_ref()
                         .map(|name| format!("{name}: "))
                         .unwrap_or_default(),
-                    words::shorten(&job.command, 300)
+                    job.host
+                        .as_ref()
+                        .map(|host| format!("{host}: "))
+                        .unwrap_or_default()
+                        + &words::shorten(&job.command, 300)
                 ))
                 .into()
             }),

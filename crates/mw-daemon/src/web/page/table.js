@@ -47,7 +47,7 @@ function draw(row, job) {
   row.className = tone;
   row.replaceChildren(
     element("td", "id", `${MARKS[tone]} ${job.id}`),
-    element("td", "command", ...name, plain(job.command.slice(0, 300))),
+    element("td", "command", ...name, plain((job.host ? `${job.host}: ` : "") + job.command.slice(0, 300))),
     element("td", "ports", ...ports(job)),
     element("td", "state", standing(job)),
     element("td", "time", runTime(job)),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mw_protocol::remote::Remote;
+use mw_protocol::remote::{Each, Remote};
 use mw_protocol::request::Caller;
 use mw_protocol::{Grants, JobSpec, Lifetime, OsText, PortChoice, ProcessEnv, Sandbox, Scheduling};
 use mw_store::{Record, Starter};
@@ -59,6 +59,12 @@ pub fn spec_for_the_host(
             priority: remote.priority,
             ..Scheduling::default()
         },
+        each: spec.each.clone().map(|each| {
+            Box::new(Each {
+                host: Some(remote.host.clone()),
+                ..*each
+            })
+        }),
         // These are this daemon's business.
         name: None,
         lifetime: Some(Lifetime::Daemon),
