@@ -98,6 +98,15 @@ pub enum Command {
         #[arg(short, long)]
         all: bool,
     },
+    /// Draw when each job waited and ran, and how busy the machine was
+    Timeline {
+        /// Such as 8h, 22:00 or yesterday [default: an hour before --until]
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+        /// [default: now]
+        #[arg(long, value_name = "TIME")]
+        until: Option<String>,
+    },
     /// Open the jobs in your browser, and switch the HTTP API on
     Web(Web),
     /// List the other machines that jobs can run on, or add one

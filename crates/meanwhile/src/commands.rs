@@ -93,6 +93,9 @@ pub fn run(cli: Cli) -> Outcome<u8> {
         Command::Logout { provider } => agent::logout(app, provider),
         Command::Project(action) => agent::project(app, &action),
         Command::Ui { all } => return views::ui(app, all),
+        Command::Timeline { since, until } => {
+            views::timeline(app, since.as_deref(), until.as_deref())
+        }
         Command::Web(options) => views::web(app, &options),
         Command::Mcp { sandbox, host } => Ok(mcp::serve(
             app.client.roots.clone(),
@@ -140,7 +143,8 @@ fn run_for_jobs(app: &mut App, command: JobCommand) -> Outcome<u8> {
         JobCommand::Logs(options) => logs::logs(app, options),
         JobCommand::Stop { ids, all, now } => jobs::stop(app, (!all).then_some(ids), now),
         JobCommand::Queue(options) => steering::queue(app, options),
-        JobCommand::Start(jobs) => steering::steer(app, jobs.ids, Action::Start),
+        JobCommand::Start { jobs, next: false } => steering::steer(app, jobs.ids, Action::Start),
+        JobCommand::Start { jobs, next: true } => steering::steer(app, jobs.ids, Action::Next),
         JobCommand::Pause(jobs) => steering::steer(app, jobs.ids, Action::Pause),
         JobCommand::Unpause(jobs) => steering::steer(app, jobs.ids, Action::Unpause),
         JobCommand::Signal { id, signal } => steering::steer(app, vec![id], Action::Signal(signal)),

@@ -43,6 +43,7 @@ pub fn is_brief(request: &Request) -> bool {
         | Request::Usual(_)
         | Request::StopHere(_)
         | Request::Down(_)
+        | Request::DownAt(_)
         | Request::ListQueues(_)
         | Request::Show(_)
         | Request::Acknowledge(_)

@@ -110,13 +110,18 @@ impl ClientState {
                 output
             },
             Look(look) => jobs.output.screen(requester, &look.job).await?,
-            ReadLines(read) => jobs.timeline.read(requester, *read, self.inside.map(|job| job.id)).await?,
+            ReadLines(read) => jobs.merged_logs.read(requester, *read, self.inside.map(|job| job.id)).await?,
             Successor(of) => jobs.table.successor(of.job).await?.map(|job| job.view()),
             ListMatching(list) => jobs.views.list_matching(requester, *list).await?,
             SearchJobs(search) => jobs.views.search(&search.text)?,
             Diagnose(diagnose) => jobs.views.diagnose(&jobs.table.find_all(requester, &diagnose.jobs)?).await,
             AwaitLines(lines) => jobs.output.next_lines(requester, *lines).await?,
             AwaitChanges(changes) => jobs.change_feed.next(requester, *changes).await?,
+            AwaitDashboard(dashboard) => jobs.dashboards.next(requester, *dashboard).await?,
+            ReadPage(read) => jobs.output.page(requester, *read).await?,
+            ReadTimeline(read) => jobs.timelines.read(*read)?,
+            UpAt(up) => Box::pin(jobs.stacks.up_at(requester, *up)).await?,
+            DownAt(down) => jobs.stacks.down_at(requester, *down).await?,
             Wait(wait) => jobs.waits.wait(requester, *wait, &Skip::Nothing).await?,
             WaitAfter(after) => jobs.waits.wait(requester, after.wait, &Skip::Before(after.positions)).await?,
             Stop(stop) => jobs.control.stop(requester, *stop).await?,
@@ -272,6 +277,9 @@ fn confine_to_reading(request: &mut Request) -> Result<()> {
         | Request::Look(_)
         | Request::AwaitChanges(_)
         | Request::AwaitLines(_)
+        | Request::AwaitDashboard(_)
+        | Request::ReadPage(_)
+        | Request::ReadTimeline(_)
         | Request::Measure(_)
         | Request::Status(_)
         | Request::Examine(_)

@@ -1,17 +1,20 @@
 //! The web page and its API, on loopback: switching them on and off, and who gets a connection.
 
+mod actions;
 mod api;
+mod extract;
 mod failure;
 mod gate;
 mod openapi;
+mod page;
+mod reads;
+mod streams;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use axum::Router;
-use axum::http::header::CONTENT_TYPE;
-use axum::routing::get;
+use axum::{Extension, Router};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -21,38 +24,17 @@ use mw_protocol::board::{Web, WebAddress};
 use mw_protocol::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
+use self::streams::Farewell;
 use crate::crowding;
 
 const MAX_CONNECTIONS: usize = 128;
 /// A client that takes nothing of what is sent to it for this long is dropped, by the kernel.
 const STALL_MILLISECONDS: u32 = 10_000;
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 9] = [
-    (
-        "/",
-        "text/html; charset=utf-8",
-        include_str!("web/page/index.html"),
-    ),
-    (
-        "/style.css",
-        "text/css; charset=utf-8",
-        include_str!("web/page/style.css"),
-    ),
-    (
-        "/icon.svg",
-        "image/svg+xml",
-        include_str!("web/page/icon.svg"),
-    ),
-    ("/main.js", SCRIPT, include_str!("web/page/main.js")),
-    ("/api.js", SCRIPT, include_str!("web/page/api.js")),
-    ("/words.js", SCRIPT, include_str!("web/page/words.js")),
-    ("/table.js", SCRIPT, include_str!("web/page/table.js")),
-    ("/output.js", SCRIPT, include_str!("web/page/output.js")),
-    ("/usage.js", SCRIPT, include_str!("web/page/usage.js")),
-];
+/// How long open pages get to hear that the server is switched off.
+const FAREWELL: Duration = Duration::from_millis(100);
 
 /// Kept in a file, so that an open page finds the next daemon.
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,12 +43,28 @@ struct Site {
     token: String,
 }
 
+struct Server {
+    task: JoinHandle<()>,
+    farewell: watch::Sender<bool>,
+}
+
+impl Server {
+    /// Returns once the port is free.
+    async fn close(self) {
+        self.farewell.send_replace(true);
+        tokio::time::sleep(FAREWELL).await;
+        self.task.abort();
+        // The error only says that the task was aborted.
+        let _ = self.task.await;
+    }
+}
+
 /// Switches the web page on and off.
 pub struct Switch {
     /// Has the [`Site`] while the page is on.
     file: PathBuf,
     jobs: Services,
-    on: Mutex<Option<(Site, JoinHandle<()>)>>,
+    on: Mutex<Option<(Site, Server)>>,
 }
 
 impl Switch {
@@ -105,9 +103,7 @@ impl Switch {
                 &mut *on,
                 web.on.then(|| open(&self.jobs, site)).transpose()?,
             ) {
-                server.abort();
-                // This waits for the port to be free. The error only says that the task was aborted.
-                let _ = server.await;
+                server.close().await;
             }
         }
         let file = &self.file;
@@ -128,7 +124,7 @@ impl Switch {
     }
 }
 
-fn open(jobs: &Services, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
+fn open(jobs: &Services, mut site: Site) -> Result<(Site, Server)> {
     let listen = || {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true).and(socket.set_nodelay(true))?;
@@ -138,12 +134,10 @@ fn open(jobs: &Services, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
     };
     let (address, listener) = listen().cannot(format_args!("listen on port {}", site.port))?;
     site.port = address.port();
-    let page = PAGE
-        .into_iter()
-        .fold(api::router(), |router, (path, kind, text)| {
-            router.route(path, get(([(CONTENT_TYPE, kind)], text)))
-        });
-    let router = page
+    let farewell = watch::Sender::new(false);
+    let router = api::router()
+        .merge(page::router())
+        .layer(Extension(Farewell(farewell.subscribe())))
         .fallback(api::no_such_route)
         .method_not_allowed_fallback(api::no_such_method);
     let router = router
@@ -152,7 +146,8 @@ fn open(jobs: &Services, mut site: Site) -> Result<(Site, JoinHandle<()>)> {
             gate::gate,
         ))
         .with_state(jobs.clone());
-    Ok((site, tokio::spawn(serve(listener, address, router))))
+    let task = tokio::spawn(serve(listener, address, router));
+    Ok((site, Server { task, farewell }))
 }
 
 /// The connections end with this task. Other users get none, so a token that one of them has seen

@@ -209,6 +209,7 @@ impl Control {
         for job in jobs.iter().filter(|job| job.record().is_under_way()) {
             let stopping = how(&job.record());
             ends.push((job, job.run_over()));
+            self.table.note_stopping(job);
             outcome = outcome.and(self.runner.stop(job, stopping).await);
         }
         outcome?;

@@ -3,19 +3,22 @@
 mod change_feed;
 mod http;
 mod line_wait;
+mod merged_logs;
 mod output;
 mod pace;
+mod pages;
 mod readiness;
 mod ready_watch;
-mod timeline;
+mod timelines;
 mod views;
 mod waits;
 
 pub use self::change_feed::ChangeFeed;
 pub use self::line_wait::Skip;
+pub use self::merged_logs::MergedLogs;
 pub use self::output::{Output, TerminalTail, Turn, search_for};
 pub(crate) use self::readiness::{check_condition, check_pattern};
 pub use self::ready_watch::ReadyWatch;
-pub use self::timeline::Timeline;
+pub use self::timelines::Timelines;
 pub use self::views::Views;
 pub use self::waits::Waits;

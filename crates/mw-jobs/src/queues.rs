@@ -124,7 +124,9 @@ impl Queues {
         );
         self.store.write(|db| db.set_queue(name, settings))?;
         board.set(name, settings);
+        drop(board);
         self.note_change();
+        self.table.announce(JobEvent::QueueChanged);
         Ok(())
     }
 
@@ -218,6 +220,11 @@ impl Queues {
     pub(crate) async fn has_chosen(&self, id: JobId) -> bool {
         self.until_handled().await;
         self.state.board.lock().is_running(id)
+    }
+
+    /// Whether a job waits, and has not been chosen to start.
+    pub(crate) fn is_waiting(&self, id: JobId) -> bool {
+        self.state.board.lock().obstacle(id).is_some()
     }
 
     /// Returns once the dispatcher has acted on every change so far.
@@ -453,7 +460,10 @@ fn ticket(job: QueuedJob) -> Ticket {
         id: job.id,
         conversation: job.conversation,
         queue: queue.map(Into::into),
-        priority,
+        priority: job
+            .wait
+            .moved_up_at
+            .map_or(priority.into(), |at| at.as_microsecond().max(1 << 31)),
         is_entry: false,
         due: job.wait.due,
         deadline: job.deadline,

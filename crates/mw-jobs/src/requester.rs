@@ -62,6 +62,14 @@ impl Requester {
         })
     }
 
+    /// The same requester, as if they were in this workspace.
+    pub(crate) fn at(&self, workspace: impl Into<PathBuf>) -> Self {
+        Self {
+            workspace: Some(workspace.into()),
+            ..self.clone()
+        }
+    }
+
     /// Whether a job is in the requester's workspace.
     pub(crate) fn is_near(&self, record: &Record) -> bool {
         self.workspace.as_deref() == Some(record.work.workspace())

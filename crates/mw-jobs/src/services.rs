@@ -18,6 +18,7 @@ use crate::callouts::Callouts;
 use crate::calls::Calls;
 use crate::control::Control;
 use crate::conversations::Conversations;
+use crate::dashboards::Dashboards;
 use crate::deletions::Deletions;
 use crate::dispatcher::Dispatcher;
 use crate::flusher::Flusher;
@@ -26,9 +27,10 @@ use crate::hosts::Hosts;
 use crate::job_ids::JobIds;
 use crate::judge::Judges;
 use crate::lifetimes::Lifetimes;
+use crate::load_recorder::LoadRecorder;
 use crate::lodgers::Lodgers;
 use crate::notices::Notices;
-use crate::observe::{ChangeFeed, Output, ReadyWatch, Timeline, Views, Waits};
+use crate::observe::{ChangeFeed, MergedLogs, Output, ReadyWatch, Timelines, Views, Waits};
 use crate::ports::Ports;
 use crate::queues::Queues;
 use crate::rebuild::rebuild;
@@ -62,9 +64,11 @@ pub struct Services {
     pub views: Arc<Views>,
     pub briefing: Arc<Briefing>,
     pub output: Arc<Output>,
-    pub timeline: Arc<Timeline>,
+    pub merged_logs: Arc<MergedLogs>,
     pub waits: Arc<Waits>,
     pub change_feed: Arc<ChangeFeed>,
+    pub dashboards: Arc<Dashboards>,
+    pub timelines: Arc<Timelines>,
     pub control: Arc<Control>,
     pub steering: Arc<Steering>,
     pub hosts: Arc<Hosts>,
@@ -120,7 +124,7 @@ impl Services {
         let tethers = Tethers { keeper_program };
         let hosts = Arc::new(Hosts::new(settings.clone(), store.clone(), table.clone(), tethers.clone()));
         let (clusters, follow_set) = (Arc::new(Clusters::new(tethers)), Arc::new(OnceLock::new()));
-        let elsewhere = part!(ElsewhereRunner { settings, hosts, clusters, follow_set; errands });
+        let elsewhere = part!(ElsewhereRunner { settings, hosts, clusters, follow_set; couriers });
         let runner: Arc<dyn Runner> = Arc::new(Places { local: runner(sandboxes.clone()), elsewhere });
         let conversations = part!(Conversations { settings, store; in_use });
         let alerts = part!(Alerts { settings, store; news });
@@ -135,7 +139,7 @@ impl Services {
         let views = part!(Views { store, clock, table, runner, forwards, queues });
         let briefing = part!(Briefing { settings, store, table, views });
         let output = part!(Output { clock, table, runner, queues });
-        let timeline = part!(Timeline { store, clock, table, output });
+        let merged_logs = part!(MergedLogs { store, clock, table, output });
         let ready_watch = part!(ReadyWatch { settings, store, table, runner, forwards, output; checks });
         let waits = part!(Waits { store, clock, table, runner, forwards, views, output, ready_watch });
         let change_feed = Arc::new(ChangeFeed::new(table.clone(), views.clone()));
@@ -144,12 +148,15 @@ impl Services {
         let scheduler = part!(Scheduler { settings, store, clock, table, conversations, judges, runner, supervisors, control, ports, mirrors, queues, flusher, hosts; is_closed });
         let lodgers = part!(Lodgers { settings, clock, scheduler, control, output; withdrawn });
         let sets = part!(Sets { conversations, notices, scheduler, control, clusters });
-        follow_set.get_or_init(|| Box::new(move |errand| sets.clone().follow(errand).boxed()));
+        follow_set.get_or_init(|| Box::new(move |courier| sets.clone().follow(courier).boxed()));
         let dispatcher = part!(Dispatcher { clock, table, runner, queues, supervisors, scheduler });
         let steering = part!(Steering { settings, clock, table, runner, queues, views, dispatcher; turns });
         let stacks = part!(Stacks {
             settings, store, clock, table, conversations, notices, ports, views, waits, control, scheduler; rollouts
         });
+        let dashboards = part!(Dashboards { store, table, queues, views, change_feed, stacks });
+        let timelines = part!(Timelines { store, clock, queues });
+        let load_recorder = part!(LoadRecorder { settings, store, clock, table, runner, output });
         let calls = part!(Calls {
             settings, store, judges, runner, supervisors, output, control, scheduler
         });
@@ -160,7 +167,7 @@ impl Services {
             store, table, sandboxes, control, scheduler, retention; leases
         });
         let tools = part!(JobTools {
-            store, clock, table, conversations, notices, views, output, timeline, waits, control, steering, scheduler, stacks });
+            store, clock, table, conversations, notices, views, output, merged_logs, waits, control, steering, scheduler, stacks });
 
         let job_ids = Arc::new(JobIds::open(settings.roots())?);
         let noted = job_ids.clone();
@@ -186,13 +193,14 @@ impl Services {
         stacks.resume();
         tokio::spawn(dispatcher.run());
         tokio::spawn(flusher.run());
+        tokio::spawn(load_recorder.run());
         tokio::spawn(callouts.clone().run());
         tokio::spawn(crate::awake::keep(settings.clone(), table.clone()));
         tokio::spawn(deletions.watch());
         lifetimes.resume_leases()?;
         tokio::spawn(retention.clone().enforce());
         Ok(Self {
-            table, job_ids, conversations, alerts, callouts, notices, judges, sandboxes, views, briefing, output, timeline, waits, change_feed,
+            table, job_ids, conversations, alerts, callouts, notices, judges, sandboxes, views, briefing, output, merged_logs, waits, change_feed, dashboards, timelines,
             control, steering, hosts, lodgers, scheduler, calls, retention, lifetimes, stacks, tools, enforcement: runner.enforcement(),
         })
     }

@@ -1,4 +1,4 @@
-//! A **set** is a job without a process. Its errand starts an ordinary job for each line, and ends when they all have.
+//! A **set** is a job without a process. Its courier starts an ordinary job for each line, and ends when they all have.
 //!
 //! The set's log has one line for each job that has ended, and is all that it remembers. Each start's request id is made from the
 //! set's, so a new daemon begins from the top, and gets the jobs that were started before.
@@ -20,7 +20,7 @@ use crate::conversations::Conversations;
 use crate::notices::{self, Notices};
 use crate::requester::Requester;
 use crate::runner::Stopping;
-use crate::runner::elsewhere::errand::Errand;
+use crate::runner::elsewhere::courier::Courier;
 use crate::runner::elsewhere::slurm::{Batch, Clusters};
 use crate::scheduler::{Order, Scheduler};
 use crate::table::Tracked;
@@ -40,7 +40,7 @@ pub struct Sets {
 }
 
 struct Set {
-    errand: Errand,
+    courier: Courier,
     each: Each,
     /// The log's line for each job that has ended, by the index of its own line.
     results: BTreeMap<usize, String>,
@@ -48,33 +48,33 @@ struct Set {
 }
 
 impl Sets {
-    /// A set's errand.
-    pub async fn follow(self: Arc<Self>, mut errand: Errand) -> Result<Ending> {
-        let each = *errand
+    /// A set's courier.
+    pub async fn follow(self: Arc<Self>, mut courier: Courier) -> Result<Ending> {
+        let each = *courier
             .spec
             .each
             .take()
             .ok_or_else(|| Error::failed("its start request has no lines"))?;
-        let batch = errand
+        let batch = courier
             .spec
             .slurm
             .is_some()
-            .then(|| Batch::of(&self.clusters, &errand.spec))
+            .then(|| Batch::of(&self.clusters, &courier.spec))
             .transpose()?;
         let mut set = Set {
-            results: earlier_results(&errand),
-            errand,
+            results: earlier_results(&courier),
+            courier,
             each,
             jobs: Vec::new(),
         };
         if let Some(batch) = &batch {
-            let _ = set.errand.handle.leaves.set(batch.directory.clone());
+            let _ = set.courier.handle.leaves.set(batch.directory.clone());
         }
         let refusal = match self.start_all(&mut set, batch.as_ref()).await {
             Err(error) if set.jobs.is_empty() => return Err(error),
             started => started.err(),
         };
-        let (handle, afar) = (Arc::clone(&set.errand.handle), set.errand.afar.clone());
+        let (handle, afar) = (Arc::clone(&set.courier.handle), set.courier.afar.clone());
         let gives_up = refusal.as_ref().map(|error| Stopping {
             reason: Some(error.message.clone()),
             ..Stopping::by(StoppedBy::Daemon)
@@ -109,16 +109,16 @@ impl Sets {
 
     /// Starts each job that has no result yet. On Slurm they only get their files, and are then submitted as one array.
     async fn start_all(&self, set: &mut Set, batch: Option<&Batch>) -> Result<()> {
-        let (record, total) = (set.errand.record.clone(), set.each.lines.len());
+        let (record, total) = (set.courier.record.clone(), set.each.lines.len());
         let who = record
             .job()
             .map_or(Starter::User, |job| job.started_by.clone());
         let requester =
             self.conversations
                 .requester_in(record.conversation, who, self.notices.presence())?;
-        if let Some(batch) = batch.filter(|_| set.errand.is_new) {
+        if let Some(batch) = batch.filter(|_| set.courier.is_new) {
             batch
-                .rehearse(&set.errand.spec, total)
+                .rehearse(&set.courier.spec, total)
                 .await
                 .inspect_err(|_| drop(std::fs::remove_dir_all(&batch.directory)))?;
         }
@@ -131,7 +131,7 @@ impl Sets {
                 Ok(None) => {}
                 // The next daemon goes on from here, unless this one stops all jobs.
                 Err(_) if self.scheduler.check_open().is_err() => drop(
-                    set.errand
+                    set.courier
                         .handle
                         .stop
                         .subscribe()
@@ -139,7 +139,7 @@ impl Sets {
                         .await,
                 ),
                 // What keeps the first from starting is the starter's mistake.
-                Err(error) if index == 0 && set.errand.is_new => return Err(error),
+                Err(error) if index == 0 && set.courier.is_new => return Err(error),
                 Err(error) => set.note(index, FAILED, &format!("not started: {error}")),
             }
             if index == 0 && record.run.pid.is_none() {
@@ -150,19 +150,19 @@ impl Sets {
                     keeper: None,
                     deadline: None,
                 };
-                set.errand.publish(vec![started], 0);
+                set.courier.publish(vec![started], 0);
             }
-            set.errand.handle.settle(Ok(()));
+            set.courier.handle.settle(Ok(()));
         }
         if let Some(batch) =
-            batch.filter(|_| set.errand.stopping().is_none() && !set.jobs.is_empty())
+            batch.filter(|_| set.courier.stopping().is_none() && !set.jobs.is_empty())
         {
             let id = batch
-                .submit_once(&set.errand.spec, Some(total), set.errand.is_new)
+                .submit_once(&set.courier.spec, Some(total), set.courier.is_new)
                 .await?;
-            set.errand.report(Afar {
-                slurm_job_id: id.or(set.errand.afar.slurm_job_id.clone()),
-                ..set.errand.afar.clone()
+            set.courier.report(Afar {
+                slurm_job_id: id.or(set.courier.afar.slurm_job_id.clone()),
+                ..set.courier.afar.clone()
             });
         }
         Ok(())
@@ -176,14 +176,14 @@ impl Sets {
         index: usize,
     ) -> Result<Option<Tracked>> {
         let request = RequestId(format!("{}-{index}", set.each.request));
-        if set.errand.stopping().is_none() {
+        if set.courier.stopping().is_none() {
             let place = InSet {
-                set: set.errand.record.id().job().unwrap_or(JobId::NONE),
+                set: set.courier.record.id().job().unwrap_or(JobId::NONE),
                 index,
             };
             let order = Order::new(
                 request.clone(),
-                each::member(&set.errand.spec, &set.each, place),
+                each::member(&set.courier.spec, &set.each, place),
             );
             Box::pin(self.scheduler.carry_out(requester, order)).await?;
         }
@@ -210,7 +210,7 @@ impl Set {
             let view = record.view();
             let verdict = match view.state {
                 State::Exited(Exit::Code(0)) => SUCCEEDED,
-                state if state.is_a_failure() || self.errand.stopping().is_none() => FAILED,
+                state if state.is_a_failure() || self.courier.stopping().is_none() => FAILED,
                 _ => "stopped",
             };
             let host = self
@@ -248,7 +248,7 @@ impl Set {
             words::shorten(&words::one_line(text), 300)
         );
         // If the disk is full, the next daemon gets the result from the job itself.
-        let _ = self.errand.copy_output(0, format!("{line}\n").as_bytes());
+        let _ = self.courier.copy_output(0, format!("{line}\n").as_bytes());
         self.results.insert(index, line);
     }
 
@@ -265,7 +265,7 @@ impl Set {
             total - succeeded
         )];
         notes.extend(with(FAILED).take(MAX_FAILURES_NAMED).cloned());
-        let (state, stop_reason) = match self.errand.stopping().or(gave_up) {
+        let (state, stop_reason) = match self.courier.stopping().or(gave_up) {
             Some(Stopping { by, reason, .. }) => (State::Stopped(by), reason),
             None => (State::Exited(Exit::Code((succeeded < total).into())), None),
         };
@@ -278,7 +278,7 @@ impl Set {
 }
 
 /// What an earlier daemon has noted. Those jobs may have been cleaned away since, and must not be started again.
-fn earlier_results(errand: &Errand) -> BTreeMap<usize, String> {
+fn earlier_results(courier: &Courier) -> BTreeMap<usize, String> {
     let mut results = BTreeMap::new();
     let read = |_, line: &[u8]| {
         let line = String::from_utf8_lossy(line);
@@ -290,6 +290,6 @@ fn earlier_results(errand: &Errand) -> BTreeMap<usize, String> {
         ControlFlow::Continue(())
     };
     // Without the log, the jobs' own records tell the same.
-    let _ = files::open_log(&errand.record).and_then(|log| log.for_each_line(0, read));
+    let _ = files::open_log(&courier.record).and_then(|log| log.for_each_line(0, read));
     results
 }

@@ -9,6 +9,7 @@ mod plan;
 mod planning;
 mod reuse;
 mod rollout;
+mod viewed;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -161,6 +161,19 @@ impl Steering {
                 }
                 Ok(())
             }
+            Action::Next => {
+                let mut record = job.record().clone();
+                // One that has been chosen is about to start, and must not be queued anew.
+                let waits = record
+                    .id()
+                    .job()
+                    .is_some_and(|id| self.queues.is_waiting(id));
+                match &mut record.run.state {
+                    RunState::Queued(wait) if waits => wait.moved_up_at = Some(self.clock.now()),
+                    _ => return Ok(()),
+                }
+                self.table.save_queued(&[record], |_| Ok(()))
+            }
             Action::Limit(change) => self.change_limit(requester, job, *change, request).await,
             Action::Pause => self.runner.pause(job, true).await,
             Action::Unpause => self.runner.pause(job, false).await,
@@ -180,8 +193,18 @@ fn check(job: &Tracked, action: &Action) -> Result<()> {
     let (record, view) = (job.record(), job.view());
     match action {
         _ if view.id.is_call() => Err(Error::invalid("that is a shell call, and not a job")),
+        Action::Next if record.is_queued() && view.queue.is_none() => Err(Error::conflict(
+            format!("{} waits in no queue", view.label()),
+        )
+        .hint(format!("`mw start {}` starts it now", view.id))),
+        Action::Start | Action::Next if record.is_under_way() && record.has_yet_to_run_afar() => {
+            Err(Error::conflict(format!(
+                "{} waits on its host or in Slurm, whose order cannot be changed from here",
+                view.label()
+            )))
+        }
         // The request may be a repeat, so a job that has had its turn is no mistake.
-        Action::Start
+        Action::Start | Action::Next
             if record.is_queued() || (record.terms().is_some() && record.has_had_a_turn()) =>
         {
             Ok(())
@@ -191,7 +214,7 @@ fn check(job: &Tracked, action: &Action) -> Result<()> {
             view.label()
         ))
         .hint("unpause it")),
-        Action::Start => Err(Error::conflict(format!(
+        Action::Start | Action::Next => Err(Error::conflict(format!(
             "{} is not queued: it is {}",
             view.label(),
             if view.has_ended() { "over" } else { "running" }

@@ -17,7 +17,7 @@ use mw_protocol::{
     Consumption, Error, Exit, HumanDuration, JobSpec, Leftover, OsText, Result, State, WorkId,
     words,
 };
-use mw_store::{HabitKey, Record, RunState};
+use mw_store::{HabitKey, Milestone, Record, RunState};
 use mw_sys::clock::Clock;
 use mw_sys::fail_point;
 use tokio::sync::{Notify, oneshot};
@@ -74,6 +74,8 @@ struct Supervisor {
     pending_alerts: Vec<JobNews>,
     /// What its end teaches about its command.
     pending_lesson: Option<(HabitKey, Consumption, State)>,
+    /// The attempts that they begin and end.
+    pending_milestones: Vec<Milestone>,
     /// How long to wait before doing what has failed, or was put off.
     retry: Option<Duration>,
 }
@@ -192,6 +194,7 @@ impl Supervisors {
             pending_notices: Vec::new(),
             pending_alerts: Vec::new(),
             pending_lesson: None,
+            pending_milestones: Vec::new(),
             retry: None,
         };
         (supervisor, tracked)
@@ -338,6 +341,8 @@ impl Supervisor {
         if self.record.log != log_before {
             discard(log_before);
         }
+        self.pending_milestones
+            .extend(journal_entry::milestone(entry, self.record.run.attempt));
         if let JournalEntry::Ended(Ending {
             consumption, state, ..
         }) = *entry
@@ -366,7 +371,12 @@ impl Supervisor {
         }
         self.shared.table.save(record, |db| {
             if let Some((key, used, end)) = self.pending_lesson {
-                db.set_habit(key, demand::learn(db.habit(key)?, used, end))?;
+                let habit = db.habit(key)?;
+                db.set_usual(record.run.id, habit.seconds)?;
+                db.set_habit(key, demand::learn(habit, used, end))?;
+            }
+            for &milestone in &self.pending_milestones {
+                db.add_milestone(record.run.id, milestone)?;
             }
             self.pending_alerts
                 .iter()
@@ -376,6 +386,7 @@ impl Supervisor {
                 .try_for_each(|change| change.store(db, record))
         })?;
         self.pending_lesson = None;
+        self.pending_milestones.clear();
         if record.has_ended() {
             fail_point::reach("end-saved");
         }

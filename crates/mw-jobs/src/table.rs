@@ -28,6 +28,8 @@ pub struct JobTable {
     live: Mutex<BTreeMap<WorkId, Tracked>>,
     queued: Mutex<Queued>,
     replacements: Mutex<successors::Replacements>,
+    /// The runs that have been asked to stop, with their attempts. Only the views need this, so it is not stored.
+    stopping: Mutex<BTreeMap<WorkId, u32>>,
     listeners: RwLock<Vec<Listener>>,
     changed: watch::Sender<()>,
 }
@@ -42,6 +44,8 @@ pub enum JobEvent<'a> {
     /// An end has reached the database.
     Settled,
     Removed(WorkId),
+    /// A queue's settings have changed, and with them what its jobs wait for.
+    QueueChanged,
 }
 
 /// How a new job or call begins.
@@ -69,6 +73,7 @@ impl JobTable {
             live: Mutex::default(),
             queued: Mutex::default(),
             replacements: Mutex::default(),
+            stopping: Mutex::default(),
             listeners: RwLock::default(),
             changed: watch::Sender::default(),
         }
@@ -162,6 +167,22 @@ impl JobTable {
     pub(crate) fn untrack(&self, id: WorkId) {
         self.live.lock().remove(&id);
         self.announce(JobEvent::Settled);
+    }
+
+    /// Notes that a run has been asked to stop.
+    pub(crate) fn note_stopping(&self, job: &Tracked) {
+        let attempt = job.record().run.attempt;
+        {
+            let (live, mut stopping) = (self.live.lock(), self.stopping.lock());
+            stopping.retain(|id, _| live.contains_key(id));
+            stopping.insert(job.id(), attempt);
+        }
+        self.announce(JobEvent::Changed(job));
+    }
+
+    /// Whether a run has been asked to stop, and has yet to end.
+    pub(crate) fn is_stopping(&self, record: &Record) -> bool {
+        record.is_under_way() && self.stopping.lock().get(&record.id()) == Some(&record.run.attempt)
     }
 
     /// Deletes the records of ended jobs or calls.

@@ -72,8 +72,12 @@ pub enum JournalEntry {
     /// The command has met its ready condition.
     Ready,
     /// The command has ended, and will be run again after a pause.
-    Restarting(Exit),
+    Restarting {
+        at: Timestamp,
+        exit: Exit,
+    },
     Restarted {
+        at: Timestamp,
         attempt: u32,
         pid: u32,
         process: Option<ProcessId>,

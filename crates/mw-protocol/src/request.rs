@@ -33,8 +33,13 @@ use crate::agent::{
 };
 pub use crate::board::{AwaitChanges, AwaitLines, Measure, Web};
 use crate::board::{Changes, Lines, Usage, WebAddress};
+use crate::dashboard::Dashboard;
+pub use crate::dashboard::{AwaitDashboard, DownAt, UpAt};
+use crate::log_page::LogPage;
+pub use crate::log_page::ReadPage;
 pub use crate::remote::{AddHost, CommandOnHost, ListHosts, Mirror, RemoveHost};
 use crate::remote::{Added, HostView, Mirrored};
+use crate::timeline::Timeline;
 use crate::{
     Delivery, Enforcement, Error, JobId, JobView, NoticeId, NoticeKind, OsText, ProcessEnv,
     Receipt, RequestId, Sandbox,
@@ -197,6 +202,11 @@ requests! {
     CommandOnHost => Vec<OsText>,
     Lodge => Started,
     Mirror => Option<Mirrored>,
+    AwaitDashboard => Dashboard,
+    ReadPage => LogPage,
+    ReadTimeline => Timeline,
+    UpAt => Vec<JobView>,
+    DownAt => Vec<Stopped>,
 
     Ask => Asked,
     AskExtended => Asked,
@@ -231,7 +241,8 @@ impl Request {
         let jobs = match self {
             Self::Glance(glance) => return !glance.all,
             Self::ListMatching(list) => return list.scope == Scope::Workspace,
-            Self::ReadLines(read) if read.jobs.is_empty() => return true,
+            Self::AwaitDashboard(dashboard) => return dashboard.after.is_none(),
+            Self::ReadLines(read) if read.jobs.is_empty() => return read.workspace.is_none(),
             Self::ReadLines(read) if read.bookmark.is_none() => &read.jobs,
             Self::ListHere(_)
             | Self::Locate(_)

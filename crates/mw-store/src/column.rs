@@ -88,6 +88,8 @@ macro_rules! columns {
 
 columns! {
     bool: std::convert::identity,
+    f64: std::convert::identity,
+    u8: std::convert::identity,
     u16: std::convert::identity,
     u32: std::convert::identity,
     u64: i64::cast_unsigned,

@@ -57,7 +57,8 @@ impl Conversation {
         Self::key_of(self.id, self.owner.columns().0.map(String::from))
     }
 
-    pub(crate) fn key_of(id: ConversationId, key: Option<String>) -> String {
+    /// The same for any conversation. Without a key of its own it is the short one, which always works.
+    pub fn key_of(id: ConversationId, key: Option<String>) -> String {
         key.unwrap_or_else(|| format!("{}{id}", Self::OWN_KEY_PREFIX))
     }
 }

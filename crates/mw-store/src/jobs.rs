@@ -129,6 +129,18 @@ impl Reader {
         self.records(select_jobs!(""), [])
     }
 
+    /// The jobs that are under way, the oldest of the queued and the newest of the ended. Also how many jobs there are.
+    pub fn some_jobs(&self, most_queued: u32, most_ended: u32) -> Result<(Vec<Record>, usize)> {
+        let mut jobs = self.records(select_jobs!("WHERE ended_at IS NULL AND wait IS NULL"), [])?;
+        let queued =
+            select_jobs!("WHERE ended_at IS NULL AND wait IS NOT NULL ORDER BY jobs.id LIMIT ?");
+        jobs.extend(self.records(queued, [most_queued])?);
+        let ended = select_jobs!("WHERE +ended_at IS NOT NULL ORDER BY jobs.id DESC LIMIT ?");
+        jobs.extend(self.records(ended, [most_ended])?);
+        let count: Option<u32> = self.value("SELECT count(*) FROM jobs", [])?;
+        Ok((jobs, count.unwrap_or(0) as usize))
+    }
+
     /// The jobs and calls that are under way, as far as the record goes.
     pub fn unfinished(&self) -> Result<Vec<Record>> {
         let mut all = self.records(select_calls!("WHERE ended_at IS NULL"), [])?;
@@ -250,15 +262,17 @@ impl Reader {
     }
 
     pub(crate) fn records(&self, sql: &str, params: impl Params) -> Result<Vec<Record>> {
-        self.query(sql, params, |row| {
-            let (work, conversation) = (read_work(row)?, row.get("conversation")?);
-            Ok(Record {
-                log: self.roots.job_log(conversation, work.id()),
-                run: read_run(row, &work)?,
-                work,
-                conversation,
-                conversation_key: Conversation::key_of(conversation, row.get("key")?),
-            })
+        self.query(sql, params, |row| self.read_record(row))
+    }
+
+    pub(crate) fn read_record(&self, row: &Row) -> Result<Record> {
+        let (work, conversation) = (read_work(row)?, row.get("conversation")?);
+        Ok(Record {
+            log: self.roots.job_log(conversation, work.id()),
+            run: read_run(row, &work)?,
+            work,
+            conversation,
+            conversation_key: Conversation::key_of(conversation, row.get("key")?),
         })
     }
 }
@@ -306,8 +320,8 @@ impl Writer<'_> {
         let (id, started_at) = (work.id(), self.clock.now());
         let local = place.local().cloned().unwrap_or_default();
         self.execute(
-            "INSERT INTO runs (job, call, attempt, keeper, keepers_dir, own_network, started_at)
-             VALUES (:job, :call, 1, :keeper, :keepers_dir, :own_network, :started_at)",
+            "INSERT INTO runs (job, call, attempt, keeper, keepers_dir, own_network, started_at, asked_at)
+             VALUES (:job, :call, 1, :keeper, :keepers_dir, :own_network, :started_at, :started_at)",
             named_params! {
                 ":job": id.job().map(|job| job.0),
                 ":call": id.call().map(|call| call.0),

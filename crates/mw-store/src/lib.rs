@@ -19,6 +19,7 @@ mod record;
 mod schema;
 mod shown;
 mod terms;
+mod timeline;
 mod turns;
 mod undo;
 mod workspaces;
@@ -40,6 +41,7 @@ pub use record::{
 };
 pub use shown::Showing;
 pub use terms::{Due, Habit, HabitKey, Retry, Schedule, Series, Terms, Wait};
+pub use timeline::{Milestone, Span};
 pub use turns::{Reliance, Turn};
 pub use undo::{Change, Content, UndoState, Undoable};
 pub use workspaces::KeptPort;

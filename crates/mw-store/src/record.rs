@@ -251,6 +251,12 @@ impl Record {
         self.end().is_some()
     }
 
+    /// Whether it has failed, or crashed before a restart. A schedule never ends, so its last run stands for it.
+    pub fn has_failed(&self) -> bool {
+        let (series, end) = (&self.run.series, self.end().map(|end| end.cause.into()));
+        series.has_crashed || end.or(series.last_result).is_some_and(State::is_a_failure)
+    }
+
     /// What it waits for, while it is queued.
     pub fn wait(&self) -> Option<&Wait> {
         if let RunState::Queued(wait) = &self.run.state {

@@ -21,6 +21,7 @@ pub const MIGRATIONS: &[M] = &[
     M::up(include_str!("migrations/11-attention.sql")),
     M::up(include_str!("migrations/12-everyday.sql")),
     M::up(include_str!("migrations/13-hosts.sql")),
+    M::up(include_str!("migrations/14-timeline.sql")),
 ];
 
 /// Opens or creates a database. One that needs migrating is backed up first.

@@ -51,6 +51,9 @@ pub struct Wait {
     pub needs: Vec<JobId>,
     /// Its turn came, and a crash or a full disk kept it from starting. So it goes to the front.
     pub is_owed_a_turn: bool,
+    /// When someone moved it to the front of its queue. The one that was moved last goes first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_up_at: Option<Timestamp>,
 }
 
 /// The time from which a job may run.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use mw_protocol::WorkId;
+use mw_protocol::{JobId, WorkId};
 
 use crate::column::{Micros, bytes};
 use crate::handle::{Reader, Result, Writer};
@@ -47,6 +47,27 @@ impl Reader {
             "WHERE name = ? AND +workspace = ? AND entry IS NOT NULL ORDER BY jobs.id DESC LIMIT 1"
         );
         Ok(self.records(sql, (name, bytes(workspace)))?.pop())
+    }
+
+    /// The newest job of a workspace's stack, or else the newest that the user has started there, on this machine and in no sandbox.
+    pub fn model_for_stack(&self, workspace: &Path) -> Result<Option<Record>> {
+        let sql = select_jobs!(
+            "WHERE workspace = ? AND (entry IS NOT NULL OR (started_by = 'user' AND venue IS NULL AND NOT sandboxed))
+             ORDER BY entry IS NOT NULL DESC, jobs.id DESC LIMIT 1"
+        );
+        Ok(self.records(sql, [bytes(workspace)])?.pop())
+    }
+
+    /// The newest job that has this name in a workspace, and the one before it.
+    pub fn last_two_named(&self, workspace: &Path, name: &str) -> Result<Vec<JobId>> {
+        let sql = "SELECT id FROM jobs WHERE name = ? AND +workspace = ? ORDER BY id DESC LIMIT 2";
+        self.values(sql, (name, bytes(workspace)))
+    }
+
+    /// The workspaces that have had a job most lately.
+    pub fn latest_workspaces(&self, most: u32) -> Result<Vec<PathBuf>> {
+        let sql = "SELECT workspace FROM jobs WHERE workspace IS NOT NULL GROUP BY workspace ORDER BY max(id) DESC LIMIT ?";
+        self.values(sql, [most])
     }
 
     /// A workspace's jobs that have failed or were lost since then, and were not started again. The newest comes first.

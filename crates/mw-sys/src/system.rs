@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::{fs, io};
 
+use procfs::CurrentSI;
+
 /// The random id that the kernel makes at each boot.
 pub fn boot_id() -> io::Result<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id")
@@ -57,4 +59,32 @@ pub fn is_on_the_network(path: &Path) -> bool {
 /// How many cores this process may use.
 pub fn cores() -> f64 {
     std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64)
+}
+
+/// The time that all processors have spent since the boot, in the kernel's ticks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProcessorTimes {
+    busy: u64,
+    idle: u64,
+}
+
+impl ProcessorTimes {
+    pub fn now() -> Option<Self> {
+        let times = procfs::KernelStats::current().ok()?.total;
+        let others = [times.irq, times.softirq, times.steal];
+        Some(Self {
+            busy: times.user
+                + times.nice
+                + times.system
+                + others.into_iter().flatten().sum::<u64>(),
+            idle: times.idle + times.iowait.unwrap_or(0),
+        })
+    }
+
+    /// How busy they have been since an earlier reading. 100 is all of them, all the time.
+    pub fn percent_since(self, earlier: Self) -> u8 {
+        let busy = self.busy.saturating_sub(earlier.busy);
+        let all = busy + self.idle.saturating_sub(earlier.idle);
+        (100 * busy / all.max(1)) as u8
+    }
 }

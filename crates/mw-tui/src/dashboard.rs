@@ -1,61 +1,45 @@
-//! `mw ui`: the jobs, over the selected one's live output.
+//! `mw ui`: the workspaces with their jobs, over the selected one's log. This file has its terminal and its loop.
 
 mod controls;
+mod deeds;
+mod details;
 mod draw;
-mod watched;
+mod help;
+mod listing;
+mod log_pane;
+mod merged_pane;
+mod rows;
+mod scrollback;
+mod state;
+mod timeline_pane;
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use mw_client::Client;
-use mw_client::Feed;
-use mw_protocol::board::{AwaitChanges, Changes};
+use jiff::Timestamp;
+use mw_client::{Client, Feed};
+use mw_protocol::dashboard::{AwaitDashboard, Dashboard, Phase};
 use mw_protocol::request::Status;
-use mw_protocol::{Context, JobView, Result, WorkId};
+use mw_protocol::{Context, Result};
 use mw_sys::signals::Signals;
 use ratatui::backend::CrosstermBackend;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
-use self::controls::Mode;
-use self::draw::Areas;
-use self::watched::Watched;
+use self::controls::Departure;
+use self::state::Inspector;
+use self::timeline_pane::TimelinePane;
 use crate::input::keys::Keys;
 use crate::input::raw_mode::RawMode;
-use crate::input::row::Row;
 
 /// The alternate screen, mouse reports and bracketed paste.
 const ENTER: &str = "\x1b[?1049h\x1b[2J\x1b[?1000;1006;2004h";
 const LEAVE: &str = "\x1b[?1000;1006;2004l\x1b[?1049l\x1b[?25h";
-/// Only so that run times tick.
-const TICK: Duration = Duration::from_millis(500);
-
-struct Inspector<'a> {
-    client: &'a Client,
-    jobs: BTreeMap<WorkId, JobView>,
-    /// None until the first list is here.
-    conversation: Option<String>,
-    shows_all: bool,
-    watched: Option<Watched>,
-    mode: Mode,
-    search: Row,
-    /// On a narrow terminal, in place of the output.
-    shows_details: bool,
-    /// A stop or a restart that is under way. A restart gives the job to select.
-    errand: Option<Feed<Option<WorkId>>>,
-    message: String,
-    /// As of the last frame, for the mouse.
-    areas: Areas,
-}
-
-enum Departure {
-    Close(u8),
-    Suspend,
-}
+/// Only so that run times tick: the seconds of a job's first minute, and then its minutes.
+const TICK: Duration = Duration::from_secs(1);
+const SLOW_TICK: Duration = Duration::from_secs(20);
 
 /// Leaves the terminal as it found it when dropped.
 struct FullScreen<'a> {
@@ -97,24 +81,12 @@ pub fn inspect(client: &Client, terminal: &File, shows_all: bool) -> Result<u8> 
         Signal::QUIT,
     ])
     .cannot("handle signals")?;
-    let mut changes = Feed::start(client, AwaitChanges { after: None }, |_, changes| {
-        Some(AwaitChanges {
-            after: Some(changes.cursor.clone()),
+    let mut changes = Feed::start(client, AwaitDashboard { after: None }, |_, news| {
+        Some(AwaitDashboard {
+            after: Some(news.cursor.clone()),
         })
     })?;
-    let mut inspector = Inspector {
-        client,
-        jobs: BTreeMap::new(),
-        conversation: None,
-        shows_all,
-        watched: None,
-        mode: Mode::Browsing,
-        search: Row::default(),
-        shows_details: false,
-        errand: None,
-        message: String::new(),
-        areas: Areas::default(),
-    };
+    let mut inspector = Inspector::new(client, shows_all);
     loop {
         // In a statement of its own, so that the terminal is given back before a suspension.
         let departure = inspector.run(&FullScreen::enter(terminal)?, &signals, &mut changes)?;
@@ -130,7 +102,7 @@ impl Inspector<'_> {
         &mut self,
         screen: &FullScreen,
         signals: &Signals,
-        changes: &mut Feed<Changes>,
+        changes: &mut Feed<Dashboard>,
     ) -> Result<Departure> {
         let mut canvas =
             ratatui::Terminal::new(CrosstermBackend::new(BufWriter::new(screen.terminal)))
@@ -138,63 +110,58 @@ impl Inspector<'_> {
         let mut keys = Keys::default();
         loop {
             canvas.draw(|frame| self.draw(frame)).cannot("draw")?;
-            let (lines, usage) = self
-                .watched
-                .as_ref()
-                .map(Watched::sources)
-                .unwrap_or_default();
-            let sources = [
+            let [facts, usage] = self.details.sources();
+            let mut sources = vec![
                 Some(signals.as_fd()),
                 Some(screen.terminal.as_fd()),
                 Some(changes.as_fd()),
-                self.errand.as_ref().map(Feed::as_fd),
-                lines,
+                self.pane.source(),
+                facts,
                 usage,
+                self.timeline.as_ref().and_then(TimelinePane::source),
             ];
-            let mut fds = sources.map(|fd| {
-                PollFd::from_borrowed_fd(
-                    fd.unwrap_or(signals.as_fd()),
-                    fd.map_or(PollFlags::empty(), |_| PollFlags::IN),
-                )
-            });
-            let tick = Timespec::try_from(TICK)
-                .ok()
-                .filter(|_| self.jobs.values().any(|job| !job.has_ended()));
-            // If a signal interrupts the wait, the next round waits again.
-            let _ = rustix::event::poll(&mut fds, tick.as_ref());
+            sources.extend(self.deeds.iter().map(|deed| Some(deed.as_fd())));
+            let ready = wait(&sources, signals.as_fd(), self.tick());
             let [
                 _,
                 has_keys,
                 has_changes,
-                errand_is_done,
-                has_lines,
+                has_output,
+                has_facts,
                 has_usage,
-            ] = fds.map(|fd| !fd.revents().is_empty());
+                has_timeline,
+                ref deeds @ ..,
+            ] = ready[..]
+            else {
+                continue;
+            };
 
             if let Some(signal) = signals.take().filter(|signal| *signal != Signal::WINCH) {
                 return Ok(Departure::Close(128 | signal.as_raw() as u8));
             }
-            if let Some(Err(error)) = self
-                .watched
-                .as_mut()
-                .map(|watched| watched.take_in(has_lines, has_usage))
-            {
-                self.message = error.message;
+            // These come first, since what follows may replace their sources.
+            let outcomes = [
+                if has_output {
+                    self.take_in_output()
+                } else {
+                    Ok(())
+                },
+                self.details.take_in(has_facts, has_usage),
+                match &mut self.timeline {
+                    Some(timeline) if has_timeline => timeline.take_in(),
+                    Some(timeline) if !ready.contains(&true) => timeline.renew(self.client),
+                    _ => Ok(()),
+                },
+                deeds
+                    .iter()
+                    .position(|&is_done| is_done)
+                    .map_or(Ok(()), |index| self.finish(index)),
+            ];
+            for outcome in outcomes {
+                self.tell_of(outcome);
             }
             if has_changes {
                 self.apply(changes.take()?)?;
-            }
-            match self
-                .errand
-                .take_if(|_| errand_is_done)
-                .map(|mut errand| errand.take())
-            {
-                Some(Ok(job)) => {
-                    self.message.clear();
-                    job.map(|job| self.select(job)).transpose()?;
-                }
-                Some(Err(error)) => self.message = error.message,
-                None => {}
             }
             if has_keys {
                 let mut bytes = [0; 4096];
@@ -204,63 +171,51 @@ impl Inspector<'_> {
                 keys.feed(&bytes[..length]);
             }
             while let Some((key, _)) = keys.take() {
-                if let Some(departure) = self.press(key)? {
+                let outcome = self.press(key);
+                if let Some(departure) = self.tell_of(outcome).flatten() {
                     return Ok(departure);
                 }
             }
         }
     }
 
-    fn apply(&mut self, changes: Changes) -> Result<()> {
-        let is_removed = |id: WorkId| id.job().is_some_and(|job| changes.removed.contains(&job));
-        let is_gone = |job: WorkId| {
-            is_removed(job)
-                || (changes.is_whole && !changes.jobs.iter().any(|listed| listed.id == job))
-        };
-        self.watched.take_if(|watched| is_gone(watched.job));
-        self.jobs
-            .retain(|id, _| !changes.is_whole && !is_removed(*id));
-        self.jobs
-            .extend(changes.jobs.into_iter().map(|job| (job.id, job)));
-        self.conversation = Some(changes.conversation);
-        if self.watched.is_none() {
-            self.select_index(0)
-        } else {
-            Ok(())
+    /// Shows an error in the last row.
+    fn tell_of<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        if let Err(error) = &outcome {
+            let hint = error.hint.as_ref().map(|hint| format!("; {hint}"));
+            self.message = format!("{}{}", error.message, hint.unwrap_or_default());
         }
+        outcome.ok()
     }
 
-    /// Running first, then newest first.
-    fn listed(&self) -> Vec<&JobView> {
-        let mut jobs: Vec<&JobView> = self
-            .jobs
-            .values()
-            .filter(|job| self.shows_all || Some(&job.conversation) == self.conversation.as_ref())
-            .collect();
-        jobs.sort_by_key(|job| Reverse((!job.has_ended(), job.id)));
-        jobs
+    /// When the screen must be drawn again although nothing has happened.
+    fn tick(&self) -> Option<Duration> {
+        let running = self
+            .listing
+            .in_scope()
+            .filter(|job| job.phase == Phase::Running);
+        let age = Timestamp::now().duration_since(running.filter_map(|job| job.started_at).max()?);
+        Some(if age.as_secs() <= 60 { TICK } else { SLOW_TICK })
     }
+}
 
-    fn selected(&self) -> Option<&JobView> {
-        self.jobs.get(&self.watched.as_ref()?.job)
-    }
-
-    fn selected_index(&self) -> Option<usize> {
-        let id = self.watched.as_ref()?.job;
-        self.listed().iter().position(|job| job.id == id)
-    }
-
-    fn select_index(&mut self, index: usize) -> Result<()> {
-        let job = self
-            .listed()
-            .get(index)
-            .map(|job| job.id)
-            .filter(|_| Some(index) != self.selected_index());
-        job.map_or(Ok(()), |job| self.select(job))
-    }
-
-    fn select(&mut self, job: WorkId) -> Result<()> {
-        self.watched = Some(Watched::start(self.client, job, self.search.text())?);
-        Ok(())
-    }
+/// Waits until one of the sources can be read, and says which can. `stand_in` fills the places of absent ones.
+fn wait(
+    sources: &[Option<BorrowedFd>],
+    stand_in: BorrowedFd,
+    timeout: Option<Duration>,
+) -> Vec<bool> {
+    let mut fds: Vec<PollFd> = sources
+        .iter()
+        .map(|fd| {
+            PollFd::from_borrowed_fd(
+                fd.unwrap_or(stand_in),
+                fd.map_or(PollFlags::empty(), |_| PollFlags::IN),
+            )
+        })
+        .collect();
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    // If a signal interrupts the wait, the next round waits again.
+    let _ = rustix::event::poll(&mut fds, timeout.as_ref());
+    fds.iter().map(|fd| !fd.revents().is_empty()).collect()
 }

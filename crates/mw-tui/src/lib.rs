@@ -10,6 +10,7 @@ pub mod listing;
 pub mod plain_view;
 pub mod reports;
 pub mod table;
+pub mod timeline;
 pub mod transcript;
 
 pub use input::raw_mode::RawMode;

@@ -6,7 +6,7 @@ use clap::Command;
 
 const GROUPS: [(&str, &str); 7] = [
     ("Run jobs", "run up down env restart stop clean hosts"),
-    ("See what they do", "jobs show logs search ui web"),
+    ("See what they do", "jobs show logs search timeline ui web"),
     ("Wait and be told", "wait watch notices notify"),
     (
         "Steer them",

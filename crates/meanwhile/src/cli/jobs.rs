@@ -54,7 +54,13 @@ pub enum JobCommand {
     /// Show what runs and what waits in the queues, or change one
     Queue(Queue),
     /// Start queued jobs now, whatever they wait for
-    Start(Jobs),
+    Start {
+        #[command(flatten)]
+        jobs: Jobs,
+        /// Only move them to the front of their queue; the one named last goes first
+        #[arg(long)]
+        next: bool,
+    },
     /// Freeze jobs, and their time limits
     Pause(Jobs),
     /// Let paused jobs go on
@@ -126,7 +132,9 @@ impl JobCommand {
             Self::Stop { ids, .. }
             | Self::Logs(Logs { ids, .. })
             | Self::Rm(Jobs { ids })
-            | Self::Start(Jobs { ids })
+            | Self::Start {
+                jobs: Jobs { ids }, ..
+            }
             | Self::Pause(Jobs { ids })
             | Self::Unpause(Jobs { ids })
             | Self::Wait(Wait { ids, .. })

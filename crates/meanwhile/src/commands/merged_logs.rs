@@ -44,6 +44,7 @@ pub fn show(app: &mut App, options: cli::Logs, grep: Option<Grep>, tail: Option<
     let period = App::period(options.since.as_deref(), options.until.as_deref())?;
     let mut failures = Vec::new();
     let mut read = ReadLines {
+        workspace: None,
         filter: LineFilter { period, grep, tail },
         jobs: options.ids,
         follows: options.follow,

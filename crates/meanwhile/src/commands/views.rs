@@ -1,4 +1,4 @@
-//! `mw ui` and `mw web`.
+//! `mw ui`, `mw timeline` and `mw web`.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 
 use mw_client::print::{self, Outcome};
 use mw_protocol::board::Web;
-use mw_protocol::request::Status;
+use mw_protocol::request::{ReadTimeline, Status};
 use mw_protocol::{Context, Error};
-use mw_tui::dashboard;
+use mw_tui::{dashboard, timeline};
 
 use super::App;
 use crate::cli;
@@ -28,6 +28,12 @@ pub fn ui(app: &mut App, all: bool) -> Outcome<u8> {
     // So that a daemon that cannot start says so on the ordinary screen.
     app.client.call(&Status {})?;
     Ok(dashboard::inspect(&app.client, &terminal, all)?)
+}
+
+pub fn timeline(app: &mut App, since: Option<&str>, until: Option<&str>) -> Outcome {
+    let period = App::period(since, until)?;
+    let drawn = app.client.call(&ReadTimeline { period })?;
+    app.present(&drawn, timeline::print)
 }
 
 pub fn web(app: &mut App, options: &cli::Web) -> Outcome {

@@ -7,6 +7,8 @@ use mw_protocol::{Error, ErrorKind};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub type Reply<T> = Result<Json<T>, Failure>;
+
 #[derive(Serialize, JsonSchema)]
 pub struct Problem {
     error: String,

@@ -72,7 +72,7 @@ impl JobNews {
             JournalEntry::Resumed
             | JournalEntry::Unstalled
             | JournalEntry::Paused
-            | JournalEntry::Restarting(_) => Some(Self::Resumed),
+            | JournalEntry::Restarting { .. } => Some(Self::Resumed),
             JournalEntry::Ended(ending) => Some(Self::Ended {
                 text: match &ending.stop_reason {
                     Some(reason)

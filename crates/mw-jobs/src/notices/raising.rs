@@ -32,7 +32,7 @@ impl Change {
             | JournalEntry::Suspended
             | JournalEntry::Resumed
             | JournalEntry::Paused
-            | JournalEntry::Restarting(_) => &[NoticeKind::Input],
+            | JournalEntry::Restarting { .. } => &[NoticeKind::Input],
             JournalEntry::Unstalled => &[NoticeKind::Stalled],
             JournalEntry::LimitChanged { .. } => &[NoticeKind::Limit],
             _ => &[],
@@ -48,7 +48,7 @@ impl Change {
             | JournalEntry::OutputLost { .. }
             | JournalEntry::Moved { .. }
             | JournalEntry::Ready
-            | JournalEntry::Restarting(_)
+            | JournalEntry::Restarting { .. }
             | JournalEntry::Restarted { .. }
             | JournalEntry::Paused
             | JournalEntry::Unpaused { .. }

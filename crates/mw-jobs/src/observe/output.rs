@@ -220,6 +220,16 @@ impl Output {
         }
     }
 
+    /// Like [`Self::until_more`], and then lets what follows at once arrive too.
+    pub(super) async fn until_next_frame(&self, job: &Tracked, position: u64) {
+        self.until_more(job, position).await;
+        let is_a_flood = job.view().output_bytes > position.saturating_add(FLOOD_BYTES);
+        tokio::select! {
+            () = tokio::time::sleep(if is_a_flood { FRAME_IN_A_FLOOD } else { FRAME }) => {}
+            () = job.ended() => {}
+        }
+    }
+
     /// A job's next lines with their colours, for a viewer that follows it.
     pub async fn next_lines(&self, requester: &Requester, request: AwaitLines) -> Result<Lines> {
         let AwaitLines { job, after, search } = request;
@@ -227,12 +237,7 @@ impl Output {
         let job = self.table.find(requester, &job.into())?;
         job.started().await;
         if let Some(after) = after {
-            self.runner.until_output(&job, after.end).await?;
-            let is_a_flood = job.view().output_bytes > after.end.saturating_add(FLOOD_BYTES);
-            tokio::select! {
-                () = tokio::time::sleep(if is_a_flood { FRAME_IN_A_FLOOD } else { FRAME }) => {}
-                () = job.ended() => {}
-            }
+            self.until_next_frame(&job, after.end).await;
         }
         if let Some(screen) = self.runner.screen(&job).await?.filter(|_| search.is_none()) {
             let paint = |row: &str| mw_text::paint(row.as_bytes(), &mut Pen::default(), None);
@@ -299,7 +304,7 @@ impl Output {
     }
 
     /// Opens a log. One that was deleted under a running job is put back first.
-    async fn open(&self, job: &Tracked) -> io::Result<log::Reader> {
+    pub(super) async fn open(&self, job: &Tracked) -> io::Result<log::Reader> {
         let open = || files::open_log(&job.record());
         match open() {
             Err(error) if is_missing(&error) => {

@@ -79,17 +79,10 @@ impl Views {
         };
         let now = self.clock.now();
         records.retain(|record| {
-            // A schedule never ends, so its last run stands for it.
-            let result = record
-                .end()
-                .map(|end| end.cause.into())
-                .or(record.run.series.last_result);
             period.overlaps(
                 record.run.started_at,
                 record.end().map_or(now, |end| end.at),
-            ) && (!failed
-                || record.run.series.has_crashed
-                || result.is_some_and(State::is_a_failure))
+            ) && (!failed || record.has_failed())
         });
         Ok(Listing {
             running_elsewhere: 0,
@@ -294,7 +287,8 @@ impl Views {
         self.with_ports(records_of(jobs)).await
     }
 
-    async fn with_ports(&self, mut records: Vec<Record>) -> Vec<JobView> {
+    /// The views of these records, with their ports.
+    pub(crate) async fn with_ports(&self, mut records: Vec<Record>) -> Vec<JobView> {
         let mut views: Vec<JobView> = records
             .iter()
             .map(|record| self.queues.view(record))

@@ -28,7 +28,8 @@ pub struct Ticket {
     pub id: JobId,
     pub conversation: ConversationId,
     pub queue: Name,
-    pub priority: i32,
+    /// For a job that was moved to the front, a number beyond all that can be asked for.
+    pub priority: i64,
     pub due: Option<Due>,
     pub deadline: Option<Timestamp>,
     /// The jobs that it still waits for.

@@ -33,6 +33,20 @@ impl Queues {
         view
     }
 
+    /// Why a queued job waits, in words that do not count down.
+    pub(crate) fn lasting_reason(&self, record: &Record) -> Option<String> {
+        let (id, terms) = (record.id().job()?, record.terms()?);
+        let obstacle = self.state.board.lock().obstacle(id);
+        let Some(Obstacle::Time(at)) = obstacle else {
+            return Some(self.explain(id, record, terms));
+        };
+        let time = phrases::time(at, &calendar::zone_of(terms));
+        Some(match record.run.series.last_end {
+            None => format!("starts at {time}"),
+            Some(last) => format!("runs again at {time}; last time it {}", past_tense(last)),
+        })
+    }
+
     fn explain(&self, id: JobId, record: &Record, terms: &Terms) -> String {
         let (now, obstacle) = (self.clock.now(), self.state.board.lock().obstacle(id));
         match obstacle {

@@ -8,7 +8,7 @@ use mw_protocol::{ConversationId, JobId};
 /// Where a job stands in a line. No two have the same `arrival`.
 #[derive(Clone, Copy, Debug)]
 pub struct Spot {
-    pub priority: i32,
+    pub priority: i64,
     pub conversation: ConversationId,
     pub arrival: i64,
 }
@@ -17,7 +17,7 @@ pub struct Spot {
 #[derive(Default)]
 pub struct Line {
     /// The lanes of each priority, in the order of their next turns. None is empty.
-    ranks: BTreeMap<Reverse<i32>, VecDeque<Lane>>,
+    ranks: BTreeMap<Reverse<i64>, VecDeque<Lane>>,
     last_served: Option<ConversationId>,
 }
 

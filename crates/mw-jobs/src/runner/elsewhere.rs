@@ -1,8 +1,8 @@
 //! The runner for jobs that have no keeper on this machine: those on a host, those on Slurm, and sets.
 //!
-//! Each has an [errand](errand), which keeps its log here and hands its journal's entries to the supervisor.
+//! Each has an [courier](courier), which keeps its log here and hands its journal's entries to the supervisor.
 
-pub mod errand;
+pub mod courier;
 mod host;
 pub mod slurm;
 
@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::net::TcpStream;
 
-use self::errand::{Errand, ErrandFeed, Handle, StopFile};
+use self::courier::{Courier, CourierFeed, Handle, StopFile};
 use self::slurm::Clusters;
 use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
 use crate::files::SpecFile;
@@ -48,7 +48,7 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(3);
 const SEARCH_PAUSE: Duration = Duration::from_millis(50);
 
 /// Sees a set to its end. That starts jobs, and so is made after the runner.
-pub type FollowSet = Box<dyn Fn(Errand) -> BoxFuture<'static, Result<Ending>> + Send + Sync>;
+pub type FollowSet = Box<dyn Fn(Courier) -> BoxFuture<'static, Result<Ending>> + Send + Sync>;
 
 /// Hands runs to their venues.
 #[derive(Clone)]
@@ -57,29 +57,29 @@ pub struct ElsewhereRunner {
     pub hosts: Arc<Hosts>,
     pub clusters: Arc<Clusters>,
     pub follow_set: Arc<OnceLock<FollowSet>>,
-    pub errands: Arc<Mutex<HashMap<WorkId, Weak<Handle>>>>,
+    pub couriers: Arc<Mutex<HashMap<WorkId, Weak<Handle>>>>,
 }
 
 impl ElsewhereRunner {
-    /// Starts a run's errand. `is_new` says that its venue cannot have heard of it.
-    fn follow(&self, record: &Record, spec: Result<JobSpec>, is_new: bool) -> ErrandFeed {
-        let follow = |errand: Errand| match (errand.spec.venue(), self.follow_set.get()) {
-            (Venue::Host, _) => host::follow(Arc::clone(&self.hosts), errand).boxed(),
-            (Venue::Slurm, _) => slurm::follow(Arc::clone(&self.clusters), errand).boxed(),
-            (Venue::Set, Some(follow_set)) => follow_set(errand),
+    /// Starts a run's courier. `is_new` says that its venue cannot have heard of it.
+    fn follow(&self, record: &Record, spec: Result<JobSpec>, is_new: bool) -> CourierFeed {
+        let follow = |courier: Courier| match (courier.spec.venue(), self.follow_set.get()) {
+            (Venue::Host, _) => host::follow(Arc::clone(&self.hosts), courier).boxed(),
+            (Venue::Slurm, _) => slurm::follow(Arc::clone(&self.clusters), courier).boxed(),
+            (Venue::Set, Some(follow_set)) => follow_set(courier),
             (Venue::Set | Venue::Local, _) => {
                 async { Err(Error::failed("its start request names no venue")) }.boxed()
             }
         };
-        let feed = errand::spawn(self.settings.clone(), record, spec, is_new, follow);
-        let mut errands = self.errands.lock();
-        errands.retain(|_, handle| handle.strong_count() > 0);
-        errands.insert(record.id(), Arc::downgrade(&feed.handle));
+        let feed = courier::spawn(self.settings.clone(), record, spec, is_new, follow);
+        let mut couriers = self.couriers.lock();
+        couriers.retain(|_, handle| handle.strong_count() > 0);
+        couriers.insert(record.id(), Arc::downgrade(&feed.handle));
         feed
     }
 
     fn handle(&self, job: WorkId) -> Option<Arc<Handle>> {
-        self.errands.lock().get(&job)?.upgrade()
+        self.couriers.lock().get(&job)?.upgrade()
     }
 
     /// Makes a request about a job, under the id that it has on its host. It never waits for a link to come back.
@@ -208,7 +208,7 @@ impl Runner for ElsewhereRunner {
         0
     }
 
-    /// Once its start request is stored, an errand delivers that, under whichever daemon.
+    /// Once its start request is stored, a courier delivers that, under whichever daemon.
     fn was_executed(&self, record: &Record) -> bool {
         record.run.pid.is_some()
             || SpecFile::new(self.settings.roots(), record.run.began_as)

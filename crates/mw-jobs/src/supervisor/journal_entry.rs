@@ -1,8 +1,8 @@
 //! What each journal entry does to a record. A running daemon and a recovering one both use this.
 
 use mw_keeper::journal::JournalEntry;
-use mw_protocol::{Exit, Watch, words};
-use mw_store::{End, EndCause, Place, Readiness, Record, RunState, Work};
+use mw_protocol::{Exit, State, Watch, words};
+use mw_store::{End, EndCause, Milestone, Place, Readiness, Record, RunState, Work};
 
 /// Changes a record as an entry says. Applying a whole journal again gives the same record, but for the count of each watch.
 pub fn apply(record: &mut Record, entry: &JournalEntry) {
@@ -61,7 +61,7 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
             (run.deadline, run.series.was_warned) = (deadline, false);
         }
         JournalEntry::Ready => run.readiness = Readiness::Met,
-        JournalEntry::Restarting(exit) => {
+        JournalEntry::Restarting { exit, .. } => {
             run.series.has_crashed |= exit != Exit::Code(0);
             (run.readiness, run.state) = (Readiness::Restarting, RunState::Running);
         }
@@ -70,6 +70,7 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
             pid,
             process,
             position,
+            ..
         } => {
             (run.attempt, run.attempt_position) = (attempt, position);
             (run.readiness, run.pid) = (Readiness::Unmet, Some(pid));
@@ -101,6 +102,19 @@ pub fn apply(record: &mut Record, entry: &JournalEntry) {
     }
 }
 
+/// The attempt that an entry begins or ends, unless the record says that. `attempt` is the record's, with the entry applied.
+pub fn milestone(entry: &JournalEntry, attempt: u32) -> Option<Milestone> {
+    match *entry {
+        JournalEntry::Started { at, .. } | JournalEntry::Restarted { at, .. } if attempt > 1 => {
+            Some(Milestone::Began(attempt, at))
+        }
+        JournalEntry::Restarting { at, exit } => {
+            Some(Milestone::Ended(attempt, at, State::Exited(exit)))
+        }
+        _ => None,
+    }
+}
+
 /// What an entry says of its job, for the daemon's log. It has none of the job's output.
 pub fn describe(entry: &JournalEntry) -> Option<String> {
     Some(match entry {
@@ -121,7 +135,7 @@ pub fn describe(entry: &JournalEntry) -> Option<String> {
         JournalEntry::NearLimit => "nears its time limit".to_owned(),
         JournalEntry::LimitChanged { .. } => "has another time limit".to_owned(),
         JournalEntry::Ready => "is ready".to_owned(),
-        JournalEntry::Restarting(exit) => format!("ended, and will be restarted: {exit:?}"),
+        JournalEntry::Restarting { exit, .. } => format!("ended, and will be restarted: {exit:?}"),
         JournalEntry::Restarted { attempt, pid, .. } => {
             format!("began attempt {attempt}, as pid {pid}")
         }

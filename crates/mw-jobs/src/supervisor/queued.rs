@@ -2,7 +2,7 @@
 
 use mw_keeper::journal::{Ending, JournalEntry};
 use mw_protocol::{HumanDuration, NoticeKind, Result, State};
-use mw_store::{Place, Readiness, Record, RunState, Wait};
+use mw_store::{Milestone, Place, Readiness, Record, RunState, Wait};
 use mw_text::phrases;
 
 use super::sequel::{self, LastRun};
@@ -109,6 +109,11 @@ impl Supervisor {
         let Some(sequel) = sequel::after(terms, &record.run.series, &last, now) else {
             return false;
         };
+        self.pending_milestones.push(Milestone::Ended(
+            record.run.attempt,
+            end.last_alive_at.unwrap_or(end.at),
+            last.end,
+        ));
         self.pending_notices.extend(
             [NoticeKind::Input, NoticeKind::Stalled].map(|kind| Change::Withdraw(job, kind)),
         );

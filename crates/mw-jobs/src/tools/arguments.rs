@@ -352,6 +352,8 @@ pub enum ControlAction {
     Unpause,
     Signal,
     Start,
+    #[serde(alias = "front")]
+    Next,
 }
 
 #[derive(Deserialize, JsonSchema)]

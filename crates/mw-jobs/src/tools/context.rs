@@ -16,7 +16,7 @@ use super::results::ToolOutput;
 use crate::control::Control;
 use crate::conversations::Conversations;
 use crate::notices::Notices;
-use crate::observe::{Output, Timeline, Views, Waits};
+use crate::observe::{MergedLogs, Output, Views, Waits};
 use crate::requester::Requester;
 use crate::scheduler::Scheduler;
 use crate::stacks::Stacks;
@@ -43,7 +43,7 @@ pub struct JobTools {
     pub(crate) notices: Arc<Notices>,
     pub(crate) views: Arc<Views>,
     pub(crate) output: Arc<Output>,
-    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) merged_logs: Arc<MergedLogs>,
     pub(crate) waits: Arc<Waits>,
     pub(crate) control: Arc<Control>,
     pub(crate) steering: Arc<Steering>,

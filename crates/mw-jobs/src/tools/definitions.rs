@@ -78,7 +78,7 @@ impl Describe for JobUpdate {
 impl Describe for JobControl {
     const NAME: &str = "job_control";
     const DESCRIPTION: &str =
-        "Pause or unpause a job, send it a signal, or start a queued one out of its turn.";
+        "Pause, unpause or signal a job. Start a queued one now, or next in its queue.";
     const IS_READ_ONLY: bool = false;
 }
 

@@ -134,6 +134,7 @@ impl Context<'_> {
             Ends::default(),
         );
         let mut read = ReadLines {
+            workspace: None,
             jobs: jobs.to_vec(),
             filter,
             follows: false,
@@ -142,7 +143,7 @@ impl Context<'_> {
         loop {
             let page = self
                 .tools
-                .timeline
+                .merged_logs
                 .read(&self.requester, read.clone(), None)
                 .await?;
             text.extend(

@@ -23,9 +23,10 @@ impl JobTool for JobControl {
             (ControlAction::Pause, _) => (Action::Pause, ""),
             (ControlAction::Unpause, _) => (Action::Unpause, ""),
             (ControlAction::Start, _) => (Action::Start, ""),
+            (ControlAction::Next, _) => (Action::Next, ""),
         };
         if context.sandbox.is_some()
-            && matches!(action, Action::Start | Action::Pause)
+            && matches!(action, Action::Start | Action::Next | Action::Pause)
             && let Some(queue) = context.find(&self.id)?.view().queue
         {
             return Err(Error::denied(format!("a sandboxed agent cannot skip or hold up the queue {queue}, which other agents share"))

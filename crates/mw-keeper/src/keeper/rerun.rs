@@ -38,7 +38,7 @@ impl Keeper {
                     HumanDuration::from_seconds(pause.as_secs_f64()).unwrap_or_default()
                 );
                 self.write_own_line(&marker);
-                self.journal.push(&JournalEntry::Restarting(exit));
+                self.journal.push(&JournalEntry::Restarting { at: jiff::Timestamp::now(), exit });
                 self.clear_containers();
             }
         }
@@ -64,6 +64,7 @@ impl Keeper {
         self.note_life(Instant::now());
         (self.has_reported_end, self.session_nice) = (false, session_nice(&self.launch));
         self.journal.push(&JournalEntry::Restarted {
+            at: jiff::Timestamp::now(),
             attempt: self.restarts.attempt(),
             pid,
             process: ProcessId::of(pid),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Grep;
-use crate::{JobRef, JobView, WorkId};
+use crate::{HumanDuration, JobRef, JobView, WorkId};
 
 /// A stretch of time, with both its ends. An end that is not given is open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,11 +29,38 @@ impl Period {
 pub struct ReadLines {
     /// None means all the jobs of the caller's workspace.
     pub jobs: Vec<JobRef>,
+    /// Another workspace in place of the caller's.
+    #[serde(default)]
+    pub workspace: Option<String>,
     pub filter: LineFilter,
     /// Wait for more lines. A name then leads on to the job that replaces it, and the workspace to its new jobs.
     pub follows: bool,
     /// From the page before.
     pub bookmark: Option<LineBookmark>,
+}
+
+impl ReadLines {
+    /// Follows a workspace, beginning with the last 200 lines that each of its jobs has printed in the past day.
+    pub fn for_a_viewer(workspace: String, pattern: Option<String>) -> Self {
+        let since = HumanDuration::seconds(24 * 3600).before(Timestamp::now());
+        Self {
+            jobs: Vec::new(),
+            workspace: Some(workspace),
+            filter: LineFilter {
+                period: Period {
+                    since: Some(since),
+                    until: None,
+                },
+                grep: pattern.map(|pattern| Grep {
+                    pattern,
+                    context: 0,
+                }),
+                tail: Some(200),
+            },
+            follows: true,
+            bookmark: None,
+        }
+    }
 }
 
 /// Which lines of each log are read.
@@ -73,10 +100,12 @@ pub struct LineCursor {
 }
 
 /// One line of clean text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TimedLine {
+    #[schemars(with = "crate::JobId")]
     pub job: WorkId,
     /// When its end was printed. None if its log has no times.
+    #[schemars(with = "Option<String>")]
     pub at: Option<Timestamp>,
     pub text: String,
 }
@@ -122,4 +151,10 @@ pub enum Scope {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SearchJobs {
     pub text: String,
+}
+
+/// Asks for the timeline of a period. By default that is the last hour.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadTimeline {
+    pub period: Period,
 }

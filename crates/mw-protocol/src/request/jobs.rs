@@ -336,6 +336,8 @@ pub struct Steer {
 pub enum Action {
     /// Starts a queued job now, whatever it waits for.
     Start,
+    /// Moves a queued job to the front of its queue.
+    Next,
     Pause,
     Unpause,
     /// Sends the signal that has this name or number.

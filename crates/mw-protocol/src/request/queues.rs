@@ -1,5 +1,6 @@
 //! The requests about queues, each beside its reply.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::JobView;
@@ -19,7 +20,7 @@ pub struct SetQueue {
 }
 
 /// A queue, as every interface shows it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueueView {
     /// None for the jobs that wait for a time or for other jobs, and name no queue.
     pub name: Option<String>,
@@ -36,7 +37,7 @@ pub struct QueueView {
 }
 
 /// What the jobs of `heavy` may use together, and what those that run are expected to use.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
     pub memory_bytes: u64,
     pub cores: f64,

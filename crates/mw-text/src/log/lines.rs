@@ -5,7 +5,7 @@ use std::io;
 use std::ops::ControlFlow;
 
 use memchr::memrchr;
-use mw_protocol::board::{Lines, Pen, Place};
+use mw_protocol::board::{Line, Lines, Pen, Place};
 use regex::Regex;
 
 use super::Reader;
@@ -72,28 +72,12 @@ pub fn lines(log: &Reader, from: u64, search: Option<&Regex>, complete: bool) ->
     if is_a_fragment && kept.is_empty() {
         first_shown = line_start;
     }
-    let mut pen = Pen::default();
-    if search.is_none() && first_shown == from {
-        clean::paint(
-            &log.read_before(from, LOOK_BACK_BYTES)?.bytes,
-            &mut pen,
-            None,
-        );
-    }
-    // A line that is redrawn has its last state at its end.
-    let mut paint = |raw: &[u8]| {
-        let raw = raw.trim_ascii_end();
-        let redrawn_from = if raw.len() > MAX_RAW_LINE_BYTES {
-            memrchr(b'\r', raw).unwrap_or(0)
-        } else {
-            0
-        };
-        clean::paint(
-            &raw[redrawn_from..raw.len().min(redrawn_from + MAX_RAW_LINE_BYTES)],
-            &mut pen,
-            search,
-        )
+    let mut pen = if search.is_none() && first_shown == from {
+        pen_at(log, from)?
+    } else {
+        Pen::default()
     };
+    let mut paint = |raw: &[u8]| paint_line(raw, &mut pen, search);
     let finished = kept.iter().map(|(_, raw)| paint(raw)).collect();
     let open = if complete {
         &open
@@ -108,4 +92,36 @@ pub fn lines(log: &Reader, from: u64, search: Option<&Regex>, complete: bool) ->
         next,
         is_last: complete,
     })
+}
+
+/// The colours that the line at this position inherits.
+pub(super) fn pen_at(log: &Reader, position: u64) -> io::Result<Pen> {
+    let mut pen = Pen::default();
+    clean::paint(
+        &log.read_before(position, LOOK_BACK_BYTES)?.bytes,
+        &mut pen,
+        None,
+    );
+    Ok(pen)
+}
+
+/// One line with its colours. A long one that is redrawn has its last state at its end.
+pub(super) fn paint_line(raw: &[u8], pen: &mut Pen, search: Option<&Regex>) -> Line {
+    let raw = raw.trim_ascii_end();
+    let redrawn_from = if raw.len() > MAX_RAW_LINE_BYTES {
+        memrchr(b'\r', raw).unwrap_or(0)
+    } else {
+        0
+    };
+    // A match may lie anywhere in it.
+    let most = if search.is_some() {
+        raw.len()
+    } else {
+        MAX_RAW_LINE_BYTES
+    };
+    clean::paint(
+        &raw[redrawn_from..raw.len().min(redrawn_from + most)],
+        pen,
+        search,
+    )
 }

@@ -104,6 +104,18 @@ impl Reader {
         self
     }
 
+    /// The file's own bytes in pieces, with the line that stands for a cut.
+    pub fn into_pieces(self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        let length = self
+            .stretches
+            .last()
+            .map_or(0, |last| last.offset + last.length);
+        (0..length).step_by(PAGE_BYTES as usize).map(move |offset| {
+            let mut piece = vec![0; PAGE_BYTES.min(length - offset) as usize];
+            self.file.read_exact_at(&mut piece, offset).map(|()| piece)
+        })
+    }
+
     /// The length of the stream so far.
     pub fn end(&self) -> u64 {
         self.stretches

@@ -1,98 +1,118 @@
 //! One frame of the inspector.
 
-use mw_protocol::Process;
-use mw_protocol::board::{self, Colour, Pen};
-use mw_protocol::{Exit, JobView, State, words};
-use mw_text::phrases;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use mw_client::print;
+use mw_protocol::{JobView, words};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Color, Modifier, Style, Stylize};
+use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Padding, Paragraph, Row, Table, Wrap};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use ratatui::widgets::{Block, Borders, Padding, Paragraph, Wrap};
 
-use super::Inspector;
-use super::controls::Mode;
-use super::watched::Watched;
-use crate::table::fit;
+use super::listing::{Item, Order, Show};
+use super::state::{Field, Inspector, Mode, Pane};
+use super::{details, help, rows};
+use crate::timeline::{self, HEAD_ROWS, Row};
 
 /// From here on, the details stand beside the output.
 const WIDE: u16 = 100;
 const DETAILS_COLUMNS: u16 = 38;
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
-#[derive(Default)]
-pub struct Areas {
-    /// Without its heading.
-    pub list: Rect,
-    pub first_listed: usize,
-    pub output: Rect,
-}
 
 impl Inspector<'_> {
     pub(super) fn draw(&mut self, frame: &mut Frame) {
-        let (screen, count) = (frame.area(), self.listed().len());
-        let list_rows = count.min(usize::from(screen.height / 3).max(1)) as u16 + 1;
-        let [list, job, footer] = Layout::vertical([
-            Constraint::Length(list_rows),
+        let screen = frame.area();
+        let [header, body, footer] = Layout::vertical([
+            Constraint::Length(1),
             Constraint::Fill(1),
             Constraint::Length(1),
         ])
         .areas(screen);
+        frame.render_widget(self.header(screen.width), header);
         frame.render_widget(self.footer(screen.width), footer);
-        if count == 0 {
-            let middle = Rect {
-                y: screen.height / 3,
-                height: screen.height / 2,
-                ..screen
-            };
-            return frame.render_widget(
+        self.list_area = Rect::default();
+        if let Mode::Helping(above) = &mut self.mode {
+            let lines = help::lines(body.width.into());
+            *above = lines.len().saturating_sub(body.height.into()).min(*above);
+            frame.render_widget(Paragraph::new(lines).scroll((*above as u16, 0)), body);
+        } else if self.timeline.is_some() {
+            self.draw_timeline(frame, body);
+        } else if self.listing.rows.is_empty() && self.selected.is_none() {
+            let [_, middle] =
+                Layout::vertical([Constraint::Fill(1), Constraint::Fill(2)]).areas(body);
+            frame.render_widget(
                 Paragraph::new(self.empty_state())
                     .centered()
                     .wrap(Wrap { trim: true }),
                 middle,
             );
+        } else {
+            let height = self
+                .listing
+                .rows
+                .len()
+                .clamp(1, usize::from(body.height / 2).max(1));
+            let [list, pane] =
+                Layout::vertical([Constraint::Length(height as u16), Constraint::Fill(1)])
+                    .areas(body);
+            self.draw_list(frame, list);
+            self.draw_pane(frame, pane);
         }
+    }
 
-        self.areas.list = Rect {
-            y: list.y + 1,
-            height: list.height.saturating_sub(1),
-            ..list
-        };
-        let (selected, visible) = (
-            self.selected_index().unwrap_or(0),
-            usize::from(self.areas.list.height).max(1),
+    fn draw_list(&mut self, frame: &mut Frame, area: Rect) {
+        let (items, height, selected) = (
+            &self.listing.rows,
+            usize::from(area.height).max(1),
+            self.selected_index(),
         );
-        self.areas.first_listed = self
-            .areas
-            .first_listed
-            .min(count.saturating_sub(visible))
-            .clamp((selected + 1).saturating_sub(visible), selected);
-        frame.render_widget(self.table(screen.width), list);
+        self.list_area = area;
+        self.first_listed = self.first_listed.min(items.len().saturating_sub(height));
+        if let Some(index) = selected {
+            // The row above is often the job's workspace.
+            let first = (index + 1).saturating_sub(height);
+            self.first_listed = self
+                .first_listed
+                .clamp(first, index.saturating_sub(1).max(first));
+        }
+        let visible = &items[self.first_listed..items.len().min(self.first_listed + height)];
+        let rows = rows::of(&self.listing, visible, area.width.into(), Timestamp::now());
+        let styled = |(index, row): (usize, Row)| {
+            if Some(self.first_listed + index) == selected {
+                Line::from_iter(row.into_iter().map(|(_, text)| text)).reversed()
+            } else {
+                line(row)
+            }
+        };
+        let mut lines: Vec<Line> = rows.into_iter().enumerate().map(styled).collect();
+        lines.extend(
+            lines
+                .is_empty()
+                .then(|| Line::from("No job is listed.").dim()),
+        );
+        frame.render_widget(Paragraph::new(lines), area);
+    }
 
+    fn draw_pane(&mut self, frame: &mut Frame, area: Rect) {
         let block = Block::new()
             .borders(Borders::TOP)
             .border_style(Style::new().dim());
-        let (inner, is_wide) = (block.inner(job), screen.width >= WIDE);
-        let [output, details] = Layout::horizontal([
-            Constraint::Fill(1),
-            Constraint::Length(if is_wide { DETAILS_COLUMNS } else { 0 }),
-        ])
-        .areas(inner);
-        self.areas.output = output;
-        let Some((selected_job, watched)) = self.selected().zip(self.watched.as_ref()) else {
-            return;
-        };
-        let place = if watched.scrolled > 0 {
-            " paused; End follows ".yellow()
-        } else {
-            format!(" {} of {count} ", selected + 1).dim()
-        };
+        let is_wide = area.width >= WIDE;
+        let beside = Constraint::Length(if is_wide { DETAILS_COLUMNS } else { 0 });
+        let [output, details] =
+            Layout::horizontal([Constraint::Fill(1), beside]).areas(block.inner(area));
+        self.pane_size = output.as_size();
+        if let Some(scrollback) = self.pane.scrollback() {
+            scrollback.size = output.as_size();
+        }
+        let title = format!("─ {} ", words::one_line(&self.title())).bold();
         frame.render_widget(
             block
-                .title(format!("─ {} ", selected_job.label()).bold())
-                .title(Line::from(place).right_aligned()),
-            job,
+                .title(Line::from(self.place()).right_aligned())
+                .title(title),
+            area,
         );
         if is_wide {
             let block = Block::new()
@@ -100,28 +120,105 @@ impl Inspector<'_> {
                 .border_style(Style::new().dim())
                 .padding(Padding::left(1));
             frame.render_widget(
-                Paragraph::new(describe(
-                    selected_job,
-                    watched,
-                    usize::from(DETAILS_COLUMNS) - 2,
-                ))
-                .block(block),
+                Paragraph::new(self.facts(usize::from(DETAILS_COLUMNS) - 2)).block(block),
                 details,
             );
         }
         let lines = if self.shows_details && !is_wide {
-            describe(selected_job, watched, output.width.into())
+            self.facts(output.width.into())
         } else {
-            self.output(watched, output)
+            self.output()
         };
         frame.render_widget(Paragraph::new(lines), output);
     }
 
+    fn draw_timeline(&mut self, frame: &mut Frame, area: Rect) {
+        let Some(pane) = &mut self.timeline else {
+            return;
+        };
+        let Some(drawn) = &pane.timeline else { return };
+        let passing: BTreeSet<_> = self.listing.passing().map(|job| job.id).collect();
+        let mut rows = timeline::rows(drawn, area.width.into(), &TimeZone::system(), |bar| {
+            passing.contains(&bar.job)
+        });
+        pane.above = pane.above.min(
+            rows.len()
+                .saturating_sub(usize::from(area.height).max(HEAD_ROWS)),
+        );
+        rows.drain(HEAD_ROWS..HEAD_ROWS + pane.above);
+        rows.truncate(area.height.into());
+        frame.render_widget(
+            Paragraph::new(Vec::from_iter(rows.into_iter().map(line))),
+            area,
+        );
+    }
+
+    fn title(&self) -> String {
+        match (&self.selected, self.selected_job()) {
+            (_, Some(job)) => JobView::label_of(job.id.into(), job.name.as_deref()),
+            (Some(Item::Job(id)), None) => format!("{id} has been removed"),
+            (Some(Item::Workspace(path) | Item::More(path)), _) => self.listing.shortened(path),
+            (Some(Item::Queue(name)), _) => format!("queue {name}"),
+            (None, _) => String::new(),
+        }
+    }
+
+    fn place(&self) -> Span<'static> {
+        match (&self.pane, self.selected_index()) {
+            (Pane::Log(log), _) if !log.is_at_the_end() => " paused; End follows ".yellow(),
+            (Pane::Merged(merged), _) if merged.scrollback.below > 0 => {
+                " paused; End follows ".yellow()
+            }
+            (_, Some(index)) => format!(" row {} of {} ", index + 1, self.listing.rows.len()).dim(),
+            (_, None) => " not listed ".yellow(),
+        }
+    }
+
+    fn facts(&self, width: usize) -> Vec<Line<'static>> {
+        match (&self.selected, self.selected_job()) {
+            (_, Some(job)) => self.details.lines(self.listing.reason(job), width),
+            (Some(Item::Workspace(path)), _)
+                if let Some(card) = self.listing.workspaces.get(path) =>
+            {
+                details::of_stack(card, width)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn output(&self) -> Vec<Line<'static>> {
+        let (mut rows, has_arrived) = match (&self.pane, &self.selected) {
+            (Pane::Log(log), _) => (log.scrollback.visible(), log.facts.is_some()),
+            (Pane::Merged(merged), _) => (merged.scrollback.visible(), merged.has_arrived),
+            (Pane::Empty, Some(Item::Queue(name))) => {
+                let queues = self
+                    .listing
+                    .queues
+                    .iter()
+                    .filter(|queue| queue.name.as_ref() == Some(name));
+                let waiters = queues.flat_map(|queue| &queue.waiting);
+                return waiters
+                    .map(|waiter| {
+                        words::one_line(&format!("{} {}", waiter.job, waiter.reason)).into()
+                    })
+                    .collect();
+            }
+            (Pane::Empty, _) => return Vec::new(),
+        };
+        let nothing = if self.search.is_empty() {
+            "No output."
+        } else {
+            "No line matches."
+        };
+        rows.extend((rows.is_empty() && has_arrived).then(|| Line::from(nothing).dim()));
+        rows
+    }
+
     fn empty_state(&self) -> Vec<Line<'static>> {
-        let elsewhere = (!self.jobs.is_empty()).then(|| {
+        let elsewhere = (!self.listing.jobs.is_empty()).then(|| {
             format!(
                 "Other conversations have {}; press a to see them.",
-                words::count(self.jobs.len(), "job")
+                words::count(self.listing.jobs.len(), "job")
             )
         });
         let lines = [
@@ -133,316 +230,118 @@ impl Inspector<'_> {
         ];
         lines
             .into_iter()
-            .filter(|_| self.conversation.is_some())
+            .filter(|_| self.listing.conversation.is_some())
             .map(Line::from)
             .collect()
     }
 
-    fn table(&self, width: u16) -> Table<'static> {
-        let (jobs, selected) = (
-            self.listed(),
-            self.watched.as_ref().map(|watched| watched.job),
-        );
-        let visible = &jobs[self.areas.first_listed
-            ..jobs
-                .len()
-                .min(self.areas.first_listed + usize::from(self.areas.list.height))];
-        // Each with the narrowest terminal that has room for it.
-        type Column = (&'static str, u16, fn(&JobView) -> Span<'static>);
-        let columns: [Column; 8] = [
-            ("  job", 0, |job| {
-                Span::styled(
-                    format!("{} {}", phrases::mark(job.state), job.id),
-                    tone(job.state),
-                )
-            }),
-            ("command", 0, |job| {
-                words::one_line(&format!(
-                    "{}{}",
-                    job.name
-                        .as_ref()
-                        .map(|name| format!("{name}: "))
-                        .unwrap_or_default(),
-                    job.host
-                        .as_ref()
-                        .map(|host| format!("{host}: "))
-                        .unwrap_or_default()
-                        + &words::shorten(&job.command, 300)
-                ))
-                .into()
-            }),
-            ("ports", 50, |job| fit(&phrases::ports(job), 22).cyan()),
-            ("pid", 80, |job| {
-                job.pid.map(|pid| pid.to_string()).unwrap_or_default().dim()
-            }),
-            ("folder", 80, |job| {
-                fit(
-                    &words::one_line(job.cwd.rsplit('/').next().unwrap_or_default()),
-                    16,
-                )
-                .dim()
-            }),
-            ("by", 120, |job| fit(&job.started_by, 12).dim()),
-            ("time", 0, |job| {
-                job.started_at
-                    .map(|_| job.run_time().to_string())
-                    .unwrap_or_default()
-                    .dim()
-            }),
-            ("state", 0, |job| {
-                Span::styled(
-                    if let State::Stopped(_) = job.state {
-                        "stopped".to_owned()
-                    } else {
-                        phrases::standing(job)
-                    },
-                    tone(job.state),
-                )
-            }),
-        ];
-        let columns: Vec<Column> = columns
-            .into_iter()
-            .filter(|(_, least, _)| width >= *least)
-            .collect();
-        let widths = columns.iter().map(|(name, _, cell)| match *name {
-            "command" => Constraint::Fill(1),
-            "time" => Constraint::Length(6),
-            _ => Constraint::Length(
-                visible
-                    .iter()
-                    .map(|job| cell(job).width())
-                    .fold(name.len(), usize::max) as u16,
-            ),
-        });
-        let row = |job: &&JobView| {
-            let cells = columns.iter().map(|(_, _, cell)| cell(job));
-            if Some(job.id) == selected {
-                Row::new(cells.map(|cell| cell.content)).reversed()
-            } else {
-                Row::new(cells)
+    /// The filters, each with its key and its count. A narrow terminal has only the chosen one, and what needs a person.
+    fn header(&self, width: u16) -> Line<'static> {
+        let listing = &self.listing;
+        let filter = |(show, key): (Show, usize)| {
+            let count = listing.in_scope().filter(|job| show.passes(job)).count();
+            let (text, is_urgent) = (
+                format!(" {key}:{show} {count} "),
+                show == Show::Needy && count > 0,
+            );
+            match () {
+                () if show == listing.show => Some(text.reversed()),
+                () if is_urgent => Some(text.magenta().bold()),
+                () => (width >= 72).then(|| text.dim()),
             }
         };
-        Table::new(visible.iter().map(row), widths)
-            .header(Row::new(columns.iter().map(|(name, ..)| *name)).dim())
-            .column_spacing(if width >= 80 { 2 } else { 1 })
-    }
-
-    fn output(&self, watched: &Watched, area: Rect) -> Vec<Line<'static>> {
-        let from_the_end = watched
-            .lines()
-            .rev()
-            .flat_map(|line| wrapped(line, area.width.into()).into_iter().rev())
-            .skip(watched.scrolled);
-        let mut rows: Vec<Line> = from_the_end.take(area.height.into()).collect();
-        rows.reverse();
-        rows.extend((rows.is_empty() && watched.has_arrived).then(|| {
-            Line::from(if self.search.is_empty() {
-                "No output."
-            } else {
-                "No line matches."
-            })
-            .dim()
-        }));
-        rows
+        let mut spans: Vec<Span> = Show::ALL.into_iter().zip(1..).filter_map(filter).collect();
+        spans.extend(
+            (!listing.words.is_empty())
+                .then(|| format!(" f:{}", words::one_line(&listing.words)).yellow()),
+        );
+        spans.extend(
+            (listing.order != Order::Newest).then(|| format!(" o:{}", listing.order).yellow()),
+        );
+        let elsewhere = listing.jobs.len() - listing.in_scope().count();
+        spans.extend((elsewhere > 0).then(|| format!(" a:{elsewhere} elsewhere").dim()));
+        spans.extend(
+            (listing.left_out > 0).then(|| format!(" {} not listed", listing.left_out).dim()),
+        );
+        spans.into()
     }
 
     fn footer(&self, width: u16) -> Line<'static> {
-        let search = words::one_line(self.search.text());
-        let all = if self.shows_all {
-            "a only mine"
-        } else {
-            "a all"
+        let typing = |lead: String, text: String| {
+            let room = usize::from(width).saturating_sub(lead.chars().count() + 1);
+            let end: String = text
+                .chars()
+                .skip(text.chars().count().saturating_sub(room))
+                .collect();
+            Line::from(vec![lead.yellow(), end.into(), " ".reversed()])
         };
-        match self.mode {
-            Mode::AskingToStop(job) => format!("Stop {job}? [y]es, [n]o").yellow().into(),
+        let typed = words::one_line(self.typed.text());
+        match &self.mode {
+            Mode::Asking(deed) => format!("{} [y]es, [n]o", words::one_line(&deed.question()))
+                .yellow()
+                .into(),
             _ if self.client.daemon_was_stopped() => {
                 "The daemon has stopped; waiting for the next one"
                     .yellow()
                     .into()
             }
+            Mode::Typing(Field::Search) => typing("/".to_owned(), typed),
+            Mode::Typing(Field::Filter) => typing("Filter: ".to_owned(), typed),
+            Mode::Typing(Field::Limit(job)) => typing(format!("Time limit of {job}: "), typed),
+            Mode::Typing(Field::Answer {
+                job,
+                is_secret: false,
+            }) => typing(format!("Type into {job}: "), typed),
+            Mode::Typing(Field::Answer {
+                job,
+                is_secret: true,
+            }) => typing(format!("Type into {job}, unseen: "), String::new()),
             _ if !self.message.is_empty() => words::one_line(&self.message).yellow().into(),
-            Mode::Searching => Line::from(vec![format!("/{search}").into(), " ".reversed()]),
-            Mode::Browsing if !search.is_empty() => Line::from(vec![
-                format!("/{search}").yellow(),
-                "  Esc shows all lines".dim(),
-            ]),
-            Mode::Browsing if width >= WIDE => {
-                format!("↑↓ select  PgUp PgDn scroll  / search  s stop  r restart  {all}  q close")
-                    .dim()
-                    .into()
+            Mode::Browsing if !self.search.is_empty() && self.timeline.is_none() => {
+                self.search_result()
             }
-            Mode::Browsing if width >= 72 => {
-                format!("↑↓ select  Tab details  / search  s stop  r restart  {all}  q close")
-                    .dim()
-                    .into()
-            }
-            Mode::Browsing => "Tab details  / search  s stop  q close".dim().into(),
+            Mode::Browsing | Mode::Helping(_) => help::hints(self, width.into()).dim().into(),
         }
     }
-}
 
-fn tone(state: State) -> Style {
-    match state {
-        State::Running => Style::new().green(),
-        State::Exited(Exit::Code(0)) => Style::new(),
-        State::Queued => Style::new().cyan(),
-        State::Exited(_) | State::Failed => Style::new().red(),
-        State::Stopped(_) | State::Unknown => Style::new().yellow(),
-    }
-}
-
-pub fn wrapped(line: &board::Line, width: usize) -> Vec<Line<'static>> {
-    let (mut rows, mut row, mut used) = (Vec::new(), Line::default(), 0);
-    for run in line {
-        let mut text = String::new();
-        for c in run.text.chars() {
-            used += c.width().unwrap_or(0);
-            if used > width {
-                row.push_span(Span::styled(std::mem::take(&mut text), style(run.pen)));
-                rows.push(std::mem::take(&mut row));
-                used = c.width().unwrap_or(0);
-            }
-            text.push(c);
+    fn search_result(&self) -> Line<'static> {
+        let mut parts = Vec::new();
+        if let Pane::Log(log) = &self.pane
+            && let Some(page) = &log.facts
+        {
+            parts.extend(
+                page.matches
+                    .filter(|_| log.shows_only_matches())
+                    .map(|count| format!("on {}", words::count(count, "line"))),
+            );
+            parts
+                .extend((page.cut_bytes > 0).then(|| {
+                    format!("{} were cut, and not searched", words::size(page.cut_bytes))
+                }));
+            parts.push("n N show each in the log".to_owned());
         }
-        row.push_span(Span::styled(text, style(run.pen)));
-    }
-    rows.push(row);
-    rows
-}
-
-fn style(pen: Pen) -> Style {
-    let colour = |colour| match colour {
-        Colour::Indexed(index) => Color::Indexed(index),
-        Colour::Rgb([red, green, blue]) => Color::Rgb(red, green, blue),
-    };
-    let modifiers = [
-        (pen.bold, Modifier::BOLD),
-        (pen.dim, Modifier::DIM),
-        (pen.italic, Modifier::ITALIC),
-        (pen.underline, Modifier::UNDERLINED),
-        (pen.found, Modifier::REVERSED),
-    ];
-    let add_modifier = modifiers
-        .into_iter()
-        .filter_map(|(is_on, modifier)| is_on.then_some(modifier))
-        .collect();
-    Style {
-        fg: pen.foreground.map(colour),
-        bg: pen.background.map(colour),
-        add_modifier,
-        ..Style::new()
+        parts.push("Esc ends the search".to_owned());
+        vec![
+            format!("/{}", words::one_line(&self.search)).yellow(),
+            format!("  {}", parts.join("; ")).dim(),
+        ]
+        .into()
     }
 }
 
-fn describe(job: &JobView, watched: &Watched, width: usize) -> Vec<Line<'static>> {
-    let mut lines = Vec::new();
-    let mut add = |name: &str, value: String| {
-        let rows = crate::table::wrap(
-            &words::one_line(&value),
-            width.saturating_sub(9).max(1),
-            "",
-            "",
-        );
-        let names = std::iter::once(name).chain(std::iter::repeat(""));
-        lines.extend(
-            names
-                .zip(rows)
-                .take(4)
-                .map(|(name, row)| Line::from(vec![format!("{name:9}").dim(), row.into()])),
-        );
+fn line(row: Row) -> Line<'static> {
+    let span = |(style, text): (print::Style, String)| match style {
+        print::Style::Plain => Span::raw(text),
+        print::Style::Bold => text.bold(),
+        print::Style::Dim => text.dim(),
+        print::Style::Italic => text.italic(),
+        print::Style::Reverse => text.reversed(),
+        print::Style::Red => text.red(),
+        print::Style::Green => text.green(),
+        print::Style::Yellow => text.yellow(),
+        print::Style::Blue => text.blue(),
+        print::Style::Magenta => text.magenta(),
+        print::Style::Cyan => text.cyan(),
     };
-    add("state", phrases::standing(job));
-    for (name, value) in [
-        ("waits", &job.waiting_for),
-        ("queue", &job.queue),
-        ("schedule", &job.schedule),
-    ] {
-        if let Some(value) = value {
-            add(name, value.clone());
-        }
-    }
-    add("command", words::shorten(&job.command, 300));
-    add("folder", phrases::directory(job));
-    add(
-        "started",
-        format!(
-            "by {}{}",
-            job.started_by,
-            if job.sandboxed { ", sandboxed" } else { "" }
-        ),
-    );
-    for port in &job.ports {
-        add(
-            "port",
-            port.reason
-                .as_ref()
-                .map_or(format!("http://localhost:{}", port.port), |reason| {
-                    format!("{} is not forwarded: {reason}", port.port)
-                }),
-        );
-    }
-    for caveat in phrases::caveats(job).into_iter() {
-        add("note", caveat);
-    }
-
-    let Some(now) = watched.samples.back().filter(|now| !now.is_last) else {
-        return lines;
-    };
-    let plot = |name: &str, label: String, value: fn(&board::Usage) -> f64, least_top: f64| {
-        let head = format!("{label:10}");
-        let recent = watched
-            .samples
-            .iter()
-            .skip(
-                watched
-                    .samples
-                    .len()
-                    .saturating_sub(width.saturating_sub(9 + head.width())),
-            )
-            .map(value);
-        let top = recent.clone().fold(least_top, f64::max);
-        let bars: String = recent
-            .map(|value| BARS[((value / top * 7.0).round() as usize).min(7)])
-            .collect();
-        Line::from(vec![format!("{name:9}").dim(), head.into(), bars.blue()])
-    };
-    lines.extend([
-        Line::default(),
-        plot(
-            "cpu",
-            format!("{}%", now.cpu_percent),
-            |usage| usage.cpu_percent,
-            100.0,
-        ),
-        plot(
-            "memory",
-            words::size(now.memory_bytes),
-            |usage| usage.memory_bytes as f64,
-            now.memory_bytes as f64 * 1.5,
-        ),
-        Line::default(),
-    ]);
-    let depth = |process: &Process| {
-        std::iter::successors(Some(process), |child| {
-            now.processes.iter().find(|other| other.pid == child.parent)
-        })
-        .take(8)
-        .count()
-    };
-    let listed = |process: &Process| {
-        Line::from(vec![
-            format!("{:<8}", process.pid).dim(),
-            fit(
-                &words::one_line(&format!(
-                    "{}{}",
-                    " ".repeat(depth(process)),
-                    process.command
-                )),
-                width.saturating_sub(8),
-            )
-            .into(),
-        ])
-    };
-    lines.extend(now.processes.iter().map(listed));
-    lines
+    row.into_iter().map(span).collect()
 }

@@ -1,122 +1,148 @@
-// Ties the parts of the page together: which job is selected, and what the buttons do.
+// Ties the parts of the page together: what the address and the daemon's events change.
 
-/** @import {Job} from "./api.js" */
-import { Refusal, Stream, request } from "./api.js";
-import * as output from "./output.js";
-import * as table from "./table.js";
+/** @import {Dashboard} from "./board.js" */
+import * as actions from "./actions.js";
+import { address, read } from "./address.js";
+import { Stream } from "./api.js";
+import { SHOWS, apply, board, elapsed } from "./board.js";
+import { byId, inputById } from "./dom.js";
+import * as filters from "./filters.js";
+import * as keys from "./keys.js";
+import * as list from "./list.js";
+import { Log } from "./log.js";
+import { Merged } from "./merged.js";
+import * as panel from "./panel.js";
+import * as screen from "./screen.js";
+import * as timeline from "./timeline.js";
 import * as usage from "./usage.js";
-import { byId, element, plain, ports, standing, started } from "./words.js";
 
-const TYPING_PAUSE_MS = 150;
+/** Run times show seconds in a job's first minute, and then minutes. */
+const TICK_MS = 1000;
+const SLOW_TICK_MS = 20_000;
 
-const search = /** @type {HTMLInputElement} */ (byId("search"));
-let selected = "";
-let typing = 0;
-/** The jobs that are being stopped or restarted. @type {Set<string>} */
-const busy = new Set();
+/** @type {Log | Merged | undefined} */
+let source;
+let [frame, tick, trouble] = [0, 0, ""];
+/** What each part was last set up for. @type {Map<string, string>} */
+const setUpFor = new Map();
 
-/** @param {string} trouble */
-function report(trouble) {
-  byId("trouble").textContent = trouble;
+const stream = new Stream({ query, onEvent, onTrouble });
+
+/**
+ * Whether what a part depends on has changed since this was last asked.
+ * @param {string} part
+ * @param {...unknown} causes
+ */
+function hasChanged(part, ...causes) {
+  const [before, now] = [setUpFor.get(part), JSON.stringify(causes)];
+  setUpFor.set(part, now);
+  return before !== now;
 }
 
-/** @param {string} id */
-function select(id) {
-  selected = id;
-  table.mark(id);
-  if (id) output.show(id, search.value, report);
-  else output.close();
-  usage.show(table.find(id)?.ended_at ? undefined : id);
-  describe();
+/** A hidden tab follows only the jobs, for its title. */
+function query() {
+  if (document.hidden) return {};
+  return { job: address.job, usage: address.details !== "", ...(source instanceof Merged && source.isWanted() ? source.query() : {}) };
 }
 
-function describe() {
-  const job = table.find(selected);
-  if (!job) return;
-  byId("title").textContent = `${job.id}  ${plain(job.command)}`;
-  byId("stop").toggleAttribute("disabled", job.ended_at !== null || busy.has(job.id));
-  byId("restart").toggleAttribute("disabled", busy.has(job.id));
-  const facts = [
-    ["State", standing(job) + (job.stop_reason ? `, because ${job.stop_reason}` : "")],
-    ...[["Waits", job.waiting_for], ["Queue", job.queue], ["Schedule", job.schedule]].flatMap(([name, value]) => (name && value ? [[name, value]] : [])),
-    ["Kind", `${job.sandboxed ? "sandboxed " : ""}${job.kind}`],
-    ["Folder", job.host ? `${job.host}:${job.cwd}` : job.cwd],
-    ["Started", started(job)],
-    ["Conversation", job.conversation],
-    ...job.ports.filter(({ reason }) => reason).map(({ port, reason }) => [`Port ${port}`, `not forwarded: ${reason}`]),
-    ...job.notes.map((note) => ["Note", note]),
-  ];
-  byId("facts").replaceChildren(...facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", plain(value))]));
-  const links = ports(job).flatMap((link) => [link, " "]);
-  if (links.length > 0) byId("facts").append(element("dt", "", "Ports"), element("dd", "", ...links));
+function reviewStream() {
+  const merged = source instanceof Merged && source.isWanted() && [source.workspace, source.search];
+  if (hasChanged("stream", sessionStorage.getItem("token"), document.hidden, address.job, address.details, merged)) stream.open();
 }
 
-/** @param {{is_whole: boolean, jobs: Job[], removed: string[], left_out: number, is_last?: boolean}} changes */
-function onChanges(changes) {
-  table.apply(changes);
-  const jobs = table.ordered();
-  const [running, queued] = ["running", "queued"].map((state) => jobs.filter((job) => job.state === state).length);
-  if (changes.is_whole) leftOut = changes.left_out;
-  byId("count").textContent = `${running} running, ${queued ? `${queued} queued, ` : ""}${jobs.length - running - queued} ended${leftOut ? `, ${leftOut} older not listed` : ""}`;
-  document.title = running ? `(${running}) meanwhile` : "meanwhile";
-  byId("main").hidden = jobs.length === 0;
-  byId("empty").hidden = jobs.length > 0;
-  if (table.find(selected)) describe();
-  else select(jobs[0]?.id ?? "");
+function onAddress() {
+  const { job, workspace, search, at, view, span, until } = address;
+  if (hasChanged("job", job)) {
+    usage.clear();
+    inputById("answer-text").value = "";
+  }
+  if (hasChanged("log", job, workspace, search, at)) {
+    if (source instanceof Log) source.close();
+    byId("log-summary").textContent = "";
+    screen.attach(undefined);
+    if (job) source = new Log(job, search, /^\d+$/.test(at) ? Number(at) : undefined);
+    else source = workspace ? new Merged(workspace, search, reviewStream) : undefined;
+  }
+  if (hasChanged("timeline", view, span, until, document.hidden, board.hasArrived)) void timeline.open();
+  reviewStream();
+  draw();
 }
 
-/** @param {"stop" | "restart"} action */
-async function act(action) {
-  const id = selected;
-  busy.add(id);
-  describe();
-  try {
-    /** @type {Job} */
-    const job = await (await request(`jobs/${id}/${action}`, { method: "POST" })).json();
-    if (action === "stop") return;
-    // The event that announces it may not be here yet.
-    if (!table.find(job.id)) table.apply({ is_whole: false, jobs: [job], removed: [] });
-    select(job.id);
-  } catch (error) {
-    report(error instanceof Refusal ? error.message : "The daemon does not answer.");
-  } finally {
-    busy.delete(id);
-    describe();
+/**
+ * @param {string} name
+ * @param {any} data
+ */
+function onEvent(name, data) {
+  if (name === "dashboard") onDashboard(data);
+  else if (name === "usage") usage.add(data);
+  else if (name === "growth" && source instanceof Log) source.onGrowth(data);
+  else if (name === "merged" && source instanceof Merged) {
+    source.onLines(data);
+    reviewStream();
   }
 }
 
-let leftOut = 0;
-const changes = new Stream("events", onChanges, report);
-
-// A browser has only six connections to a server for all its tabs, so a hidden tab lets go of its own.
-function review() {
-  changes.run(!document.hidden);
-  output.review();
-  usage.review();
+/** @param {Dashboard} news */
+function onDashboard(news) {
+  apply(news);
+  if (source instanceof Merged && news.jobs.some((job) => job.workspace === address.workspace && !job.ended_at)) source.revive();
+  entitle();
+  timeline.renew();
+  if (news.is_whole) return onAddress();
+  reviewStream();
+  return drawSoon();
 }
 
-byId("rows").addEventListener("click", ({ target }) => {
-  const row = target instanceof Element && !target.closest("a") && target.closest("tr");
-  if (row && row.id !== selected) select(row.id);
+/** @param {string} text */
+function onTrouble(text) {
+  if (text === trouble) return;
+  trouble = text;
+  byId("trouble").textContent = text;
+  document.body.classList.toggle("stale", text !== "");
+  board.staleSince = text ? (board.staleSince ?? Date.now()) : undefined;
+  entitle();
+  drawSoon();
+}
+
+/** A tab in the background says what needs a person. */
+function entitle() {
+  const [needy, running] = [SHOWS.needy, SHOWS.running].map(({ passes }) => [...board.jobs.values()].filter(passes).length);
+  const news = trouble ? "offline" : needy ? `${needy} need${needy === 1 ? "s" : ""} you` : running;
+  document.title = news ? `(${news}) meanwhile` : "meanwhile";
+}
+
+function drawSoon() {
+  frame ||= requestAnimationFrame(draw);
+}
+
+function draw() {
+  cancelAnimationFrame(frame);
+  frame = 0;
+  const isTimeline = address.view === "timeline";
+  [byId("list").hidden, byId("timeline").hidden, byId("sort").hidden] = [isTimeline, !isTimeline, isTimeline];
+  document.body.classList.toggle("has-panel", Boolean(address.job || address.workspace));
+  filters.draw();
+  panel.draw();
+  (isTimeline ? timeline : list).draw();
+  if (hasChanged("selection", address.job, address.workspace, board.hasArrived)) keys.keepFocusInSight();
+
+  clearTimeout(tick);
+  const running = [...board.jobs.values()].filter(SHOWS.running.passes);
+  if (running.length === 0 || trouble) return;
+  const onTick = () => (isTimeline && !address.until ? void timeline.open().then(drawSoon) : drawSoon());
+  tick = window.setTimeout(onTick, running.some((job) => elapsed(job) <= 60_000) ? TICK_MS : SLOW_TICK_MS);
+}
+
+document.addEventListener("visibilitychange", onAddress);
+window.addEventListener("hashchange", () => {
+  read();
+  onAddress();
 });
-byId("rows").addEventListener("keydown", (event) => {
-  const row = byId(selected);
-  const next = { ArrowUp: row.previousElementSibling, ArrowDown: row.nextElementSibling }[event.key];
-  if (!next) return;
-  event.preventDefault();
-  select(next.id);
-  byId(next.id).focus();
-});
-search.addEventListener("input", () => {
-  clearTimeout(typing);
-  typing = window.setTimeout(() => output.show(selected, search.value, report), TYPING_PAUSE_MS);
-});
-byId("refresh").addEventListener("click", () => select(selected));
-// The second half of a double click may come after the reply, and would restart the new job.
-byId("restart").addEventListener("click", ({ detail }) => detail < 2 && act("restart"));
-byId("stop").addEventListener("click", () => act("stop"));
-document.addEventListener("visibilitychange", review);
-// `mw web` may bring a new token to a tab that is open.
-window.addEventListener("hashchange", () => location.reload());
-setInterval(table.tick, 1000);
-review();
+actions.listen(draw);
+filters.listen();
+keys.listen();
+list.listen(draw);
+panel.listen();
+timeline.listen();
+read();
+onAddress();

@@ -1,40 +1,30 @@
-// The selected job's processes, CPU and memory. They are measured only while this stream is open.
+// The selected job's processes, CPU and memory. They are measured only while its details are open.
 
-import { Stream } from "./api.js";
-import { byId, element, plain, size } from "./words.js";
+import { byId, element } from "./dom.js";
+import { plain, size } from "./words.js";
 
-/**
- * @typedef {{pid: number, parent: number, command: string}} Process
- * @typedef {{cpu_percent: number, memory_bytes: number, processes: Process[], is_last: boolean}} Usage
- */
+/** @typedef {{pid: number, parent: number, command: string}} Process */
+/** @typedef {{cpu_percent: number, memory_bytes: number, processes: Process[], is_last: boolean}} Usage */
 
 const SAMPLES = 60;
 const HEIGHT = 20;
 
-/** @type {Stream<Usage> | undefined} */
-let stream;
+/** @type {Usage[]} */
+let samples = [];
 
-/** @param {string | undefined} id */
-export function show(id) {
-  /** @type {Usage[]} */
-  let samples = [];
-  /** @param {Usage} usage */
-  const onUsage = (usage) => {
-    samples = [...samples.slice(1 - SAMPLES), usage];
-    byId("usage").hidden = usage.is_last;
-    plot("cpu", `${usage.cpu_percent}%`, samples.map((sample) => sample.cpu_percent), 100);
-    plot("memory", size(usage.memory_bytes), samples.map((sample) => sample.memory_bytes), 1.5 * usage.memory_bytes);
-    const roots = usage.processes.filter(({ parent }) => !usage.processes.some(({ pid }) => pid === parent));
-    byId("processes").replaceChildren(...roots.flatMap((root) => tree(root, usage.processes, "")));
-  };
+export function clear() {
+  samples = [];
   byId("usage").hidden = true;
-  stream?.run(false);
-  stream = id ? new Stream(`jobs/${id}/usage`, onUsage, () => {}) : undefined;
-  review();
 }
 
-export function review() {
-  stream?.run(!document.hidden);
+/** @param {Usage} usage */
+export function add(usage) {
+  samples = [...samples.slice(1 - SAMPLES), usage];
+  byId("usage").hidden = usage.is_last;
+  plot("cpu", `${usage.cpu_percent}%`, samples.map((sample) => sample.cpu_percent), 100);
+  plot("memory", size(usage.memory_bytes), samples.map((sample) => sample.memory_bytes), 1.5 * usage.memory_bytes);
+  const roots = usage.processes.filter(({ parent }) => !usage.processes.some(({ pid }) => pid === parent));
+  byId("processes").replaceChildren(...roots.flatMap((root) => tree(root, usage.processes, "")));
 }
 
 /**
@@ -57,7 +47,6 @@ function plot(name, label, values, leastTop) {
  * @returns {HTMLElement[]}
  */
 function tree({ pid, command }, all, indent) {
-  const own = element("li", "", element("span", "", `${pid} `), indent + plain(command));
-  own.title = plain(command);
+  const own = element("li", { title: plain(command) }, element("span.faint", {}, `${pid} `), indent + plain(command));
   return [own, ...all.filter(({ parent }) => parent === pid).flatMap((child) => tree(child, all, `${indent} `))];
 }

@@ -1,64 +1,46 @@
-// Phrases and elements. Text from a job only ever becomes a text node.
+// Times, sizes and names as the page writes them.
 
-/** @import {Job} from "./api.js" */
+/** @import {Card, Port} from "./board.js" */
+import { board } from "./board.js";
+import { element } from "./dom.js";
 
-/** @param {string} id */
-export function byId(id) {
-  return /** @type {HTMLElement} */ (document.getElementById(id));
-}
+export const MARKS = { queued: "◌", running: "●", succeeded: "○", failed: "✗", stopped: "■" };
 
-/**
- * @param {string} tag
- * @param {string} className
- * @param {...(Node | string)} children
- */
-export function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
+const TIME = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
+const MINUTE = new Intl.DateTimeFormat([], { timeStyle: "short", hourCycle: "h23" });
+const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 
 /**
  * Spells out what could break a line or reorder the text around it.
  * @param {string} text
  */
 export function plain(text) {
-  const spelled = /** @param {string} c */ (c) => (c === "\n" ? "↵" : `\\u{${c.charCodeAt(0).toString(16)}}`);
+  const spelled = /** @param {string} c */ (c) => ({ "\n": "↵", "\t": "    " })[c] ?? `\\u{${c.charCodeAt(0).toString(16)}}`;
   return text.replaceAll(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, spelled);
 }
 
-/** @param {Job} job */
-export function runTime(job) {
-  if (!job.started_at) return "";
-  const elapsed = (job.ended_at ? Date.parse(job.ended_at) : Date.now()) - Date.parse(job.started_at);
-  const seconds = Math.max(0, Math.floor(elapsed / 1000));
-  if (seconds < 60) return job.ended_at && seconds < 10 ? `${(elapsed / 1000).toFixed(1)}s` : `${seconds}s`;
-  const minutes = Math.floor(seconds / 60);
-  return minutes < 60 ? `${minutes}m${seconds % 60}s` : `${Math.floor(minutes / 60)}h${minutes % 60}m`;
+/**
+ * After its first minute a length that still grows is in whole minutes, so that it is seldom drawn.
+ * @param {number} milliseconds
+ * @param {boolean} grows
+ */
+export function duration(milliseconds, grows = false) {
+  const [seconds, minutes, hours] = [1000, 60_000, 3_600_000].map((unit) => Math.floor(milliseconds / unit));
+  if (seconds < 10 && !grows) return `${(milliseconds / 1000).toFixed(1)}s`;
+  if (minutes < 1) return `${seconds}s`;
+  if (hours < 1) return grows || seconds % 60 === 0 ? `${minutes}m` : `${minutes}m${seconds % 60}s`;
+  return minutes % 60 === 0 ? `${hours}h` : `${hours}h${minutes % 60}m`;
 }
 
-const TIME = new Intl.DateTimeFormat([], { timeStyle: "short" });
-const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
-
-/** @param {Job} job */
-export function started(job) {
-  if (!job.started_at) return `by ${job.started_by}`;
-  const at = new Date(job.started_at);
-  const isToday = at.toDateString() === new Date().toDateString();
-  return `${(isToday ? TIME : DAY).format(at)} by ${job.started_by}`;
-}
-
-/** @param {Job} job */
-export function standing(job) {
-  if (job.waiting_for_input) return "needs input";
-  if (job.suspended) return "suspended";
-  if (job.paused) return "paused";
-  if (job.stalled) return "stalled";
-  if (job.state === "failed") return "failed to start";
-  if (job.state === "stopped") return `stopped by ${job.stopped_by?.replace("_", " ")}`;
-  if (job.state === "exited") return job.signal ? `signal ${job.signal}` : `exited ${job.exit_code}`;
-  return job.state;
+/**
+ * The time of day, after the day unless that is today.
+ * @param {string | number} instant
+ * @param {boolean} hasSeconds
+ */
+export function time(instant, hasSeconds = true) {
+  const at = new Date(instant);
+  const day = at.toDateString() === new Date().toDateString() ? "" : `${DAY.format(at)}, `;
+  return day + (hasSeconds ? TIME : MINUTE).format(at);
 }
 
 /** @param {number} bytes */
@@ -68,15 +50,44 @@ export function size(bytes) {
 }
 
 /**
- * A sandbox's port that is not forwarded leads to some other program, so it is no link.
- * @param {Job} job
+ * @param {number} number
+ * @param {string} noun
  */
-export function ports(job) {
-  return job.ports.map(({ port, reason }) => {
-    if (reason) {
-      return Object.assign(element("s", "", `:${port}`), { title: `Not forwarded: ${reason}` });
-    }
-    const link = { href: `http://localhost:${port}/`, target: "_blank", rel: "noopener noreferrer" };
-    return Object.assign(element("a", "", `:${port}`), link);
-  });
+export function count(number, noun) {
+  return `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/**
+ * A workspace's own name, and its path with `~` for the home directory.
+ * @param {string} path
+ */
+export function place(path) {
+  const short = board.home && path.startsWith(`${board.home}/`) ? `~${path.slice(board.home.length)}` : path;
+  return { name: plain(path.split("/").at(-1) || "/"), path: plain(short) };
+}
+
+/**
+ * Such as `claude-code @c7`. The number tells one agent's conversations apart.
+ * @param {Card} job
+ */
+export function starter(job) {
+  return `${job.started_by === "user" ? "you" : plain(job.started_by)} ${job.conversation}`;
+}
+
+/**
+ * @param {string} url
+ * @param {string} text
+ */
+export function outward(url, text) {
+  return element("a.port", { href: url, target: "_blank", rel: "noopener noreferrer" }, text);
+}
+
+/**
+ * A sandbox's port that is not forwarded leads to some other program, so it is no link.
+ * @param {Port[]} all
+ */
+export function ports(all) {
+  return all.map(({ port, reason }) =>
+    reason ? element("s.port", { title: `Not forwarded: ${reason}` }, `:${port}`) : outward(`http://localhost:${port}/`, `:${port}`),
+  );
 }

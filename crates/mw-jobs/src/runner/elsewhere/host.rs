@@ -18,7 +18,7 @@ use mw_sys::fail_point;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::errand::{Errand, Handle, There, made_here, stopped_here};
+use super::courier::{Courier, Handle, There, made_here, stopped_here};
 use crate::files;
 use crate::hosts::{Ends, Failure, Hosts, SILENCE, Session};
 
@@ -32,16 +32,16 @@ const SETTLED: Duration = Duration::from_secs(5);
 const GATHERING: Duration = Duration::from_millis(10);
 
 /// Opens a run's port here. Returns the work that sees the run to its end.
-pub fn follow(hosts: Arc<Hosts>, errand: Errand) -> impl Future<Output = Result<Ending>> + use<> {
-    let number = errand.record.job().and_then(|job| job.port);
+pub fn follow(hosts: Arc<Hosts>, courier: Courier) -> impl Future<Output = Result<Ending>> + use<> {
+    let number = courier.record.job().and_then(|job| job.port);
     let listener = number.map(port::listen);
     let refusal = listener
         .as_ref()
         .and_then(|listener| listener.as_ref().err())
         .map(|error| Error::because("listen on it", error).message);
-    let there = Arc::clone(errand.handle.there.get_or_init(|| {
+    let there = Arc::clone(courier.handle.there.get_or_init(|| {
         Arc::new(There {
-            caller: start::caller(&errand.record),
+            caller: start::caller(&courier.record),
             port: number.map(|port| Port {
                 port,
                 forwarded: refusal.is_none(),
@@ -51,7 +51,7 @@ pub fn follow(hosts: Arc<Hosts>, errand: Errand) -> impl Future<Output = Result<
         })
     }));
     async move {
-        let remote = *errand
+        let remote = *courier
             .spec
             .remote
             .clone()
@@ -65,22 +65,22 @@ pub fn follow(hosts: Arc<Hosts>, errand: Errand) -> impl Future<Output = Result<
                 None => pending().await,
             }
         };
-        let record = &errand.record;
+        let record = &courier.record;
         let mirror = Mirror {
-            has_begun: record.run.pid.is_some() || errand.afar.is_lodged,
+            has_begun: record.run.pid.is_some() || courier.afar.is_lodged,
             heard_at: files::last_output_at(&record.log).unwrap_or(record.run.started_at),
             hosts: Arc::clone(&hosts),
             there: Arc::clone(&there),
             known: None,
             remote,
-            errand,
+            courier,
         };
         tokio::select! { ending = mirror.run() => Ok(ending), never = forward => never }
     }
 }
 
 struct Mirror {
-    errand: Errand,
+    courier: Courier,
     hosts: Arc<Hosts>,
     there: Arc<There>,
     remote: Remote,
@@ -124,14 +124,14 @@ impl Mirror {
             };
             tracing::debug!(
                 "{} cannot be mirrored: {:?}",
-                self.errand.record.id(),
+                self.courier.record.id(),
                 failure.kind
             );
-            self.errand.report(Afar {
+            self.courier.report(Afar {
                 unreachable_since: Some(self.heard_at),
-                ..self.errand.afar.clone()
+                ..self.courier.afar.clone()
             });
-            self.errand.handle.settle(Ok(()));
+            self.courier.handle.settle(Ok(()));
             pause = match failure.kind {
                 ErrorKind::Denied => PAUSE_AFTER_A_REFUSED_LOGIN,
                 _ => (pause * 2).clamp(FIRST_PAUSE, LAST_PAUSE),
@@ -144,13 +144,13 @@ impl Mirror {
     /// Sees the run to its end on one session.
     async fn follow(&mut self, session: &Session) -> Result<Ending, Failure> {
         let (handle, mut stop) = (
-            Arc::clone(&self.errand.handle),
-            self.errand.handle.stop.subscribe(),
+            Arc::clone(&self.courier.handle),
+            self.courier.handle.stop.subscribe(),
         );
         let there = Arc::clone(&self.there);
         let first = loop {
             let stopping = stop.borrow_and_update().clone();
-            if !self.errand.is_new
+            if !self.courier.is_new
                 && let Some(page) = self.ask(session, false, stopping.is_some()).await?
             {
                 break page;
@@ -187,8 +187,8 @@ impl Mirror {
         }
         if !self.remote.fetch.is_empty() {
             let (here, workspace) = (
-                self.errand.spec.process_env.cwd.as_path(),
-                self.errand.record.work.workspace(),
+                self.courier.spec.process_env.cwd.as_path(),
+                self.courier.record.work.workspace(),
             );
             // A sandboxed job could put a link in the place of any directory but these two roots.
             let ends = match (&self.remote.placement.copy, here.strip_prefix(workspace)) {
@@ -207,7 +207,7 @@ impl Mirror {
                 .fetch(
                     &self.remote.fetch,
                     ends,
-                    self.errand.record.work.is_an_agents(),
+                    self.courier.record.work.is_an_agents(),
                 )
                 .await
             {
@@ -227,21 +227,21 @@ impl Mirror {
             .clone()
             .filter(|_| self.remote.sync)
         {
-            self.errand.report(Afar {
+            self.courier.report(Afar {
                 waiting_for: format!("the workspace is being copied to {}", self.remote.host),
                 ..Afar::default()
             });
             session
                 .send(
-                    self.errand.settings.roots(),
-                    self.errand.record.work.workspace(),
+                    self.courier.settings.roots(),
+                    self.courier.record.work.workspace(),
                     copy.as_path(),
                 )
                 .await?;
         }
         let spec = start::spec_for_the_host(
-            &self.errand.record,
-            &self.errand.spec,
+            &self.courier.record,
+            &self.courier.spec,
             &self.remote,
             session.login(),
         );
@@ -250,13 +250,13 @@ impl Mirror {
             spec,
             lingers: false,
         });
-        self.errand.is_new = false;
+        self.courier.is_new = false;
         let mut started = session.call(&self.there.caller, &lodge).await;
         if matches!(started, Err(Failure::Refused(_)))
-            && self.errand.spec.port == Some(PortChoice::Auto)
+            && self.courier.spec.port == Some(PortChoice::Auto)
         {
             // Our number may be taken there.
-            lodge.0.spec.port = self.errand.spec.port;
+            lodge.0.spec.port = self.courier.spec.port;
             started = session.call(&self.there.caller, &lodge).await;
         }
         fail_point::reach("job-lodged");
@@ -270,7 +270,7 @@ impl Mirror {
             if let Some(ending) = self.take_in(page).map_err(Failure::Refused)? {
                 return Ok(ending);
             }
-            self.errand.handle.settle(Ok(()));
+            self.courier.handle.settle(Ok(()));
             if is_a_trickle {
                 tokio::time::sleep(GATHERING).await;
             }
@@ -288,19 +288,19 @@ impl Mirror {
             .iter()
             .position(|entry| matches!(entry, JournalEntry::Ended(_)))
             .and_then(|at| entries.drain(at..).next());
-        self.errand
+        self.courier
             .copy_output(page.log_position, page.output.as_bytes())?;
         if !page.has_more {
-            self.errand.show_output();
+            self.courier.show_output();
         }
-        self.errand.report(translate::standing(
+        self.courier.report(translate::standing(
             &self.remote.host,
             page.queue.as_deref(),
             page.afar.clone(),
             page.now,
         ));
         self.known = page.afar;
-        self.errand.handle.push_up_to(entries, page.journal_offset);
+        self.courier.handle.push_up_to(entries, page.journal_offset);
         Ok(if let Some(JournalEntry::Ended(ending)) = ending {
             Some(ending)
         } else {
@@ -314,11 +314,11 @@ impl Mirror {
         waits: bool,
         is_withdrawn: bool,
     ) -> Result<Option<Mirrored>, Failure> {
-        let journal_offset = self.errand.handle.offset();
+        let journal_offset = self.courier.handle.offset();
         let request = remote::Mirror {
             start: self.request(),
             journal_offset,
-            log_position: self.errand.log.position(),
+            log_position: self.courier.log.position(),
             waits,
             is_withdrawn,
             known: self.known.clone(),

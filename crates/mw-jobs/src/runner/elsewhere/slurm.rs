@@ -1,5 +1,5 @@
-//! The errand of a job on Slurm. The batch job is a keeper, which writes to a shared file system. At each look at Slurm's
-//! queue, the errand copies what is new from there.
+//! The courier of a job on Slurm. The batch job is a keeper, which writes to a shared file system. At each look at Slurm's
+//! queue, the courier copies what is new from there.
 
 mod batch;
 mod cluster;
@@ -18,7 +18,7 @@ use mw_text::log::Reader;
 pub use self::batch::{Batch, admit};
 pub use self::cluster::Clusters;
 use self::cluster::Row;
-use super::errand::{Errand, made_here, stopped_here};
+use super::courier::{Courier, made_here, stopped_here};
 use crate::waiting::in_bulk;
 
 const PAGE_BYTES: u64 = 1 << 20;
@@ -26,30 +26,30 @@ const PAGE_BYTES: u64 = 1 << 20;
 const LOOKS_FOR_A_LATE_END: u32 = 3;
 
 /// Sees a run to its end. A set submits the array for its jobs, and any other job submits itself.
-pub async fn follow(clusters: Arc<Clusters>, mut errand: Errand) -> Result<Ending> {
-    let batch = Batch::of(&clusters, &errand.spec)?;
-    let index = errand.spec.in_set.map(|place| place.index);
+pub async fn follow(clusters: Arc<Clusters>, mut courier: Courier) -> Result<Ending> {
+    let batch = Batch::of(&clusters, &courier.spec)?;
+    let index = courier.spec.in_set.map(|place| place.index);
     let files = Arc::new(batch.files(index));
     let own = if index.is_some() {
         files.directory.clone()
     } else {
         batch.directory.clone()
     };
-    let _ = errand.handle.leaves.set(own.clone());
+    let _ = courier.handle.leaves.set(own.clone());
     let begin = async {
-        batch.write_launch(&errand, &files).await?;
+        batch.write_launch(&courier, &files).await?;
         match index {
-            None if errand.stopping().is_none() => {
-                batch.submit_once(&errand.spec, None, errand.is_new).await
+            None if courier.stopping().is_none() => {
+                batch.submit_once(&courier.spec, None, courier.is_new).await
             }
             _ => Ok(None),
         }
     };
     match begin.await {
-        Ok(slurm_job_id) => errand.report(Afar {
+        Ok(slurm_job_id) => courier.report(Afar {
             waiting_for: "Slurm has yet to start it".to_owned(),
-            slurm_job_id: slurm_job_id.or(errand.afar.slurm_job_id.clone()),
-            ..errand.afar.clone()
+            slurm_job_id: slurm_job_id.or(courier.afar.slurm_job_id.clone()),
+            ..courier.afar.clone()
         }),
         Err(refusal) => {
             // Slurm may have taken it all the same. Without its launch it cannot run.
@@ -66,9 +66,9 @@ pub async fn follow(clusters: Arc<Clusters>, mut errand: Errand) -> Result<Endin
             batch.count_as_submitted();
         }
     }
-    errand.handle.settle(Ok(()));
+    courier.handle.settle(Ok(()));
     Task {
-        errand,
+        courier,
         batch,
         files,
         index,
@@ -81,7 +81,7 @@ pub async fn follow(clusters: Arc<Clusters>, mut errand: Errand) -> Result<Endin
 }
 
 struct Task {
-    errand: Errand,
+    courier: Courier,
     batch: Batch,
     files: Arc<Files>,
     index: Option<usize>,
@@ -95,7 +95,7 @@ impl Task {
     async fn watch(mut self) -> Result<Ending> {
         let (mut looks, mut stop, mut looks_without_an_end) = (
             self.batch.cluster.subscribe(),
-            self.errand.handle.stop.subscribe(),
+            self.courier.handle.stop.subscribe(),
             0,
         );
         stop.mark_changed();
@@ -118,7 +118,7 @@ impl Task {
             if row.is_none_or(|row| !row.is_pending())
                 && let Err(error) = self.copy().await
             {
-                tracing::warn!("{}: {error}", self.errand.record.id());
+                tracing::warn!("{}: {error}", self.courier.record.id());
                 continue;
             }
             let is_forgotten = look.rows.is_ok()
@@ -127,7 +127,7 @@ impl Task {
             let is_over = is_forgotten || row.is_some_and(Row::is_over);
             let state = row.map(|row| row.state.as_str());
             if let Some(ending) =
-                verdict::of(state, is_over, self.end.clone(), self.errand.stopping())
+                verdict::of(state, is_over, self.end.clone(), self.courier.stopping())
             {
                 return Ok(ending);
             }
@@ -154,11 +154,11 @@ impl Task {
 
     /// Carries out a stop, if there is one. Returns the end of a run that no keeper has begun, and none now can.
     async fn cancel(&mut self) -> Option<Ending> {
-        let stopping = self.errand.stopping().filter(|_| !self.is_cancelled)?;
+        let stopping = self.courier.stopping().filter(|_| !self.is_cancelled)?;
         let files = Arc::clone(&self.files);
         let is_withdrawn = in_bulk(move || std::fs::remove_file(&files.launch).is_ok()).await;
         let task = self
-            .errand
+            .courier
             .afar
             .slurm_job_id
             .as_deref()
@@ -175,7 +175,7 @@ impl Task {
         }
         let mut afar = Afar {
             unreachable_since: (!has_answered).then_some(self.heard_at),
-            ..self.errand.afar.clone()
+            ..self.courier.afar.clone()
         };
         if let Some(row) = row {
             afar.waiting_for = row.waiting_for();
@@ -184,7 +184,7 @@ impl Task {
                 .filter(|node| !node.is_empty())
                 .or(afar.node);
         }
-        self.errand.report(afar);
+        self.courier.report(afar);
     }
 
     /// Copies what the keeper has added to its log, and then passes on what it had added to its journal before.
@@ -192,7 +192,7 @@ impl Task {
         if self.end.is_some() {
             return Ok(());
         }
-        let (files, offset) = (Arc::clone(&self.files), self.errand.handle.offset());
+        let (files, offset) = (Arc::clone(&self.files), self.courier.handle.offset());
         let open = move || {
             let (entries, offset) = unless_missing(journal::read(&files.journal, offset))?
                 .unwrap_or((Vec::new(), offset));
@@ -205,15 +205,15 @@ impl Task {
         let (mut entries, offset, log) = in_bulk(open).await.cannot("read its files")?;
         while let Some(log) = log
             .clone()
-            .filter(|log| log.end() > self.errand.log.position())
+            .filter(|log| log.end() > self.courier.log.position())
         {
-            let position = self.errand.log.position();
+            let position = self.courier.log.position();
             let piece = in_bulk(move || log.read(position, PAGE_BYTES))
                 .await
                 .cannot("read its log")?;
-            self.errand.copy_output(piece.position, &piece.bytes)?;
+            self.courier.copy_output(piece.position, &piece.bytes)?;
         }
-        self.errand.show_output();
+        self.courier.show_output();
         if let Some(JournalEntry::Ended(end)) =
             entries.pop_if(|entry| matches!(entry, JournalEntry::Ended(_)))
         {
@@ -221,11 +221,11 @@ impl Task {
         }
         // Slurm may have yet to say what the end means, and the next daemon must then find it again.
         let stored = if self.end.is_some() {
-            self.errand.handle.offset()
+            self.courier.handle.offset()
         } else {
             offset
         };
-        self.errand.publish(entries, stored);
+        self.courier.publish(entries, stored);
         Ok(())
     }
 }

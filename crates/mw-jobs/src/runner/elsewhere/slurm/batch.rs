@@ -13,7 +13,7 @@ use mw_protocol::{Context, Error, JobSpec, Kind, OsText, RequestId, Result, word
 use mw_sys::fail_point;
 use parking_lot::Mutex;
 
-use super::super::errand::Errand;
+use super::super::courier::Courier;
 use super::cluster::{Cluster, Clusters, NAME_PREFIX};
 use crate::files;
 use crate::helper::{self, Errors, Printed};
@@ -133,11 +133,11 @@ impl Batch {
     }
 
     /// Writes what a run's keeper needs, unless an earlier daemon has.
-    pub(super) async fn write_launch(&self, errand: &Errand, files: &Arc<Files>) -> Result<()> {
+    pub(super) async fn write_launch(&self, courier: &Courier, files: &Arc<Files>) -> Result<()> {
         let (settings, record, spec, files) = (
-            errand.settings.clone(),
-            errand.record.clone(),
-            errand.spec.clone(),
+            courier.settings.clone(),
+            courier.record.clone(),
+            courier.spec.clone(),
             Arc::clone(files),
         );
         in_bulk(move || {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mw_keeper::journal::Ending;
 use mw_protocol::{Exit, State, StoppedBy};
 
-use super::super::errand::made_here;
+use super::super::courier::made_here;
 use crate::runner::Stopping;
 
 /// None while it is too early to say. `state` is Slurm's, and none if that has forgotten the job or does not answer.

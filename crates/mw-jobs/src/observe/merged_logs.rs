@@ -23,14 +23,14 @@ const MAX_JOBS: usize = 200;
 const FRAME: Duration = Duration::from_millis(50);
 
 /// Merges the logs of jobs by time.
-pub struct Timeline {
+pub struct MergedLogs {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) table: Arc<JobTable>,
     pub(crate) output: Arc<Output>,
 }
 
-impl Timeline {
+impl MergedLogs {
     /// The next page. A follower's request returns once there is something to tell.
     /// `reader` is the job in which the client runs, which is left out of a workspace since it would echo itself.
     pub async fn read(
@@ -39,6 +39,11 @@ impl Timeline {
         read: ReadLines,
         reader: Option<WorkId>,
     ) -> Result<LinePage> {
+        let elsewhere = read
+            .workspace
+            .as_ref()
+            .map(|workspace| requester.at(workspace));
+        let requester = elsewhere.as_ref().unwrap_or(requester);
         let mut page = LinePage {
             lines: Vec::new(),
             jobs: Vec::new(),

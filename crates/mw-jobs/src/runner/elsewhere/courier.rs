@@ -1,4 +1,4 @@
-//! What all venues have in common. An **errand** is the task that gets one run to its venue and follows it there.
+//! What all venues have in common. An **courier** is the task that gets one run to its venue and follows it there.
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -27,19 +27,19 @@ use crate::runner::{Feed, Stopping, local};
 use crate::waiting::off_thread;
 
 /// What a venue's code is given. It returns the run's end, and an error if it cannot even follow the run.
-pub struct Errand {
+pub struct Courier {
     pub settings: Settings,
-    /// As it was when the errand began.
+    /// As it was when the courier began.
     pub record: Record,
     pub spec: JobSpec,
     pub handle: Arc<Handle>,
     pub log: Writer,
-    /// No earlier errand can have passed the start on.
+    /// No earlier courier can have passed the start on.
     pub is_new: bool,
     pub afar: Afar,
 }
 
-impl Errand {
+impl Courier {
     /// Tells the supervisor how the run stands, if that is news.
     pub fn report(&mut self, afar: Afar) {
         if afar != self.afar {
@@ -99,14 +99,14 @@ impl Errand {
     }
 }
 
-/// Starts a run's errand.
+/// Starts a run's courier.
 pub fn spawn(
     settings: Settings,
     record: &Record,
     spec: Result<JobSpec>,
     is_new: bool,
-    follow: impl FnOnce(Errand) -> BoxFuture<'static, Result<Ending>>,
-) -> ErrandFeed {
+    follow: impl FnOnce(Courier) -> BoxFuture<'static, Result<Ending>>,
+) -> CourierFeed {
     let handle = Arc::new(Handle {
         stop: watch::Sender::new(StopFile::new(settings.roots(), record.run.began_as).read()),
         log_end: watch::Sender::new(files::output_bytes(&record.log)),
@@ -129,7 +129,7 @@ pub fn spawn(
         let log = files::create_parent(&record.log)
             .and_then(|()| Writer::resume(&record.log))
             .cannot("create the job's log")?;
-        Ok(follow(Errand {
+        Ok(follow(Courier {
             settings,
             record: record.clone(),
             spec,
@@ -158,7 +158,7 @@ pub fn spawn(
         })]);
         shared.settle(Ok(()));
     };
-    ErrandFeed {
+    CourierFeed {
         handle,
         _task: AbortOnDropHandle::new(tokio::spawn(task)),
     }
@@ -188,7 +188,7 @@ pub struct There {
     pub known: Mutex<Option<(JobId, Option<u16>)>>,
 }
 
-/// What an errand shares with the runner and the feed.
+/// What a courier shares with the runner and the feed.
 pub struct Handle {
     pub stop: watch::Sender<Option<Stopping>>,
     /// How far readers can see in the log here.
@@ -266,14 +266,14 @@ impl StopFile {
     }
 }
 
-/// Dropping it ends the errand, and not the job.
-pub struct ErrandFeed {
+/// Dropping it ends the courier, and not the job.
+pub struct CourierFeed {
     pub handle: Arc<Handle>,
     _task: AbortOnDropHandle<()>,
 }
 
 #[async_trait]
-impl Feed for ErrandFeed {
+impl Feed for CourierFeed {
     async fn changed(&mut self) {
         self.handle.news.notified().await;
     }
@@ -283,7 +283,7 @@ impl Feed for ErrandFeed {
         Ok((std::mem::take(entries), *offset))
     }
 
-    /// An errand always gives an end. Silence is never taken for one.
+    /// A courier always gives an end. Silence is never taken for one.
     fn is_finished(&self) -> bool {
         false
     }
