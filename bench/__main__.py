@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import agent, hooks, jobs, long_work, notices, plugins, queues, sandbox, scale, stacks
+from . import agent, hooks, jobs, long_work, notices, plugins, queues, sandbox, scale, stacks, views
 from .rig import Rig
 
 ROWS = [
@@ -32,6 +32,7 @@ ROWS = [
     sandbox.sandbox_at_rest,
     stacks.stack_up,
     stacks.stack_at_rest,
+    views.web_page,
 ]
 
 

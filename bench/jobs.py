@@ -93,7 +93,8 @@ def at_rest(rig: Rig) -> Iterator[Row]:
         yield Row("Idle daemon, PSS", shown[0], beside(runners, shown), "≤ 10 MiB", met)
 
         jobs = [(runner, runner.start("sleep", "600")) for runner in runners for _ in range(100)]
-        time.sleep(2)
+        # The machine's load is recorded until the jobs have been seen to be idle.
+        time.sleep(10)
         each = [(now - then) / 100 for now, then in zip(totals(pss_kib), idle, strict=True)]
         shown, name = [f"{round(kib)} KiB" for kib in each], "Each of 100 running jobs, PSS"
         yield Row(name, shown[0], beside(runners, shown), "≤ 250 KiB", each[0] <= 250)

@@ -11,7 +11,7 @@ RUNNING = 1_000
 RECORDS = 100_000
 
 
-def add_records(rig: Rig) -> None:
+def add_records(rig: Rig, count: int) -> None:
     """Copies of one real record and its notice, in a hundred other conversations."""
     for number in range(100):
         rig.mw("run", "--conversation", f"old{number}", "true")
@@ -28,7 +28,7 @@ def add_records(rig: Rig) -> None:
             copy = (
                 f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(values)} FROM {table}"
             )
-            for offset in range(100, RECORDS, 100):
+            for offset in range(100, count, 100):
                 db.execute(f"{copy} WHERE id <= 100", {"offset": offset})
     db.close()
 
@@ -44,7 +44,7 @@ def steps(rig: Rig) -> list[Callable[[], float | None]]:
 
 
 def under_load(rig: Rig) -> Iterator[Row]:
-    add_records(rig)
+    add_records(rig, RECORDS)
     for _ in range(RUNNING):
         rig.run("mw", "run", "--conversation", "busy", "sleep", "900")
     assert len(rig.mw("jobs", "--all")) == RUNNING + RECORDS

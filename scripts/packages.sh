@@ -18,3 +18,12 @@ install_packages() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
+
+# Installs what scripts/package.json lists into target/test-tools.
+need_npm_packages() {
+    local tools=target/test-tools
+    cmp -s scripts/package.json $tools/node_modules/package.installed && return
+    install -Dm 644 -t $tools scripts/package.json
+    npm install --prefix $tools --ignore-scripts --no-audit --no-fund --loglevel error
+    cp scripts/package.json $tools/node_modules/package.installed
+}

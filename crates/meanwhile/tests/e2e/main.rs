@@ -69,6 +69,7 @@ mod stored;
 mod strain;
 mod subagents;
 mod switching;
+mod timeline;
 mod times;
 mod tool_waits;
 mod turn_view;

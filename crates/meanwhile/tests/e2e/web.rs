@@ -51,6 +51,14 @@ impl<'a> Site<'a> {
         (status, body)
     }
 
+    fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        let (status, _, body) = self.curl(
+            path,
+            &["--oauth2-bearer", &self.token, "--json", &body.to_string()],
+        );
+        (status, body)
+    }
+
     fn stream(&self, path: &str, last_id: Option<&str>) -> BufReader<TcpStream> {
         let mut stream = TcpStream::connect(&self.host).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -93,11 +101,18 @@ fn a_wrong_token_host_or_origin_is_refused_and_bad_input_gets_a_json_error() {
         (&["-H", &bearer, "-H", "Origin: http://127.0.0.1:1"], 403),
         (&["-H", &bearer, "-H", "Origin: null"], 403),
     ] {
-        let (actual, _, body) = site.curl(&stop, &[&["-X", "POST"], headers].concat());
-        assert!(
-            actual == status && body["error"].is_string(),
-            "{headers:?}: {actual} {body}"
-        );
+        for path in [
+            &stop,
+            "/api/jobs/j1/input",
+            "/api/stack/up",
+            "/api/jobs/j1/log",
+        ] {
+            let (actual, _, body) = site.curl(path, &[&["-X", "POST"], headers].concat());
+            assert!(
+                actual == status && body["error"].is_string(),
+                "{path} {headers:?}: {actual} {body}"
+            );
+        }
     }
     for (method, path, status) in [
         ("GET", "/api/jobs/j99", 404),
@@ -109,6 +124,14 @@ fn a_wrong_token_host_or_origin_is_refused_and_bad_input_gets_a_json_error() {
         ("GET", "/api/jobs/j1/output?tail=1&since=0", 400),
         ("GET", "/api/jobs/j1/output?tial=1", 400),
         ("GET", &stop, 405),
+        ("GET", "/api/jobs/j99/log", 404),
+        ("GET", "/api/jobs/j1/page?from=0&before=9", 400),
+        ("GET", "/api/timeline?since=soon", 400),
+        ("GET", "/api/timeline?since=1h&until=2h", 400),
+        ("GET", "/api/dashboard?workspace=/&bookmark=x", 400),
+        ("POST", "/api/jobs/j1/next", 409),
+        ("POST", "/api/jobs/j1/input", 415),
+        ("POST", "/api/queues/a%20%2F%0A/pause", 400),
         ("POST", "/api/jobs", 405),
         ("GET", "/api/nothing", 404),
     ] {
@@ -116,6 +139,22 @@ fn a_wrong_token_host_or_origin_is_refused_and_bad_input_gets_a_json_error() {
         assert!(
             actual == status && body["error"].is_string(),
             "{method} {path}: {actual} {body}"
+        );
+    }
+    for (path, body, status) in [
+        ("/api/jobs/j1/input", json!({"txet": "y"}), 422),
+        (
+            "/api/jobs/j1/input",
+            json!({"text": "y".repeat(70_000)}),
+            413,
+        ),
+        ("/api/jobs/j1/limit", json!({"limit": "soon"}), 400),
+        ("/api/stack/up", json!({"workspace": "/tmp"}), 409),
+    ] {
+        let (actual, reply) = site.post(path, &body);
+        assert!(
+            actual == status && reply["error"].is_string(),
+            "{path}: {actual} {reply}"
         );
     }
     assert_fields!(home.json(&["show", &job]), {"state": "running"});
@@ -147,12 +186,21 @@ fn every_documented_route_answers_as_documented() {
     ] {
         assert!(paths.contains_key(&format!("/api/{path}")), "{path}");
     }
+    home.write("meanwhile.toml", "[services.one]\nrun = 'sleep 300'");
+    home.start(&["--queue", "busy"], "sleep 300");
     let mut cases = Vec::new();
     for (path, operations) in paths {
-        let path = path.replace(
-            "{id}",
-            &home.start(&["--ready-line", "red"], r"printf '\e[31mred\n'; sleep 300"),
-        );
+        let options: &[&str] = match path.rsplit('/').next() {
+            Some("start" | "next") => &["--queue", "busy"],
+            _ => &["--tty", "--ready-line", "red"],
+        };
+        let job = home.start(options, r"printf '\e[31mred\n'; sleep 300");
+        let body = match path.rsplit('/').next() {
+            Some("input") => json!({"text": "y\r"}),
+            Some("limit") => json!({"limit": "1h"}),
+            _ => json!({"workspace": home.json(&["show", &job])["workspace"]}),
+        };
+        let path = path.replace("{id}", &job).replace("{name}", "other");
         for (method, operation) in operations.as_object().unwrap() {
             let (kind, content) = operation["responses"]["200"]["content"]
                 .as_object()
@@ -162,12 +210,28 @@ fn every_documented_route_answers_as_documented() {
                 .unwrap();
             let reply = if kind == "text/event-stream" {
                 (200, next_event(&mut site.stream(&path, None)))
+            } else if kind == "text/plain" {
+                let log = home
+                    .sh(&format!(
+                        "curl -sf --oauth2-bearer '{}' {}{path}",
+                        site.token, site.host
+                    ))
+                    .stdout;
+                assert_eq!(log, "\x1b[31mred\r\n");
+                (200, json!(log))
+            } else if let Some(request) = operation.get("requestBody") {
+                cases.push(json!([
+                    request["content"]["application/json"]["schema"],
+                    body
+                ]));
+                site.post(&path, &body)
             } else {
                 site.call(&method.to_uppercase(), &path)
             };
             assert_eq!(reply.0, 200, "{path}: {}", reply.1);
             cases.push(json!([{"allOf": [content["schema"]], "components": document["components"]}, reply.1]));
         }
+        home.ok(&["stop", &job]);
     }
     home.write("cases.json", &json!(cases).to_string());
     let check = "import json, jsonschema\nfor schema, reply in json.load(open('cases.json')): jsonschema.validate(reply, schema)";
@@ -206,6 +270,53 @@ fn events_resume_and_after_a_crash_begin_with_everything() {
 }
 
 #[test]
+fn a_stack_comes_up_again_with_the_environment_that_it_had_and_a_crash_needs_a_person() {
+    let home = Home::new();
+    home.write(
+        "meanwhile.toml",
+        "[services.one]\nrun = 'echo hello $WHO; read <gate; exit 4'\nready = { line = 'hello' }",
+    );
+    assert_eq!(home.sh("WHO=direnv mw up && mw down").code, 0);
+    let (site, workspace) = (
+        Site::open(&home),
+        json!({"workspace": home.json(&["show", "j1"])["workspace"]}),
+    );
+    assert_fields!(site.post("/api/stack/up", &workspace).1[0], {"id": "j2", "ready": true});
+    home.await_output("j2", "hello direnv");
+
+    home.open_gate();
+    home.run(&["wait", "j2"]);
+    let first = next_event(&mut site.stream("/api/dashboard", None));
+    assert_fields!(first["jobs"][0], {"id": "j2", "need": "crashed"});
+    assert_fields!(first["workspaces"][0]["entries"][0], {"job": "j2", "health": "failed"});
+    site.post("/api/stack/up", &workspace);
+    let second = next_event(&mut site.stream("/api/dashboard", first["cursor"].as_str()));
+    let mut jobs = second["jobs"].as_array().unwrap().iter();
+    assert!(
+        jobs.any(|job| job["id"] == "j2" && job["need"].is_null()),
+        "{second}"
+    );
+
+    home.write(
+        "meanwhile.toml",
+        "[services.one]\nrun = 'exit 5'\nready = { line = 'never' }",
+    );
+    let (status, reply) = site.post("/api/stack/up", &workspace);
+    assert_eq!(status, 409);
+    assert_has!(reply["error"].as_str().unwrap(), "one: failed");
+}
+
+#[test]
+fn a_sandboxed_stack_comes_up_again_in_the_sandbox() {
+    let home = Home::new();
+    home.write("meanwhile.toml", "[services.one]\nrun = 'sleep 300'");
+    home.ok(&["up", "--sandbox"]);
+    home.ok(&["down"]);
+    let workspace = json!({"workspace": home.json(&["show", "j1"])["workspace"]});
+    assert_fields!(Site::open(&home).post("/api/stack/up", &workspace).1[0], {"id": "j2", "sandboxed": true});
+}
+
+#[test]
 fn a_client_that_stops_reading_is_dropped_and_holds_up_nobody() {
     let home = Home::new();
     let (job, site) = (
@@ -224,13 +335,23 @@ fn a_client_that_stops_reading_is_dropped_and_holds_up_nobody() {
 
 #[test]
 fn the_page_works_in_chromium() {
+    use_the_page("chrome", "chromium");
+}
+
+#[test]
+fn the_page_works_in_firefox() {
+    use_the_page("firefox", "firefox-esr");
+}
+
+fn use_the_page(kind: &str, program: &str) {
     let home = Home::new();
     let mut node = home.command(system_program("node"));
     node.arg(concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/tests/clients/page.cjs"
+        "/tests/clients/page/main.cjs"
     ))
-    .arg(system_program("chromium"))
+    .arg(kind)
+    .arg(system_program(program))
     .arg(free_port());
     let ran: Ran = node
         .env("NODE_PATH", test_tool("node_modules"))

@@ -112,7 +112,10 @@ impl Inspector<'_> {
     fn change_the_view(&mut self, letter: char) -> Result<bool> {
         let listing = &mut self.listing;
         match letter {
-            '?' => self.mode = Mode::Helping(0),
+            '?' => {
+                self.mode = Mode::Helping(0);
+                return Ok(true);
+            }
             't' if self.timeline.take().is_some() => {}
             't' => self.timeline = Some(TimelinePane::open(self.client)?),
             'f' => self.ask_for(Field::Filter, &self.listing.words.clone()),
@@ -130,10 +133,11 @@ impl Inspector<'_> {
         self.filter_anew().map(|()| true)
     }
 
-    /// The user has changed what is listed, so a selection that has dropped out moves to the first job.
+    /// The user has changed what is listed, so a selection that has dropped out, or is no job, moves to the first job.
     fn filter_anew(&mut self) -> Result<()> {
         self.arrange();
-        if self.selected_index().is_none() {
+        let looks_for_a_job = self.listing.is_filtered() && self.selected_job().is_none();
+        if looks_for_a_job || self.selected_index().is_none() {
             self.select_the_first()?;
         }
         Ok(())

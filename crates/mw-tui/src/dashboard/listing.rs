@@ -235,7 +235,9 @@ impl Listing {
                 )
             }),
             Order::Name => {
-                jobs.sort_by_key(|job| (job.name.as_ref().unwrap_or(&job.command), Reverse(job.id)));
+                jobs.sort_by_key(|job| {
+                    (job.name.as_ref().unwrap_or(&job.command), Reverse(job.id))
+                });
             }
         }
     }

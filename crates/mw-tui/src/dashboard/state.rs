@@ -32,6 +32,8 @@ pub struct Inspector<'a> {
     pub shows_details: bool,
     /// Those that are under way.
     pub deeds: Vec<Feed<Done>>,
+    /// A restart's new job and its old one. The selection goes over once the new one is listed.
+    successor: Option<(JobId, JobId)>,
     pub message: String,
     /// As of the last frame, for the mouse and for scrolling.
     pub list_area: Rect,
@@ -98,6 +100,7 @@ impl<'a> Inspector<'a> {
             search: String::new(),
             shows_details: false,
             deeds: Vec::new(),
+            successor: None,
             message: String::new(),
             list_area: Rect::default(),
             first_listed: 0,
@@ -113,6 +116,7 @@ impl<'a> Inspector<'a> {
         };
         let is_concerned = news.jobs.iter().any(concerns_the_selection);
         self.listing.apply(news);
+        self.follow_a_restart()?;
         self.arrange();
         if let Some(timeline) = &mut self.timeline {
             timeline.renew(self.client)?;
@@ -227,7 +231,15 @@ impl<'a> Inspector<'a> {
     pub fn finish(&mut self, index: usize) -> Result<()> {
         let done = self.deeds.remove(index).take()?;
         self.message = done.message;
-        match done.successor {
+        self.successor = done.successor.or(self.successor);
+        self.follow_a_restart()
+    }
+
+    fn follow_a_restart(&mut self) -> Result<()> {
+        match self
+            .successor
+            .take_if(|(new, _)| self.listing.jobs.contains_key(new))
+        {
             Some((new, old)) if self.selected == Some(Item::Job(old)) => {
                 self.select(Item::Job(new))
             }

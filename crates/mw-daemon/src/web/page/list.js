@@ -99,7 +99,11 @@ function workspace(path, jobs, sets) {
   const { name, path: shortened } = place(path);
   const most = (isFiltered() || address.sort ? MORE_ROWS : FOLDED_ROWS) + (unfolded.get(path) ?? 0);
   const taken = { waiting: 0, ended: 0 };
-  const shown = jobs.filter((job) => job.phase === "running" || job.need || ++taken[job.ended_at ? "ended" : "waiting"] <= most || job.id === address.job);
+  // The stack's own row already says all there is to say of these.
+  const entries = isFiltered() || address.sort || unfolded.has(path) ? [] : (board.workspaces.get(path)?.entries ?? []);
+  const atRest = new Set(entries.filter(({ health }) => health === "ready" || health === "done").map(({ job }) => job));
+  const hasRoom = /** @param {Card} job */ (job) => job.phase === "running" || ++taken[job.ended_at ? "ended" : "waiting"] <= most;
+  const shown = jobs.filter((job) => (!atRest.has(job.id) && hasRoom(job)) || job.need || job.id === address.job);
   const log = { href: link({ ...NOTHING, workspace: path }), "aria-label": `Merged log of ${shortened}`, "aria-current": address.workspace === path && "true" };
   const title = element("div", {}, element("h2", {}, name), element("span.faint", {}, `${shortened} · ${tally(jobs)}`));
   return element(
@@ -161,7 +165,7 @@ function row(job, members) {
       element("span.id", {}, element("span", { "aria-hidden": "true" }, `${MARKS[job.phase]} `), job.id),
       element("span.command", {}, job.name && element("b", {}, `${plain(job.name)} `), plain(job.command)),
     ),
-    element("span.standing", {}, job.standing, job.started_at && element("span.faint", {}, ` ${duration(elapsed(job), !job.ended_at)}`)),
+    element("span.standing", {}, job.standing, job.started_at && element("span.faint", {}, ` · ${duration(elapsed(job), !job.ended_at)}`)),
     element(
       "span.facts",
       {},

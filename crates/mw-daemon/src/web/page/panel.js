@@ -101,7 +101,7 @@ function state(job, facts) {
     job.deadline && !job.ended_at && `time limit at ${time(job.deadline)}`,
   ];
   const notes = facts?.notes.map((note) => element("span.note", {}, plain(note))) ?? [];
-  return [element(`b.${job.phase}`, {}, job.standing), ...parts.map((part) => part && ` · ${plain(part)}`), ...notes];
+  return [element(job.need && !job.ended_at ? "b.needy" : `b.${job.phase}`, {}, job.standing), ...parts.map((part) => part && ` · ${plain(part)}`), ...notes];
 }
 
 /** @param {Card} job */

@@ -208,12 +208,14 @@ function plot(loads, name, valueOf) {
 /** @param {Bar} bar */
 function row(bar) {
   const attempt = /** @param {Attempt} one */ (one) => element(`i.attempt.${one.phase}`, { style: stretch(one.began_at, one.ended_at) });
+  const [left, right] = [bar.asked_at, bar.ended_at ?? shown?.now ?? ""].map((end) => percent(Date.parse(end)));
+  const underTheBar = left < 40 ? `padding-left: ${left.toFixed(0)}%` : `text-align: right; padding-right: ${(100 - right).toFixed(0)}%`;
   const target = { "data-key": bar.job, "data-job": bar.job, href: link({ ...NOTHING, job: bar.job }), "aria-current": address.job === bar.job && "true" };
   return element(
     bar.is_service ? "a.lane.bar.service" : "a.lane.bar",
     target,
     element("span.label", {}, element(`span.id.${bar.phase}`, {}, `${MARKS[bar.phase]} ${bar.job} `), plain(bar.title)),
     element("span.track", {}, element("i.waiting", { style: stretch(bar.asked_at, bar.ended_at) }), ...bar.attempts.map(attempt)),
-    element("span.summary", {}, bar.is_slow && element("b.late", {}, "Slow: "), plain(bar.summary)),
+    element("span.summary", { style: underTheBar }, bar.is_slow && element("b.late", {}, "Slow: "), plain(bar.summary)),
   );
 }
