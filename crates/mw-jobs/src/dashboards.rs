@@ -170,7 +170,7 @@ impl Dashboards {
             Some(prompt) if prompt.blocks || !is_a_service => Some(Need::Input),
             _ if view.suspended => Some(Need::Suspended),
             _ if view.stalled => Some(Need::Stalled),
-            _ if is_a_service
+            _ if (is_a_service || record.entry().is_some())
                 && view.state.is_a_failure()
                 && record.name().is_some_and(is_the_latest) =>
             {

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use mw_config::Settings;
 use mw_protocol::timeline::Load;
 use mw_protocol::{HumanDuration, WorkId};
-use mw_store::Store;
+use mw_store::{Role, Store};
 use mw_sys::clock::Clock;
 use mw_sys::memory::Memory;
 use mw_sys::system::ProcessorTimes;
@@ -124,11 +124,16 @@ impl LoadRecorder {
         has_worked
     }
 
-    /// The newest jobs that run on this machine.
+    /// The newest jobs that run on this machine. Services come last, since they are idle more often.
     fn watched(&self) -> Vec<Tracked> {
-        let jobs = self
+        let mut jobs = self
             .table
             .unfinished_jobs(|record| record.run.place.local().is_some());
+        jobs.sort_by_key(|job| {
+            job.record()
+                .job()
+                .is_some_and(|job| job.role != Role::Service)
+        });
         jobs.into_iter().rev().take(MAX_WATCHED).collect()
     }
 }

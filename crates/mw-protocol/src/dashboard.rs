@@ -125,7 +125,7 @@ pub enum Need {
     Stalled,
     Suspended,
     Unreachable,
-    /// It is a service, and has failed. No later job has its name.
+    /// It is a service or a stack's task, and has failed. No later job has its name.
     Crashed,
 }
 

@@ -54,16 +54,35 @@ impl Reader {
         Ok((spans, count.unwrap_or(0) as usize))
     }
 
-    /// A job's attempts, oldest first. That is none if it has not started.
-    pub fn attempts(&self, record: &Record) -> Result<Vec<Attempt>> {
+    /// A job's latest attempts in a period, oldest first.
+    pub fn attempts(
+        &self,
+        record: &Record,
+        since: Timestamp,
+        until: Timestamp,
+        most: u32,
+    ) -> Result<Vec<Attempt>> {
         let (run, end) = (&record.run, record.end());
         let last = Attempt {
             began_at: run.started_at,
             ended_at: end.map(|end| end.last_alive_at.unwrap_or(end.at)),
             phase: end.map_or(State::Running, |end| end.cause.into()).into(),
         };
-        let sql = "SELECT * FROM attempts WHERE run = ? AND (attempt = 1 OR began_at IS NOT NULL) ORDER BY attempt";
-        let mut attempts = self.query(sql, [run.id.0], |row| {
+        if run.attempt <= 1 && !self.exists("SELECT 1 FROM attempts WHERE run = ?", [run.id.0])? {
+            return Ok(Vec::from_iter(
+                (run.pid.is_some() && last.began_at <= until).then_some(last),
+            ));
+        }
+        let sql = "SELECT * FROM attempts WHERE run = ?1 AND (attempt = 1 OR began_at IS NOT NULL)
+                   AND coalesce(ended_at, ?2) >= ?2 AND coalesce(began_at, ?4) <= ?3 ORDER BY attempt DESC LIMIT ?5";
+        let params = (
+            run.id.0,
+            Micros(since),
+            Micros(until),
+            Micros(run.started_at),
+            most,
+        );
+        let mut attempts = self.query(sql, params, |row| {
             Ok(Attempt {
                 began_at: row.get::<Option<_>>("began_at")?.unwrap_or(last.began_at),
                 ended_at: row.get::<Option<_>>("ended_at")?.or(last.ended_at),
@@ -72,7 +91,7 @@ impl Reader {
                     .map_or(last.phase, Into::into),
             })
         })?;
-        attempts.extend((attempts.is_empty() && run.pid.is_some()).then_some(last));
+        attempts.reverse();
         Ok(attempts)
     }
 
@@ -81,6 +100,7 @@ impl Reader {
         let sql = "SELECT min(began_at) AS first, max(ended_at) AS last, max(memory) AS memory,
                           sum(cpu * (ended_at - began_at)) / sum(ended_at - began_at) AS cpu
                    FROM loads WHERE ended_at > ?1 AND began_at < ?2
+                   AND ended_at <= coalesce((SELECT min(ended_at) FROM loads WHERE ended_at >= ?2), ?2)
                    GROUP BY (ended_at - ?1) / ((?2 - ?1) / ?3 + 1), memory IS NULL ORDER BY first";
         self.query(sql, (Micros(since), Micros(until), most), |row| {
             Ok(Load {

@@ -58,6 +58,27 @@ impl Reader {
         Ok(self.records(sql, [bytes(workspace)])?.pop())
     }
 
+    /// Whether a workspace's stack was last brought up in the sandbox.
+    pub fn is_stack_sandboxed(&self, workspace: &Path) -> Result<bool> {
+        self.exists(
+            "SELECT 1 FROM sandboxed_stacks WHERE workspace = ?",
+            [bytes(workspace)],
+        )
+    }
+
+    /// A workspace's jobs from one id to another, oldest first, each with whether it still waits for its first start.
+    pub fn beginnings_at(
+        &self,
+        workspace: &Path,
+        (first, last): (JobId, JobId),
+    ) -> Result<Vec<(JobId, bool)>> {
+        let sql = "SELECT job, attempt = 0 AND ended_at IS NULL AS waits FROM jobs JOIN runs ON job = jobs.id
+                   WHERE workspace = ? AND jobs.id BETWEEN ? AND ? ORDER BY jobs.id";
+        self.query(sql, (bytes(workspace), first.0, last.0), |row| {
+            Ok((row.get("job")?, row.get("waits")?))
+        })
+    }
+
     /// The newest job that has this name in a workspace, and the one before it.
     pub fn last_two_named(&self, workspace: &Path, name: &str) -> Result<Vec<JobId>> {
         let sql = "SELECT id FROM jobs WHERE name = ? AND +workspace = ? ORDER BY id DESC LIMIT 2";
@@ -127,6 +148,15 @@ impl Writer<'_> {
     pub fn fill_in_workspace(&self, directory: &str, workspace: &Path) -> Result<()> {
         let sql = "UPDATE jobs SET workspace = ? WHERE workspace IS NULL AND cwd = ?";
         self.execute(sql, (bytes(workspace), directory))
+    }
+
+    /// Notes whether a workspace's stack is being brought up in the sandbox.
+    pub fn set_stack_sandboxed(&self, workspace: &Path, is_sandboxed: bool) -> Result<()> {
+        let sql = match is_sandboxed {
+            true => "INSERT OR IGNORE INTO sandboxed_stacks VALUES (?)",
+            false => "DELETE FROM sandboxed_stacks WHERE workspace = ?",
+        };
+        self.execute(sql, [bytes(workspace)])
     }
 
     /// Keeps a port for a name, in place of the one that it had.

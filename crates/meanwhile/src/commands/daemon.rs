@@ -132,7 +132,11 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
     }
     app.present(&stopped, |stopped| jobs::show_stopped(stopped))?;
     print::note("The daemon has stopped.");
-    if queued > 0 {
+    // The jobs of a set are stopped with it.
+    let unstarted = stopped
+        .iter()
+        .filter(|one| one.job.set.is_some() && one.job.started_at.is_none());
+    if let queued @ 1.. = queued.saturating_sub(unstarted.count()) {
         print::note(format_args!(
             "{} will wait until a command starts the next one.",
             words::count(queued, "queued job")

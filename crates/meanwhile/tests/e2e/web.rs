@@ -307,13 +307,41 @@ fn a_stack_comes_up_again_with_the_environment_that_it_had_and_a_crash_needs_a_p
 }
 
 #[test]
-fn a_sandboxed_stack_comes_up_again_in_the_sandbox() {
+fn a_sandboxed_stack_comes_up_again_in_the_sandbox_even_if_its_jobs_are_gone() {
     let home = Home::new();
     home.write("meanwhile.toml", "[services.one]\nrun = 'sleep 300'");
     home.ok(&["up", "--sandbox"]);
     home.ok(&["down"]);
     let workspace = json!({"workspace": home.json(&["show", "j1"])["workspace"]});
-    assert_fields!(Site::open(&home).post("/api/stack/up", &workspace).1[0], {"id": "j2", "sandboxed": true});
+    let site = Site::open(&home);
+    assert_fields!(site.post("/api/stack/up", &workspace).1[0], {"id": "j2", "sandboxed": true});
+    home.ok(&["down"]);
+    home.ok(&["clean"]);
+    home.finish(&[], "true");
+    assert_fields!(site.post("/api/stack/up", &workspace).1[0], {"id": "j4", "sandboxed": true});
+}
+
+#[test]
+fn a_merged_log_has_the_jobs_that_run_however_many_wait() {
+    let home = Home::new();
+    home.ok(&["queue", "q", "--pause"]);
+    let first = home.start(&["--queue", "q"], "echo first; sleep 300");
+    assert_eq!(
+        home.sh("for n in $(seq 210); do mw run --queue q true; done")
+            .code,
+        0
+    );
+    let workspace = home.json(&["show", &first])["workspace"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let mut stream =
+        Site::open(&home).stream(&format!("/api/dashboard?workspace={workspace}"), None);
+    next_event(&mut stream);
+    home.ok(&["queue", "q", "--unpause"]);
+    while next_event(&mut stream)["lines"][0]["text"] != "first" {}
+    home.finish(&[], "echo newest");
+    while next_event(&mut stream)["lines"][0]["text"] != "newest" {}
 }
 
 #[test]

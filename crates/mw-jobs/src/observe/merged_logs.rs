@@ -19,6 +19,7 @@ use crate::waiting::{in_bulk, within};
 
 /// The most logs in one merge.
 const MAX_JOBS: usize = 200;
+const ALL_IDS: (JobId, JobId) = (JobId::NONE, JobId(i64::MAX));
 /// What the followed jobs print within this long shares a page, and so is put in order.
 const FRAME: Duration = Duration::from_millis(50);
 
@@ -114,7 +115,9 @@ impl MergedLogs {
             if follows && follows_the_workspace {
                 self.add_new_jobs(requester, &mut bookmark, &mut page)?;
             }
-            if bookmark.places.is_empty() {
+            let is_a_job_awaited =
+                follows && bookmark.awaited.iter().any(|range| range.1 != ALL_IDS.1);
+            if bookmark.places.is_empty() && !is_a_job_awaited {
                 return Ok(page);
             }
             if has_more || !page.lines.is_empty() || !page.jobs.is_empty() {
@@ -129,7 +132,7 @@ impl MergedLogs {
                 .collect();
             let news = async {
                 tokio::select! {
-                    _ = outputs.next() => {}
+                    Some(()) = outputs.next() => {}
                     _ = changes.changed() => {}
                 }
             };
@@ -186,8 +189,20 @@ impl MergedLogs {
             keep_the_last(&mut bookmark.places, warnings);
             return Ok(bookmark);
         }
-        let mut records = self.newer_than(requester, None)?;
-        bookmark.newest = records.last().map(Record::id);
+        let workspace = requester.workspace()?;
+        let mut records = self.table.up_to_date(
+            self.store
+                .read(|db| db.jobs_at_after(workspace, None, JobId::NONE.into()))?,
+        );
+        if read.follows {
+            let ids = records.iter().filter_map(|record| {
+                Some((
+                    record.id().job()?,
+                    !record.has_had_a_turn() && !record.has_ended(),
+                ))
+            });
+            bookmark.awaited = still_awaited(ALL_IDS, ids);
+        }
         let (period, now) = (read.filter.period, self.clock.now());
         records.retain(|record| match record.end() {
             // Whoever follows a workspace wants to see what runs there.
@@ -197,8 +212,8 @@ impl MergedLogs {
                     && period.overlaps(record.run.started_at, end.at)
             }
             None => {
-                read.follows
-                    || (record.has_had_a_turn() && period.overlaps(record.run.started_at, now))
+                record.has_had_a_turn()
+                    && (read.follows || period.overlaps(record.run.started_at, now))
             }
         });
         records.sort_by_key(|record| (record.is_under_way(), record.has_had_a_turn()));
@@ -224,32 +239,26 @@ impl MergedLogs {
         Ok(namesakes.iter().map(Record::id).collect())
     }
 
-    /// Adds the workspace's new jobs, as far as there is room. The others get their turn when some have ended.
+    /// Gives a place to the workspace's jobs that have begun, as far as there is room. The others get theirs when some have ended.
     fn add_new_jobs(
         &self,
         requester: &Requester,
         bookmark: &mut LineBookmark,
         page: &mut LinePage,
     ) -> Result<()> {
-        let room = MAX_JOBS.saturating_sub(bookmark.places.len());
-        for record in self
-            .newer_than(requester, bookmark.newest)?
-            .iter()
-            .take(room)
-        {
-            bookmark.places.push(from_the_start(record.id(), false));
-            bookmark.newest = Some(record.id());
-            page.jobs.push(record.view());
+        let workspace = requester.workspace()?;
+        for range in std::mem::take(&mut bookmark.awaited) {
+            let mut jobs = self.store.read(|db| db.beginnings_at(workspace, range))?;
+            for (id, waits) in jobs.iter_mut().filter(|(_, waits)| !waits) {
+                *waits = bookmark.places.len() >= MAX_JOBS;
+                if !*waits && let Some(job) = self.table.get((*id).into())? {
+                    bookmark.places.push(from_the_start(job.id(), false));
+                    page.jobs.push(job.view());
+                }
+            }
+            bookmark.awaited.extend(still_awaited(range, jobs));
         }
         Ok(())
-    }
-
-    fn newer_than(&self, requester: &Requester, job: Option<WorkId>) -> Result<Vec<Record>> {
-        let (workspace, job) = (requester.workspace()?, job.unwrap_or(JobId::NONE.into()));
-        Ok(self.table.up_to_date(
-            self.store
-                .read(|db| db.jobs_at_after(workspace, None, job))?,
-        ))
     }
 
     /// The job and the log of each place. A job that has been removed loses its place.
@@ -285,11 +294,28 @@ impl MergedLogs {
     }
 }
 
+/// What is left of a range of ids, given its jobs in order and whether each is still awaited. Very many may wait, so neighbours share a range.
+fn still_awaited(
+    range: (JobId, JobId),
+    jobs: impl IntoIterator<Item = (JobId, bool)>,
+) -> Vec<(JobId, JobId)> {
+    let (mut ranges, mut is_in_one, mut unseen) = (Vec::<(JobId, JobId)>::new(), false, range.0);
+    for (id, is_awaited) in jobs {
+        match ranges.last_mut() {
+            Some(last) if is_awaited && is_in_one => last.1 = id,
+            _ => ranges.extend(is_awaited.then_some((id, id))),
+        }
+        (is_in_one, unseen) = (is_awaited, JobId(id.0 + 1));
+    }
+    ranges.extend((range.1 == ALL_IDS.1).then_some((unseen, range.1)));
+    ranges
+}
+
 fn keep_the_last<T>(jobs: &mut Vec<T>, warnings: &mut Vec<String>) {
     if let older @ 1.. = jobs.len().saturating_sub(MAX_JOBS) {
         jobs.drain(..older);
         let left_out = words::count(older, "job");
-        warnings.push(format!("at most {MAX_JOBS} logs can be merged, which leaves out {left_out}; a shorter period reaches older ones"));
+        warnings.push(format!("at most {MAX_JOBS} logs can be merged, which leaves out {left_out}; `mw logs --here` with a shorter period reaches those"));
     }
 }
 

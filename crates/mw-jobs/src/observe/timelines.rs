@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mw_protocol::request::ReadTimeline;
 use mw_protocol::timeline::{Attempt, Bar, Load, Timeline};
-use mw_protocol::{Error, HumanDuration, JobView, Kind, Result, words};
+use mw_protocol::{Consumption, Error, HumanDuration, JobView, Kind, Result, words};
 use mw_store::{Span, Store};
 use mw_sys::clock::Clock;
 use mw_text::phrases;
@@ -16,7 +16,7 @@ const USUAL_PERIOD: HumanDuration = HumanDuration::seconds(3600);
 const MAX_BARS: u32 = 2000;
 const MAX_LOADS: u32 = 360;
 /// Of one job, the latest.
-const MAX_ATTEMPTS: usize = 500;
+const MAX_ATTEMPTS: u32 = 500;
 const MAX_TITLE_CHARS: usize = 120;
 /// A job is slow once it has taken this many times its usual time, and this many seconds more.
 const SLOW_FACTOR: f64 = 1.5;
@@ -64,36 +64,43 @@ impl Timelines {
     /// None for a job that was not due in the period.
     fn bar(&self, span: &Span, timeline: &Timeline) -> Result<Option<Bar>> {
         let record = &span.record;
-        let (job, mut attempts) = (
-            self.queues.view(record),
-            self.store.read(|db| db.attempts(record))?,
-        );
-        let first_start = attempts.first().map(|_| record.run.started_at);
+        // Saying why a job waits would take long for thousands.
+        let job = if record.is_queued() {
+            record.view()
+        } else {
+            self.queues.view(record)
+        };
+        let attempts = self
+            .store
+            .read(|db| db.attempts(record, timeline.since, timeline.until, MAX_ATTEMPTS))?;
+        let first_start = (record.run.attempt > 0
+            && (record.run.pid.is_some() || record.run.series.last_end.is_some()))
+        .then_some(record.run.started_at);
         let due = record.terms().and_then(|terms| terms.first_due);
         let asked_at = span.asked_at.max(due).unwrap_or(record.run.started_at);
         let asked_at = asked_at.min(first_start.or(job.ended_at).unwrap_or(asked_at));
         let (Some(id), true) = (job.id.job(), asked_at <= timeline.until.min(timeline.now)) else {
             return Ok(None);
         };
-        attempts.retain(|attempt| {
-            attempt.began_at <= timeline.until
-                && attempt.ended_at.is_none_or(|end| timeline.since <= end)
-        });
-        attempts.drain(..attempts.len().saturating_sub(MAX_ATTEMPTS));
-        let story = Story {
+        let mut story = Story {
             waited: HumanDuration::between(
                 asked_at,
                 first_start.or(job.ended_at).unwrap_or(timeline.now),
             ),
             attempts: &attempts,
             usual_seconds: job.usual_seconds.or(span.usual_seconds),
-            loads: if job.host.is_none() && job.slurm_job_id.is_none() {
-                &timeline.loads
-            } else {
-                &[]
-            },
+            used: record.end().and_then(|end| end.consumption),
+            loads: Vec::new(),
             now: timeline.now,
         };
+        let ran_here = job.kind == Kind::Job && job.host.is_none() && job.slurm_job_id.is_none();
+        if let Some((from, to)) = story
+            .longest()
+            .filter(|(from, to)| ran_here && to.duration_since(*from).as_secs() > 0)
+        {
+            // Those of the plot are too coarse in a long period.
+            story.loads = self.store.read(|db| db.loads(from, to, MAX_LOADS))?;
+        }
         Ok(Some(Bar {
             job: id,
             title: words::shorten(job.name.as_deref().unwrap_or(&job.command), MAX_TITLE_CHARS),
@@ -115,7 +122,10 @@ struct Story<'a> {
     waited: HumanDuration,
     attempts: &'a [Attempt],
     usual_seconds: Option<f64>,
-    loads: &'a [Load],
+    /// By its last attempt, once that has ended.
+    used: Option<Consumption>,
+    /// During its longest attempt.
+    loads: Vec<Load>,
     now: Timestamp,
 }
 
@@ -147,7 +157,14 @@ impl Story<'_> {
                 1 => format!("ran {took}{host}{usually}"),
                 count => format!("ran {count} times{host}, at most {took}{usually}"),
             });
-            parts.extend(machine_during(self.loads, from, to).filter(|_| job.kind == Kind::Job));
+            parts.extend(self.used.filter(|used| used.seconds >= 1.0).map(|used| {
+                format!(
+                    "used {:.1} cores and {}",
+                    used.cpu_seconds / used.seconds,
+                    words::size(used.peak_memory_bytes)
+                )
+            }));
+            parts.extend(machine_during(&self.loads, from, to));
         }
         parts.push(phrases::standing(job));
         parts.join("; ")

@@ -79,6 +79,11 @@ impl Stacks {
     }
 
     fn execute(self: &Arc<Self>, plan: Plan) -> Result<Arc<Rollout>> {
+        if let Some(step) = plan.steps.iter().find(|step| !step.is_kept) {
+            let is_sandboxed = step.spec.sandbox.is_some();
+            self.store
+                .write(|db| db.set_stack_sandboxed(plan.workspace.as_path(), is_sandboxed))?;
+        }
         let who = plan.agent.clone().map_or(Starter::User, Starter::Agent);
         let requester =
             self.conversations

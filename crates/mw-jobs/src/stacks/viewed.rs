@@ -1,5 +1,6 @@
 //! Showing and switching the stack of any workspace, for a viewer who is not in it.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,11 +61,17 @@ impl Stacks {
             .iter()
             .find(|entry| matches!(entry.stage, Stage::Failed { .. }));
         match failed.or(progress.entries.iter().find(|entry| !entry.stage.is_up())) {
-            Some(entry) => Err(Error::conflict(format!(
-                "the stack is not up. {}: {}",
-                entry.name,
-                phrases::stage(entry)
-            ))),
+            Some(entry) => {
+                let job = entry
+                    .job
+                    .map(|job| format!("; see the log of {job}"))
+                    .unwrap_or_default();
+                let (workspace, stage) = (words::quoted(&up.workspace), phrases::stage(entry));
+                Err(Error::conflict(format!(
+                    "the stack in {workspace} is not up. {}: {stage}{job}",
+                    entry.name
+                )))
+            }
             None => Ok(progress.jobs),
         }
     }
@@ -105,8 +112,14 @@ impl Stacks {
             grants: Grants::default(),
             ..sandbox
         });
-        let cwd = workspace.into();
-        Ok((ProcessEnv { cwd, ..process_env }, sandbox))
+        let process_env = ProcessEnv {
+            cwd: workspace.into(),
+            ..process_env
+        };
+        // Its jobs may have been removed, and its file may have been written inside.
+        let was_sandboxed = self.store.read(|db| db.is_stack_sandboxed(workspace))?;
+        let sandbox = sandbox.or_else(|| was_sandboxed.then(|| Sandbox::around(&process_env)));
+        Ok((process_env, sandbox))
     }
 
     /// A read that hangs keeps its thread, so no second one is begun for that workspace.
@@ -118,7 +131,16 @@ impl Stacks {
             );
             off_thread(move || {
                 let _turn = turn;
-                Stack::load(&workspace, |path| FileAccess::Any.read(path))
+                // An error quotes the file, and a sandboxed command could have made that a link to a secret.
+                let leads_out = Cell::new(false);
+                let read = |path: &Path| {
+                    leads_out.set(!mw_policy::resolve(path).starts_with(&workspace));
+                    FileAccess::Any.read(path)
+                };
+                Stack::load(&workspace, read).map_err(|error| match leads_out.get() {
+                    true => Error::invalid("the stack's file has a mistake; `mw up` says which"),
+                    false => error,
+                })
             })
             .await
         };

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Grep;
-use crate::{HumanDuration, JobRef, JobView, WorkId};
+use crate::{HumanDuration, JobId, JobRef, JobView, WorkId};
 
 /// A stretch of time, with both its ends. An end that is not given is open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,8 +76,8 @@ pub struct LineFilter {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LineBookmark {
     pub places: Vec<LinePlace>,
-    /// The newest job that has been considered.
-    pub newest: Option<WorkId>,
+    /// For a follower of a workspace: the ranges of ids in which its jobs have yet to get a place. The last range has no end.
+    pub awaited: Vec<(JobId, JobId)>,
 }
 
 /// How far one job's log has been read.

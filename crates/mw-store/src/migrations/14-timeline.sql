@@ -20,3 +20,6 @@ CREATE TABLE loads (
     cpu      INTEGER NOT NULL,
     memory   INTEGER
 ) STRICT;
+
+-- The workspaces whose stack was last brought up in the sandbox. This outlasts the stack's jobs.
+CREATE TABLE sandboxed_stacks (workspace BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;

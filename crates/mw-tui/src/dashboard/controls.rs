@@ -8,12 +8,11 @@ use tui_input::InputRequest as Edit;
 
 use super::deeds::Deed;
 use super::listing::{Item, Order, Show};
-use super::state::{Field, Inspector, Mode, Pane};
+use super::state::{Field, Inspector, Mode, Pane, USUAL_EXTENSION};
 use super::timeline_pane::TimelinePane;
 use crate::input::keys::Key;
 
 const WHEEL_LINES: isize = 3;
-const USUAL_EXTENSION: &str = "+30m";
 
 /// How the inspector is left.
 pub enum Departure {
@@ -64,6 +63,9 @@ impl Inspector<'_> {
     fn type_in(&mut self, field: Field, key: Key) -> Result<()> {
         match (field, key) {
             (Field::Limit(job), Key::Enter) => {
+                if self.typed.is_empty() {
+                    self.typed.insert(USUAL_EXTENSION);
+                }
                 return self.begin(Deed::Steer(job, Action::Limit(self.typed.text().parse()?)));
             }
             (Field::Answer { job, is_secret }, Key::Enter) => {
@@ -145,12 +147,16 @@ impl Inspector<'_> {
 
     fn browse_the_timeline(&mut self, key: &Key, letter: char) -> Result<()> {
         let (down, client) = (self.movement(key).unwrap_or(0), self.client);
+        let job = self
+            .selected_job()
+            .and_then(|job| Some((job.started_at?, job.ended_at)));
         let Some(timeline) = &mut self.timeline else {
             return Ok(());
         };
         timeline.above = timeline.above.saturating_add_signed(down);
         match (key, letter) {
             (_, '+' | '=') => timeline.zoom(client, -1),
+            (_, 'z') if let Some((from, to)) = job => timeline.frame(client, from, to),
             (_, '-') => timeline.zoom(client, 1),
             (Key::Edit(Edit::GoToPrevChar), _) | (_, 'h') => timeline.pan(client, -1),
             (Key::Edit(Edit::GoToNextChar), _) | (_, 'l') => timeline.pan(client, 1),
@@ -237,7 +243,7 @@ impl Inspector<'_> {
             's' | 'x' => self.mode = Mode::Asking(Deed::Stop(unfinished?.id)),
             'r' => self.mode = Mode::Asking(Deed::Restart(job?.id)),
             'd' => self.mode = Mode::Asking(Deed::Down(workspace?)),
-            'e' => self.ask_for(Field::Limit(unfinished?.id), USUAL_EXTENSION),
+            'e' => self.ask_for(Field::Limit(unfinished?.id), ""),
             'i' => {
                 let job = unfinished?;
                 if !job.takes_input {

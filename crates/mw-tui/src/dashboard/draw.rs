@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mw_client::print;
+use mw_protocol::dashboard::Card;
 use mw_protocol::{JobView, words};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -13,7 +14,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Padding, Paragraph, Wrap};
 
 use super::listing::{Item, Order, Show};
-use super::state::{Field, Inspector, Mode, Pane};
+use super::state::{Field, Inspector, Mode, Pane, USUAL_EXTENSION};
 use super::{details, help, rows};
 use crate::timeline::{self, HEAD_ROWS, Row};
 
@@ -260,6 +261,10 @@ impl Inspector<'_> {
         );
         let elsewhere = listing.jobs.len() - listing.in_scope().count();
         spans.extend((elsewhere > 0).then(|| format!(" a:{elsewhere} elsewhere").dim()));
+        let needy = |job: &&Card| job.need.is_some();
+        let unseen =
+            listing.jobs.values().filter(needy).count() - listing.in_scope().filter(needy).count();
+        spans.extend((unseen > 0).then(|| format!(", {unseen} needing you").magenta().bold()));
         spans.extend(
             (listing.left_out > 0).then(|| format!(" {} not listed", listing.left_out).dim()),
         );
@@ -287,7 +292,10 @@ impl Inspector<'_> {
             }
             Mode::Typing(Field::Search) => typing("/".to_owned(), typed),
             Mode::Typing(Field::Filter) => typing("Filter: ".to_owned(), typed),
-            Mode::Typing(Field::Limit(job)) => typing(format!("Time limit of {job}: "), typed),
+            Mode::Typing(Field::Limit(job)) => typing(
+                format!("Limit of {job}, as +1h, 2h or none [{USUAL_EXTENSION}]: "),
+                typed,
+            ),
             Mode::Typing(Field::Answer {
                 job,
                 is_secret: false,

@@ -27,7 +27,10 @@ const KEYS: [(&str, &str); 20] = [
     ("f", "List only the jobs that have some words"),
     ("o", "Order the jobs by age, by length or by name"),
     ("a", "List every conversation's jobs, or only this one's"),
-    ("t", "Show or hide the timeline; + and - zoom, h and l move"),
+    (
+        "t",
+        "Show or hide the timeline; + and - zoom, z zooms to the job, h and l move",
+    ),
     (
         "i",
         "Type a line into the job; Ctrl+C there interrupts the job",
@@ -61,7 +64,13 @@ pub fn hints(inspector: &Inspector, width: usize) -> String {
         _ if matches!(inspector.mode, Mode::Helping(_)) => {
             return "j k scroll; any other key goes back".to_owned();
         }
-        _ if inspector.timeline.is_some() => vec!["t list", "+ - zoom", "h l move", "j k scroll"],
+        _ if inspector.timeline.is_some() => vec![
+            "t list",
+            "+ - zoom",
+            "z to the job",
+            "h l move",
+            "j k scroll",
+        ],
         (_, Some(job)) if job.phase == Phase::Queued => {
             vec!["m move to front", "S start now", "p pause queue", "s stop"]
         }

@@ -153,12 +153,15 @@ impl Listing {
         }
         let mut groups = Vec::from_iter(groups);
         // Those that are in use keep their places. The others follow, the latest first.
-        groups.sort_by_cached_key(|(_, jobs)| {
-            let latest = jobs
-                .last()
-                .filter(|_| jobs.iter().all(|job| job.phase.has_ended()));
-            latest.map(|job| Reverse(job.id))
-        });
+        let mut latest: BTreeMap<&str, Option<Reverse<JobId>>> = BTreeMap::new();
+        for job in self.in_scope() {
+            let place = job.phase.has_ended().then_some(Reverse(job.id));
+            latest
+                .entry(&job.workspace)
+                .and_modify(|least| *least = place.min(*least))
+                .or_insert(place);
+        }
+        groups.sort_by_key(|(path, _)| latest.get(path).copied().flatten());
         let queues = self
             .queues
             .iter()
@@ -175,8 +178,15 @@ impl Listing {
                 || self.order != Order::Newest
                 || self.unfolded.contains(path));
             jobs.retain(|job| {
-                if !folds || job.phase == Phase::Running || job.need.is_some() {
+                let is_in_a_listed_set = job.set.is_some_and(|set| self.jobs.contains_key(&set));
+                if !folds
+                    || job.need.is_some()
+                    || (job.phase == Phase::Running && !is_in_a_listed_set)
+                {
                     return true;
+                }
+                if is_in_a_listed_set {
+                    return selected == Some(&Item::Job(job.id));
                 }
                 let shown = &mut shown[usize::from(job.phase.has_ended())];
                 *shown += 1;
@@ -251,6 +261,7 @@ fn has_words(job: &Card, words: &[String]) -> bool {
         word.parse()
             .is_ok_and(|id: JobId| id == job.id || Some(id) == job.set)
             || *word == job.conversation
+            || (word == "failed" && job.has_failed)
             || texts.any(|text| text.to_lowercase().contains(word))
     })
 }

@@ -1,15 +1,14 @@
 //! The lines of all jobs of the selected workspace, in the order of their times.
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use jiff::tz::TimeZone;
 use mw_client::{Client, Feed};
-use mw_protocol::Result;
 use mw_protocol::board::{Colour, Pen, Run};
 use mw_protocol::request::{LinePage, ReadLines};
-use mw_protocol::words;
+use mw_protocol::{Result, WorkId, words};
 
-use super::listing::Listing;
 use super::scrollback::{Scrollback, faint};
 use crate::table::fit;
 
@@ -20,6 +19,7 @@ const LABEL_COLUMNS: usize = 10;
 pub struct MergedPane {
     pub scrollback: Scrollback,
     pub has_arrived: bool,
+    names: HashMap<WorkId, String>,
     feed: Option<Feed<LinePage>>,
 }
 
@@ -40,6 +40,7 @@ impl MergedPane {
         Ok(Self {
             scrollback: Scrollback::default(),
             has_arrived: false,
+            names: HashMap::new(),
             feed: Some(feed),
         })
     }
@@ -57,7 +58,7 @@ impl MergedPane {
         self.feed.is_none()
     }
 
-    pub fn take_in(&mut self, listing: &Listing) -> Result<()> {
+    pub fn take_in(&mut self) -> Result<()> {
         let Some(mut feed) = self.feed.take() else {
             return Ok(());
         };
@@ -67,9 +68,14 @@ impl MergedPane {
                 .iter()
                 .map(|warning| (0, vec![faint(words::one_line(warning))])),
         );
+        self.names.extend(
+            page.jobs
+                .into_iter()
+                .filter_map(|job| Some((job.id, job.name?))),
+        );
         for line in page.lines {
             let Some(id) = line.job.job() else { continue };
-            let name = listing.jobs.get(&id).and_then(|job| job.name.as_deref());
+            let name = self.names.get(&line.job).map(String::as_str);
             let label = fit(
                 &name.map_or_else(|| id.to_string(), words::one_line),
                 LABEL_COLUMNS,

@@ -74,7 +74,10 @@ fn heading(listing: &Listing, path: &str) -> Row {
     let Some(card) = listing.workspaces.get(path) else {
         return row;
     };
-    row.extend(card.entries.iter().map(|entry| {
+    // A narrow terminal may have no room for all.
+    let mut entries = Vec::from_iter(&card.entries);
+    entries.sort_by_key(|entry| entry.health != Health::Failed);
+    row.extend(entries.into_iter().map(|entry| {
         let style = match entry.health {
             Health::Ready => Style::Green,
             Health::Failed => Style::Red,

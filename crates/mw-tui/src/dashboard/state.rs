@@ -17,6 +17,9 @@ use super::scrollback::Scrollback;
 use super::timeline_pane::TimelinePane;
 use crate::input::row::Row;
 
+/// What a time limit is changed by if nothing is typed.
+pub const USUAL_EXTENSION: &str = "+30m";
+
 pub struct Inspector<'a> {
     pub client: &'a Client,
     pub listing: Listing,
@@ -111,7 +114,7 @@ impl<'a> Inspector<'a> {
     pub fn apply(&mut self, news: Dashboard) -> Result<()> {
         let concerns_the_selection = |job: &Card| match &self.selected {
             Some(Item::Job(id)) => job.id == *id,
-            Some(Item::Workspace(path)) => job.workspace == *path && !job.phase.has_ended(),
+            Some(Item::Workspace(path)) => job.workspace == *path,
             _ => false,
         };
         let is_concerned = news.jobs.iter().any(concerns_the_selection);
@@ -213,7 +216,7 @@ impl<'a> Inspector<'a> {
                     remark.clone_into(&mut self.message);
                 }
             }
-            Pane::Merged(merged) => merged.take_in(&self.listing)?,
+            Pane::Merged(merged) => merged.take_in()?,
             Pane::Empty => {}
         }
         Ok(())

@@ -63,6 +63,17 @@ impl TimelinePane {
         self.fetch(client, Duration::ZERO)
     }
 
+    /// Zooms to the shortest period that has this stretch of time well inside it.
+    pub fn frame(&mut self, client: &Client, from: Timestamp, to: Option<Timestamp>) -> Result<()> {
+        let took = to.unwrap_or_else(Timestamp::now).duration_since(from);
+        let fitting = MINUTES
+            .iter()
+            .position(|&minutes| SignedDuration::from_mins(minutes) >= took * 2);
+        self.zoom = fitting.unwrap_or(MINUTES.len() - 1);
+        self.until = to.and_then(|to| to.checked_add(self.length() / 4).ok());
+        self.pan(client, 0)
+    }
+
     /// Moves by this many halves of the period.
     pub fn pan(&mut self, client: &Client, later: i32) -> Result<()> {
         let now = Timestamp::now();
@@ -70,7 +81,7 @@ impl TimelinePane {
             .until
             .unwrap_or(now)
             .checked_add(self.length() * later / 2);
-        self.until = until.ok().filter(|&until| until < now - self.length() / 4);
+        self.until = until.ok().filter(|&until| until < now);
         self.fetch(client, Duration::ZERO)
     }
 

@@ -35,6 +35,17 @@ module.exports = async (window, { port }) => {
   await window.press("Enter");
   await window.shows("#title", `j${Number(asking.slice(1)) + 1}`);
 
+  // A password is not sent to a prompt that has taken the place of its own.
+  const twice = mw("run", "--tty", "bash", "-c", "read -sp Password? word; read -p Name? name; sleep 300");
+  await window.go(`job=${twice}`);
+  await window.type("#answer-text[type=password]", "hunter2");
+  mw("send", twice, "from elsewhere");
+  await window.shows("#lines", "Name?");
+  await window.shows(".needs", "waits for an answer");
+  await window.press("Enter");
+  await window.shows("#failure");
+  assert(!mw("logs", twice).includes("hunter2"));
+
   const [, second, third] = [1, 2, 3].map(() => mw("run", "--queue", "db", "sleep", "300"));
   await window.shows(`[data-key=${third}] .reason`, "2nd in db");
   await use(`[data-job=${third}]`);

@@ -31,6 +31,10 @@ module.exports = async (window, { browser }) => {
   assert.equal((await window.texts("[data-job]")).length, 1);
   await window.page.reload();
   await window.shows("#state", "exited 3");
+  await window.go("");
+  await window.type("#find", "old fail");
+  await window.press("Enter");
+  await window.shows("#title", "old failure in work");
   await window.type("#find", "nothing like it");
   await window.shows("#list", "No job matches");
 
@@ -39,5 +43,5 @@ module.exports = async (window, { browser }) => {
   const newer = mw("run", "sleep", "300");
   await window.shows(`[data-job=${newer}]`);
   await window.shows("#state", "no such job");
-  assert.deepEqual([await window.texts("#title"), await window.texts("[data-action=stop]")], [[`${failed} `], []]);
+  assert.deepEqual([await window.texts("#title"), await window.texts("[data-action=stop]")], [[failed], []]);
 };

@@ -11,7 +11,10 @@ const FOR_A_STREAM = [1, 2, 3, 0];
 const FOR_AN_ACTION = [4, ...FOR_A_STREAM];
 
 /** There is an answer, and it is no. */
-export class Refusal extends Error {}
+export class Refusal extends Error {
+  /** The server is busy, so the same request may work later. */
+  isPassing = false;
+}
 
 /** @param {unknown} error */
 export function explain(error) {
@@ -31,7 +34,7 @@ export async function request(path, query = {}, options = {}) {
   if (response.status === 401) throw new Refusal("This tab has no valid token. Open the page with `mw web`.");
   if (response.ok) return response;
   const { error, hint } = await response.json();
-  throw new Refusal(hint ? `${error}; ${hint}` : error);
+  throw Object.assign(new Refusal(hint ? `${error}; ${hint}` : error), { isPassing: response.status >= 500 });
 }
 
 /**
@@ -93,7 +96,7 @@ export class Stream {
       } catch (error) {
         if (signal.aborted) break;
         onTrouble(error instanceof Refusal ? error.message : "The daemon is away, or the page was switched off. Reconnecting…");
-        if (error instanceof Refusal) break;
+        if (error instanceof Refusal && !error.isPassing) break;
       }
       await new Promise((resolve) => setTimeout(resolve, pause));
     }

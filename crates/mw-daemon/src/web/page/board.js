@@ -89,11 +89,12 @@ export function isFiltered() {
  * @param {Card[]} jobs
  */
 export function grouped(jobs) {
-  const groups = [...Map.groupBy(jobs, (job) => job.workspace)].map(([path, own]) => ({
-    path,
-    jobs: sorted(own),
-    latest: own.reduce((latest, job) => Math.max(latest, job.ended_at ? number(job) : Number.MAX_SAFE_INTEGER), 0),
-  }));
+  /** @type {Map<string, number>} */
+  const latest = new Map();
+  for (const job of board.jobs.values()) {
+    latest.set(job.workspace, Math.max(latest.get(job.workspace) ?? 0, job.ended_at ? number(job) : Number.MAX_SAFE_INTEGER));
+  }
+  const groups = [...Map.groupBy(jobs, (job) => job.workspace)].map(([path, own]) => ({ path, jobs: sorted(own), latest: latest.get(path) ?? 0 }));
   return groups.toSorted((a, b) => b.latest - a.latest || a.path.localeCompare(b.path));
 }
 
@@ -116,7 +117,7 @@ export function elapsed(job) {
  * @param {string} word
  */
 function has(job, word) {
-  const texts = [job.command, job.name, job.workspace, job.started_by, job.standing, job.host, job.queue];
+  const texts = [job.command, job.name, job.workspace, job.started_by, job.standing, job.has_failed ? "failed" : "", job.host, job.queue];
   return [job.id, job.set, job.conversation].includes(word) || texts.some((text) => text?.toLowerCase().includes(word));
 }
 

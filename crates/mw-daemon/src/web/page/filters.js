@@ -34,15 +34,20 @@ export function draw() {
   }
 }
 
+/** Puts what has been typed into the address now. */
+export function settleTyping() {
+  for (const [name, timer] of typing) {
+    clearTimeout(timer);
+    typing.delete(name);
+    adjust(name === "search" ? { search: inputById(name).value, at: "" } : { find: inputById(name).value });
+  }
+}
+
 export function listen() {
   for (const name of FIELDS) {
-    const settle = () => {
-      typing.delete(name);
-      adjust(name === "search" ? { search: inputById(name).value, at: "" } : { find: inputById(name).value });
-    };
     byId(name).addEventListener("input", () => {
       clearTimeout(typing.get(name));
-      typing.set(name, window.setTimeout(settle, TYPING_PAUSE_MS));
+      typing.set(name, window.setTimeout(settleTyping, TYPING_PAUSE_MS));
     });
   }
   for (const name of ["who", "sort"]) byId(name).addEventListener("change", () => go({ [name]: inputById(name).value }));

@@ -1,11 +1,19 @@
 // What the keys do, and where the focus goes.
 
 import { NOTHING, address, adjust, go } from "./address.js";
+import { SHOWS } from "./board.js";
 import { byId } from "./dom.js";
+import { settleTyping } from "./filters.js";
+
+/** What each key gives the focus to. @type {Record<string, string>} */
+const CONTROLS = { "/": "#search", f: "#find", i: "#answer-text", l: "#output", e: "#limit-text", s: "[data-action=stop]", r: "[data-action=restart]" };
 
 let lastJob = "";
+let redrawPage = () => {};
 
-export function listen() {
+/** @param {() => void} draw */
+export function listen(draw) {
+  redrawPage = draw;
   document.addEventListener("keydown", onKey);
   byId("help").addEventListener("click", showKeys);
 }
@@ -41,12 +49,19 @@ function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || !(target instanceof HTMLElement) || target.closest("dialog, select")) return;
   if (target instanceof HTMLInputElement) {
+    if (target.id === "find" && ["Enter", "ArrowDown"].includes(key)) {
+      event.preventDefault();
+      settleTyping();
+      redrawPage();
+      move("Home");
+    }
     if (key === "Escape" && !target.value) byId(target.closest("#panel") ? "output" : "main").focus();
     return;
   }
   const isInTheList = !target.closest("#panel");
-  const field = { "/": byId("log").checkVisibility() ? "search" : "find", f: "find", i: "answer-text", l: "output" }[key];
-  if (field) byId(field).focus();
+  const control = document.querySelector(key === "/" && !byId("log").checkVisibility() ? "#find" : (CONTROLS[key] ?? ":not(*)"));
+  if (control instanceof HTMLElement) control.focus();
+  else if (/^[1-5]$/.test(key)) go({ show: Object.keys(SHOWS)[Number(key) - 1] });
   else if (["j", "k"].includes(key) || (isInTheList && ["ArrowUp", "ArrowDown", "Home", "End"].includes(key))) move(key);
   else if (key === "t") go({ view: address.view ? "" : "timeline" });
   else if (key === "Escape") go(NOTHING);

@@ -20,7 +20,7 @@ const NEEDS = {
   stalled: "has printed and done nothing for long",
   suspended: "has been halted by a signal",
   unreachable: "cannot be reached",
-  crashed: "has failed, and is down",
+  crashed: "has failed",
 };
 
 /** How many more rows each list has been asked for. @type {Map<string, number>} */
@@ -99,11 +99,12 @@ function workspace(path, jobs, sets) {
   const { name, path: shortened } = place(path);
   const most = (isFiltered() || address.sort ? MORE_ROWS : FOLDED_ROWS) + (unfolded.get(path) ?? 0);
   const taken = { waiting: 0, ended: 0 };
-  // The stack's own row already says all there is to say of these.
-  const entries = isFiltered() || address.sort || unfolded.has(path) ? [] : (board.workspaces.get(path)?.entries ?? []);
-  const atRest = new Set(entries.filter(({ health }) => health === "ready" || health === "done").map(({ job }) => job));
+  // The row of a stack, or of a set, already says all there is to say of these.
+  const folds = !(isFiltered() || address.sort || unfolded.has(path));
+  const healthy = new Set(board.workspaces.get(path)?.entries.filter(({ health }) => health === "ready" || health === "done").map(({ job }) => job));
+  const isCovered = /** @param {Card} job */ (job) => folds && (healthy.has(job.id) || board.jobs.has(job.set ?? ""));
   const hasRoom = /** @param {Card} job */ (job) => job.phase === "running" || ++taken[job.ended_at ? "ended" : "waiting"] <= most;
-  const shown = jobs.filter((job) => (!atRest.has(job.id) && hasRoom(job)) || job.need || job.id === address.job);
+  const shown = jobs.filter((job) => (!isCovered(job) && hasRoom(job)) || job.need || job.id === address.job);
   const log = { href: link({ ...NOTHING, workspace: path }), "aria-label": `Merged log of ${shortened}`, "aria-current": address.workspace === path && "true" };
   const title = element("div", {}, element("h2", {}, name), element("span.faint", {}, `${shortened} · ${tally(jobs)}`));
   return element(
@@ -178,16 +179,13 @@ function row(job, members) {
 }
 
 /**
- * A set's progress is the share of its jobs that have ended, and another job's the share of its usual time.
+ * How a set's jobs stand, or how much of its usual time another job has taken.
  * @param {Card} job
  * @param {Card[] | undefined} members
  */
 function progress(job, members) {
   const meter = /** @param {number} share */ (share) => element("progress", { value: Math.min(share, 1).toFixed(2), "aria-label": `Progress of ${job.id}` });
-  if (members) {
-    const ended = members.filter((member) => member.ended_at).length;
-    return [!job.ended_at && meter(ended / members.length), element("a", { href: link({ find: job.id, show: "" }) }, `${ended} of ${count(members.length, "job")} ended`)];
-  }
+  if (members) return [element("a", { href: link({ find: job.id, show: "" }) }, `Its jobs: ${tally(members)}`)];
   if (job.phase !== "running" || !job.usual_seconds) return [];
   const share = elapsed(job) / (1000 * job.usual_seconds);
   return [meter(share), element(share > 1 ? "span.late" : "span", {}, `${share > 1 ? "over its usual" : "usually"} ${duration(1000 * job.usual_seconds)}`)];

@@ -128,7 +128,7 @@ export class Log {
       this.#hasEarlier = page.has_earlier && !page.screen;
     }
     while (lines.lastElementChild && positionOf(lines.lastElementChild) >= this.#next) lines.lastElementChild.remove();
-    const rows = page.screen?.map((runs) => element("div.line", { "data-position": String(page.next) }, ...runs.map(painted)));
+    const rows = page.screen?.map((runs) => element("div.line.row", { "data-position": String(page.next) }, ...runs.map(painted)));
     lines.append(...(rows ?? page.lines.flatMap((line) => this.#rows(line, page))));
     for (; lines.childElementCount > MAX_LINES; this.#hasEarlier = true) lines.firstElementChild?.remove();
     [this.#next, this.#hasLater, this.#end.read] = [page.next, page.has_later, page.end];

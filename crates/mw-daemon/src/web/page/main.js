@@ -5,7 +5,7 @@ import * as actions from "./actions.js";
 import { address, read } from "./address.js";
 import { Stream } from "./api.js";
 import { SHOWS, apply, board, elapsed } from "./board.js";
-import { byId, inputById } from "./dom.js";
+import { byId } from "./dom.js";
 import * as filters from "./filters.js";
 import * as keys from "./keys.js";
 import * as list from "./list.js";
@@ -54,7 +54,7 @@ function onAddress() {
   const { job, workspace, search, at, view, span, until } = address;
   if (hasChanged("job", job)) {
     usage.clear();
-    inputById("answer-text").value = "";
+    panel.reset();
   }
   if (hasChanged("log", job, workspace, search, at)) {
     if (source instanceof Log) source.close();
@@ -85,7 +85,7 @@ function onEvent(name, data) {
 /** @param {Dashboard} news */
 function onDashboard(news) {
   apply(news);
-  if (source instanceof Merged && news.jobs.some((job) => job.workspace === address.workspace && !job.ended_at)) source.revive();
+  if (source instanceof Merged && news.jobs.some((job) => job.workspace === address.workspace)) source.revive();
   entitle();
   timeline.renew();
   if (news.is_whole) return onAddress();
@@ -129,7 +129,10 @@ function draw() {
   clearTimeout(tick);
   const running = [...board.jobs.values()].filter(SHOWS.running.passes);
   if (running.length === 0 || trouble) return;
-  const onTick = () => (isTimeline && !address.until ? void timeline.open().then(drawSoon) : drawSoon());
+  const onTick = () => {
+    timeline.renew();
+    drawSoon();
+  };
   tick = window.setTimeout(onTick, running.some((job) => elapsed(job) <= 60_000) ? TICK_MS : SLOW_TICK_MS);
 }
 
@@ -140,7 +143,7 @@ window.addEventListener("hashchange", () => {
 });
 actions.listen(draw);
 filters.listen();
-keys.listen();
+keys.listen(draw);
 list.listen(draw);
 panel.listen();
 timeline.listen();

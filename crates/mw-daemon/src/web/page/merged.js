@@ -25,7 +25,7 @@ export class Merged {
     this.search = search;
     this.onScroll = onChange;
     screen.attach(this);
-    byId("log-summary").textContent = "It begins with the last 200 lines that each job has printed in the past day.";
+    byId("log-summary").textContent = `It begins with the last 200 ${search ? "matching " : ""}lines of each job, from the past day.`;
   }
 
   /** Whether the stream is to carry its lines. */

@@ -40,14 +40,14 @@ export function draw() {
   const facts = known?.id === job?.id ? known : undefined;
   byId("panel").hidden = !address.job && !address.workspace;
   byId("close").setAttribute("href", link(NOTHING));
-  byId("title").textContent = address.job ? `${address.job} ${plain(job?.name ?? "")}` : `Merged log of ${place(address.workspace).path}`;
+  byId("title").textContent = address.job ? [address.job, job?.name && plain(job.name), job && `in ${place(job.workspace).name}`].filter(Boolean).join(" ") : `Merged log of ${place(address.workspace).path}`;
   byId("command").textContent = job ? plain(facts?.command ?? job.command) : "";
   byId("command").hidden = byId("details").hidden = !job;
   byId("details").toggleAttribute("open", address.details !== "");
   byId("log").hidden = address.job !== "" && !job;
   byId("answer").hidden = !job?.takes_input;
   byId("answer").classList.toggle("needy", job?.need === "input" || job?.need === "secret");
-  inputById("answer-text").type = job?.need === "secret" ? "password" : "text";
+  hideAPassword();
   byId("limit").hidden = !job?.deadline || job.ended_at !== undefined;
   redraw(byId("state"), job ? state(job, facts) : [address.job && board.hasArrived && "There is no such job. It may have been removed."]);
   redraw(byId("job-buttons"), job ? buttons(job) : []);
@@ -68,13 +68,32 @@ export function listen() {
     const [field, key] = [inputById("answer-text"), event.submitter?.dataset.sends];
     const line = field.value;
     if (key) await type(KEYS[key]);
-    else if ((await type(`${line}\r`)) && field.value.startsWith(line)) field.value = field.value.slice(line.length);
+    else if (((await type(`${line}\r`)) || field.type === "password") && field.value.startsWith(line)) field.value = field.value.slice(line.length);
+    hideAPassword();
   });
+  byId("limit").addEventListener("input", labelTheLimit);
   byId("limit").addEventListener("submit", (event) => {
     event.preventDefault();
     void attempt(() => post(`jobs/${address.job}/limit`, { limit: inputById("limit-text").value }));
   });
   byId("details").addEventListener("toggle", () => adjust({ details: byId("details").hasAttribute("open") ? "open" : "" }));
+}
+
+/** What was typed as a password stays one, even if the job has stopped asking for it. */
+function hideAPassword() {
+  const field = inputById("answer-text");
+  if (board.jobs.get(address.job)?.need === "secret") field.type = "password";
+  else if (field.value === "") field.type = "text";
+}
+
+/** Forgets what was typed for another job. */
+export function reset() {
+  for (const form of document.querySelectorAll("#panel form")) /** @type {HTMLFormElement} */ (form).reset();
+  labelTheLimit();
+}
+
+function labelTheLimit() {
+  byId("limit-button").textContent = inputById("limit-text").value.trim().startsWith("+") ? "Extend" : "Set";
 }
 
 /** @param {Card} job */

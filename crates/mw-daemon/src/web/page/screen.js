@@ -66,18 +66,23 @@ export function remark(text) {
   byId("output-remark").textContent = text;
 }
 
+/** A full-screen program draws over its lines, so there is no end to follow. */
+function isAScreen() {
+  return lines.querySelector(":scope > .row:first-child") !== null;
+}
+
 function below() {
   return box.scrollHeight - box.scrollTop - box.clientHeight;
 }
 
 function settle() {
-  if (follows) box.scrollTop = box.scrollHeight;
+  if (follows && !isAScreen()) box.scrollTop = box.scrollHeight;
   lastTop = box.scrollTop;
 }
 
 box.addEventListener("scroll", () => {
   const [hasGoneUp, hasGoneDown] = [box.scrollTop < lastTop, box.scrollTop > lastTop];
-  if (below() >= SLACK_PIXELS) follows &&= !hasGoneUp;
+  if (below() >= SLACK_PIXELS) follows &&= !hasGoneUp || isAScreen();
   else follows ||= hasGoneDown && source?.isCaughtUp() === true;
   follow(follows);
   source?.onScroll();

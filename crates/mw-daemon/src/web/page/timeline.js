@@ -32,14 +32,15 @@ const LEAST_DRAG_PIXELS = 8;
 let shown;
 let trouble = "";
 let timer = 0;
-let turn = 0;
+/** How many requests have been made, and the latest of them that is over. */
+let [turn, finished] = [0, 0];
 
 /** Fetches the period that the address names, at once. */
 export async function open() {
-  const own = ++turn;
   clearTimeout(timer);
   timer = 0;
   if (address.view !== "timeline" || document.hidden) return;
+  const own = ++turn;
   const { until, seconds } = period();
   try {
     const query = { since: new Date(until - 1000 * seconds).toISOString(), until: address.until && new Date(until).toISOString() };
@@ -48,13 +49,20 @@ export async function open() {
     [shown, trouble] = [reply, ""];
   } catch (error) {
     trouble = explain(error);
+  } finally {
+    finished = Math.max(finished, own);
   }
   draw();
 }
 
 /** Fetches it again soon, if it reaches to the present. */
 export function renew() {
-  if (!timer && !address.until && address.view === "timeline") timer = window.setTimeout(open, PAUSE_MS);
+  if (timer || address.until || address.view !== "timeline") return;
+  timer = window.setTimeout(() => {
+    timer = 0;
+    if (finished < turn) renew();
+    else void open();
+  }, PAUSE_MS);
 }
 
 export function draw() {
@@ -62,7 +70,7 @@ export function draw() {
   if (!shown) return redraw(byId("bars"), [element("p.remark", {}, trouble)]);
   const passes = new Set(passing().map((job) => job.id));
   const bars = shown.bars.filter((bar) => !isFiltered() || passes.has(bar.job));
-  const longest = new Set(bars.toSorted((a, b) => length(b) - length(a)).slice(0, MAX_ROWS));
+  const longest = new Set(bars.toSorted((a, b) => Number(b.phase === "failed") - Number(a.phase === "failed") || length(b) - length(a)).slice(0, MAX_ROWS));
   const kept = bars.filter((bar) => longest.has(bar) || bar.job === address.job);
   const leftOut = shown.left_out + bars.length - kept.length;
   const full = shown.loads.filter((load) => Math.max(load.cpu_percent, load.memory_percent ?? 0) >= FULL_PERCENT);
