@@ -94,7 +94,7 @@ pub enum Command {
     Job(JobCommand),
     /// Watch the jobs and their output, full-screen
     Ui {
-        /// Begin with every conversation's
+        /// Start with the jobs of every conversation shown
         #[arg(short, long)]
         all: bool,
     },
@@ -114,26 +114,26 @@ pub enum Command {
         #[command(subcommand)]
         change: Option<HostsChange>,
     },
-    /// Serve another machine's daemon; that runs this through ssh
+    /// Serve the daemon of another machine, which runs this command through ssh
     #[command(hide = true)]
     Link,
-    /// Give the agent a prompt, or with none, follow the conversation
+    /// Give the agent a prompt; without a prompt, follow the conversation
     Ask(Ask),
     /// Print the plugin that makes `, TEXT` a prompt; load it with eval "$(mw init zsh)"
     Init { shell: Shell },
-    /// Print the lines that wait for this terminal; the plugins run this
+    /// Print the messages waiting for this terminal; the shell plugins run this
     #[command(hide = true)]
     Bulletins,
     /// Keep this login session open while jobs run; `mw` starts this itself
     #[command(hide = true, name = mw_client::login::COMMAND)]
     KeepLogin,
-    /// Step into the agent's shell, or attach to the call that still runs there
+    /// Enter the agent's shell, or attach to the command still running there
     Shell,
     /// Close this conversation and begin another
     New,
     /// Show this conversation
     History {
-        /// Add what the tools returned
+        /// Also show what the tools returned
         #[arg(short, long)]
         verbose: bool,
     },
@@ -141,32 +141,32 @@ pub enum Command {
     Compact,
     /// Delete a conversation, with its jobs, logs, images and undo history
     Forget {
-        /// Such as c3, as `mw resume` lists it, or a key
+        /// An id from `mw resume`, such as c3, or a conversation key
         #[arg(value_name = "CONVERSATION")]
         id: String,
     },
-    /// Take up an earlier conversation in this terminal
+    /// Continue an earlier conversation in this terminal
     Resume {
         /// Such as c3 [default: choose from a list]
         id: Option<String>,
     },
     /// Find what was said or run in any conversation
     Search {
-        /// Each word must occur, or begin a word
+        /// Words that must all occur; the start of a word is enough
         #[arg(required = true, allow_hyphen_values = true)]
         words: Vec<String>,
     },
     /// Show what the last turn changed in the project
     Diff,
-    /// Take back what the last turn changed; again for the turn before
+    /// Undo the last turn's changes; repeat to undo the turn before
     Undo {
-        /// Also where you or a job have changed files since
+        /// Also overwrite files that you or a job have changed since that turn
         #[arg(long)]
         force: bool,
     },
-    /// Take the last undo back
+    /// Reverse the last undo
     Redo {
-        /// Also where you have changed files since
+        /// Also overwrite files that you have changed since the undo
         #[arg(long)]
         force: bool,
     },
@@ -180,13 +180,13 @@ pub enum Command {
     Model {
         /// A model, PROVIDER:MODEL, a name from [models] in config.toml, or `default`
         name: Option<String>,
-        /// How much it reasons: default, none, minimal, low, medium, high, xhigh or max
+        /// How much the model reasons: default, none, minimal, low, medium, high, xhigh or max
         #[arg(long, value_name = "LEVEL")]
         effort: Option<Effort>,
     },
     /// List the provider's models
     Models,
-    /// Store a provider's API key, typed unseen or read from stdin
+    /// Store a provider's API key, from a hidden prompt or from stdin
     Login {
         /// anthropic, openai, openai-chat, gemini or ollama [default: the configured one]
         provider: Option<Provider>,
@@ -196,7 +196,7 @@ pub enum Command {
         /// [default: all]
         provider: Option<Provider>,
     },
-    /// List the directories that the agent may write in unasked
+    /// List the projects: directories that the agent may write in without asking
     #[command(subcommand)]
     Project(Project),
     /// Serve the job tools to another agent, over MCP on stdin and stdout
@@ -204,27 +204,27 @@ pub enum Command {
         /// Confine every job to this project or directory, with no network
         #[arg(long)]
         sandbox: bool,
-        /// The agent that `mw setup` has installed this in
+        /// The agent that runs this server; `mw setup` sets this option
         #[arg(long, hide = true)]
         host: Option<Host>,
     },
-    /// Give another agent these jobs, and let them wake it
+    /// Set up another agent to run jobs and be woken by them
     Setup(Setup),
     /// Answer another agent's hook
     #[command(hide = true)]
     Hook { host: Host },
-    /// Pass notices to an adapter, which answers each line of JSON with a line once it has taken it
+    /// Pass notices to an adapter as lines of JSON; the adapter acknowledges each with a line
     #[command(hide = true)]
     Relay {
         /// Print plain lines for this agent's current session instead
         #[arg(long)]
         host: Option<Host>,
     },
-    /// Check that everything works on this machine, and say how to mend what does not
+    /// Check that everything works on this machine, and say how to fix what does not
     Doctor,
     /// Show the daemon's state
     Status,
-    /// Show where files are kept, and what decided that
+    /// Show where files are kept, and why there
     Paths,
     /// Check config.toml and print the settings in force, or change one
     #[command(args_conflicts_with_subcommands = true)]
@@ -272,25 +272,25 @@ pub struct Ask {
     /// Switch the conversation to this model, as `mw model` does
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
-    /// Switch it to this effort: default, none, minimal, low, medium, high, xhigh or max
+    /// Switch the conversation to this effort: default, none, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<Effort>,
-    /// Stop once this turn and the wake turns after it have cost this many US dollars
+    /// Stop once this turn, and later turns that jobs start, have cost this many US dollars
     #[arg(long, value_name = "DOLLARS")]
     pub max_cost: Option<Dollars>,
     /// Attach what is piped in, as text or as an image
     #[arg(long)]
     pub stdin: bool,
-    /// If a turn runs, give it the prompt before its next request [default at a terminal]
+    /// If a turn is running, add the prompt to that turn's next model request [default at a terminal]
     #[arg(long, conflicts_with_all = ["mode", "model", "effort", "max_cost", "once"])]
     pub steer: bool,
-    /// If a turn runs, wait for its end [default in a pipe]
+    /// If a turn is running, wait until it ends [default in a pipe]
     #[arg(long, conflicts_with = "steer")]
     pub queue: bool,
-    /// For scripts: wait for the agent's jobs and wake turns, refuse all questions, then close the conversation
+    /// For scripts: wait for the agent's jobs and the turns they start, refuse all questions, then close the conversation
     #[arg(long)]
     pub once: bool,
-    /// End the running turn; its jobs run on
+    /// End the running turn; its jobs keep running
     #[arg(long, conflicts_with_all = ["prompt", "mode", "once", "model", "effort", "max_cost", "stdin", "steer", "queue"])]
     pub interrupt: bool,
     /// Follow this conversation until it closes; a subagent's job runs this
@@ -306,14 +306,14 @@ pub struct Web {
     /// Only print the address
     #[arg(long)]
     pub no_open: bool,
-    /// Switch it off again
+    /// Switch the web page and the HTTP API off
     #[arg(long, conflicts_with_all = ["port", "no_open"])]
     pub stop: bool,
 }
 
 #[derive(Args)]
 pub struct Setup {
-    /// [default: each that is installed]
+    /// [default: every installed agent]
     #[arg(ignore_case = true)]
     pub agent: Option<Host>,
     /// Do not ask
@@ -322,16 +322,16 @@ pub struct Setup {
     /// Only show what would change
     #[arg(long)]
     pub dry_run: bool,
-    /// Take meanwhile out again
+    /// Remove meanwhile from the agent's configuration
     #[arg(long, conflicts_with_all = ["sandbox", "no_sandbox"])]
     pub remove: bool,
-    /// Confine its jobs to the project, with no network; a later setup keeps that
+    /// Confine the agent's jobs to the project, with no network; later setups keep this choice
     #[arg(long)]
     pub sandbox: bool,
     /// Undo an earlier --sandbox
     #[arg(long, conflicts_with = "sandbox")]
     pub no_sandbox: bool,
-    /// Also have your agents' builds and test runs take turns, by setting queue.auto
+    /// Also queue your agents' builds and test runs, by setting queue.auto
     #[arg(long, conflicts_with = "remove")]
     pub auto_queue: bool,
     /// Also let Claude Code list, read and wait for jobs without asking you
@@ -349,37 +349,37 @@ pub enum ConfigChange {
         #[arg(allow_hyphen_values = true)]
         value: String,
     },
-    /// Remove a key or a table, so that its default holds
+    /// Remove a key or a table, so that its default applies
     Unset { key: String },
 }
 
 #[derive(Subcommand)]
 pub enum HostsChange {
-    /// Check the connection to a machine and add it, or change one
+    /// Add a machine or change its options, after checking the connection
     Add {
         /// Any name that `ssh NAME` reaches
         name: String,
         /// Let agents start jobs there
         #[arg(long)]
         agents: bool,
-        /// The ssh configuration that knows it, if not the usual one
+        /// The ssh config file to use for this machine, if not the usual one
         #[arg(long, value_name = "FILE")]
         ssh_config: Option<PathBuf>,
-        /// Copy meanwhile's programs there without asking, if it lacks them
+        /// If the machine lacks meanwhile's programs, copy them there without asking
         #[arg(short, long)]
         yes: bool,
     },
     /// Run an mw command on a machine, such as `mw hosts exec big queue each --slots 8`
     Exec {
         name: String,
-        /// What follows `mw` there
+        /// The arguments for `mw` on that machine
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
     /// Take a machine off the list; nothing on it changes
     Remove {
         name: String,
-        /// Give up its unfinished jobs, which may run on there
+        /// Stop tracking its unfinished jobs, which may keep running there
         #[arg(long)]
         force: bool,
     },
@@ -392,7 +392,7 @@ pub enum Project {
         #[arg(default_value = ".")]
         directory: PathBuf,
     },
-    /// Make it an ordinary directory again, and forget its rules
+    /// Make a project an ordinary directory again, and forget its rules
     Remove {
         #[arg(default_value = ".")]
         directory: PathBuf,
@@ -405,7 +405,7 @@ pub enum Project {
 pub enum Daemon {
     /// Start the daemon; any other command does so too
     Start,
-    /// Stop the daemon, unless jobs run
+    /// Stop the daemon, unless jobs are running
     Stop {
         /// Stop the running jobs first
         #[arg(long, conflicts_with = "keep_jobs")]
@@ -416,9 +416,9 @@ pub enum Daemon {
     },
     /// Replace the daemon; jobs carry on
     Restart,
-    /// Run it as a systemd user service, from each login on; jobs carry on
+    /// Run the daemon as a systemd user service that starts at login; jobs carry on
     Install {
-        /// Take the service out again
+        /// Uninstall the service
         #[arg(long)]
         remove: bool,
     },

@@ -58,14 +58,14 @@ pub fn check_for_a_wake(
             .is_none_or(|provider| provider == model.provider);
     if needed.any_key && !(model.has_key() && is_chosen) {
         return Err(Error::failed(
-            "there is no key at hand, since the daemon has restarted or your terminal has closed",
+            "the API key is no longer available, since the daemon has restarted or your terminal has closed",
         ));
     }
     // A gateway's key must not go to the vendor, nor the vendor's to a gateway.
     let is_held = session.access().is_some();
     if needed.given_server && !is_held && (needed.given_key || !model.is_redirected) {
         return Err(Error::failed(
-            "your environment chose the model's server, and is no longer at hand",
+            "the model's server was set by your terminal's environment, which is no longer available",
         ));
     }
     Ok(model)

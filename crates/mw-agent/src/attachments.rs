@@ -80,7 +80,7 @@ impl Attached {
                 .notes
                 .push(format!("{shown} is not attached: that {reason}.")),
             Verdict::Allow if !path.is_file() => self.notes.push(format!(
-                "{shown} is not attached, since it is no file. The agent can look at it itself."
+                "{shown} is not attached, since it is not a file. The agent can look at it itself."
             )),
             Verdict::Allow => {
                 let bytes = path.metadata().cannot(format_args!("read {shown}"))?.len();

@@ -80,11 +80,11 @@ impl Ledger {
 /// Fails if an allowance is used up, or cannot be kept with this model.
 pub fn check(allowance: Option<Allowance>, model: &Model) -> Result<()> {
     match allowance {
-        Some(_) if model.facts().tariff.is_none() => Err(Error::invalid(format!("the price of {} is not known, so no limit on the cost can be kept", model.name))
+        Some(_) if model.facts().tariff.is_none() => Err(Error::invalid(format!("the price of {} is not known, so a cost limit cannot be enforced", model.name))
             .hint("give it in dollars for a million tokens: mw config set model.price '{ input = 2, output = 10 }'. \
                    For a model that you have switched to, the key is 'models.\"NAME\".price', with NAME as you wrote it")),
         Some(Allowance { limit, spent }) if spent >= limit => Err(Error::denied(format!("the cost has reached {spent}, and the limit (--max-cost) is {limit}"))
-            .hint("jobs run on; your next prompt goes on from here, with a limit of its own")),
+            .hint("jobs keep running; your next prompt continues from here, with a new limit")),
         _ => Ok(()),
     }
 }

@@ -143,19 +143,19 @@ impl Requests {
             .get(id)?
             .filter(|found| matches!(found.owner, ConversationOwner::Terminal(_)));
         let found = found.ok_or_else(|| {
-            Error::invalid(format!("there is no conversation {id} to take up"))
+            Error::invalid(format!("there is no conversation {id} to resume"))
                 .hint("`mw resume` lists them")
         })?;
         let ConversationOwner::Terminal(terminal) = &own.owner else {
             return Err(Error::invalid(
-                "only a terminal can take up a conversation, not a key",
+                "a conversation can be resumed only in a terminal, and not with --conversation",
             ));
         };
         let session = self.sessions.get(id);
         if session.script().is_some() && !found.is_closed {
             return Err(
                 Error::conflict(format!("{id} is in use by `mw ask --once`"))
-                    .hint("take it up once that has returned"),
+                    .hint("resume it once that command has ended"),
             );
         }
         self.store.write(|db| db.give_to_terminal(id, terminal))?;

@@ -143,7 +143,7 @@ impl Servers {
         offered.sort_by(|one, other| one.name.cmp(&other.name));
         offered.dedup_by(|later, earlier| later.name == earlier.name);
         if offered.len() > MAX_TOOLS {
-            notes.push(format!("The MCP servers have {} tools, and the agent gets the first {MAX_TOOLS}. A server's `tools` setting chooses among its own.", offered.len()));
+            notes.push(format!("The MCP servers have {} tools, and the agent gets the first {MAX_TOOLS}. Use a server's `tools` setting to choose which.", offered.len()));
             offered.truncate(MAX_TOOLS);
         }
         Ok((offered, notes))

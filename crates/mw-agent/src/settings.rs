@@ -61,7 +61,7 @@ pub(crate) fn project_directory(path: &OsText) -> Result<PathBuf> {
         std::env::home_dir().is_some_and(|home| resolve(&home).starts_with(&directory));
     if holds_home || directory == Path::new("/") {
         return Err(Error::invalid(
-            "your home directory cannot lie in a project, since the agent writes there unasked",
+            "your home directory cannot be part of a project, since the agent writes in projects without asking",
         ));
     }
     Ok(directory)

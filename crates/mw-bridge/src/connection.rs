@@ -123,7 +123,7 @@ impl Connection {
         match session {
             Ok(session) => Ok(Self { session, peer }),
             Err(error) if error.is_authorization_required() => {
-                Err("it wants a login; give it a `token_variable` or `headers`".to_owned())
+                Err("it requires a login; give it a `token_variable` or `headers`".to_owned())
             }
             Err(error) => Err(peer.explain(&error).await),
         }
@@ -269,7 +269,7 @@ fn over_http(
             .zip(value.parse::<HeaderValue>().ok());
         parsed.ok_or_else(|| {
             format!(
-                "the header {} has a character that no header can hold",
+                "the header {} has a character that is not allowed in an HTTP header",
                 words::quoted(name)
             )
         })

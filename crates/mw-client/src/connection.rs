@@ -128,7 +128,7 @@ impl Connection {
             if let Some(ProcessId { pid, .. }) = daemon.filter(|daemon| daemon.is_suspended()) {
                 let error = Error::new(
                     kind,
-                    format!("the daemon, pid {pid}, is suspended; jobs run on"),
+                    format!("the daemon, pid {pid}, is suspended; jobs keep running"),
                 );
                 return Err(CallError::Refused(
                     error.hint(format!("run `kill -CONT {pid}`, or `mw daemon restart`")),

@@ -74,7 +74,7 @@ impl<T: Send + 'static> Feed<T> {
         let _ = self.doorbell.read(&mut [0]);
         self.replies
             .recv()
-            .unwrap_or_else(|_| Err(Error::failed("the daemon has nothing more to say")))
+            .unwrap_or_else(|_| Err(Error::failed("the daemon's stream of replies has ended")))
     }
 }
 

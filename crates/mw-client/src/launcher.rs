@@ -154,7 +154,7 @@ fn check(program: &Path, roots: &Roots) -> Result<()> {
         serde_json::from_slice::<Result<()>>(&ran.stdout).unwrap_or_else(|_| Err(failed()))
     };
     run().map_err(|error| Error {
-        message: format!("the daemon was kept, since the next could not start: {error}"),
+        message: format!("the running daemon was kept, since a new one could not start: {error}"),
         ..error
     })
 }

@@ -152,7 +152,7 @@ fn quote(prefix: &str, path: &Path) -> Result<String> {
         .filter(|text| !text.contains(char::is_control));
     let text = text.ok_or_else(|| {
         Error::invalid(format!(
-            "a unit cannot name {}",
+            "a systemd unit cannot contain the path {}",
             mw_protocol::words::quoted(&path.to_string_lossy())
         ))
     })?;

@@ -21,7 +21,7 @@ use crate::toml_file::{self, web_address, within};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Config {
-    /// The other agents that `mw setup` has given these jobs.
+    /// Other agents, once `mw setup` has set them up to run jobs.
     pub agents: AgentsConfig,
     /// Jobs, their logs and their notices.
     pub jobs: JobsConfig,
@@ -34,15 +34,15 @@ pub struct Config {
     pub models: BTreeMap<String, NamedModel>,
     /// How you are told of what needs you.
     pub notify: NotifyConfig,
-    /// What the agent may do unasked.
+    /// What the agent may do without asking.
     pub permissions: PermissionsConfig,
-    /// The queue `heavy`, and what goes to a queue unasked.
+    /// The queue `heavy`, and which commands are queued automatically.
     pub queue: QueueConfig,
-    /// The model that judges a sandbox's exits in `auto` mode. What is left out is as in `[model]`.
+    /// The model that, in `auto` mode, reviews requests for what the sandbox blocks. Unset keys come from `[model]`.
     pub reviewer: ReviewerConfig,
     /// What every sandbox may do.
     pub sandbox: SandboxConfig,
-    /// The agent's hidden shell, and what it is told of yours.
+    /// The agent's hidden shell, and what the agent gets from your shell.
     pub shell: ShellConfig,
     /// Jobs that are started with `--slurm`.
     pub slurm: SlurmConfig,
@@ -59,7 +59,7 @@ pub struct SlurmConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct AgentsConfig {
-    /// Whether a line for their own shell that should be a job is turned away once, or gets advice.
+    /// Whether to step in when such an agent runs a command in its own shell that should be a job. The command is refused once, or the agent gets advice.
     pub shell_hook: bool,
 }
 
@@ -72,11 +72,11 @@ impl Default for AgentsConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct ReviewerConfig {
-    /// Its provider.
+    /// The reviewing model's provider.
     pub provider: Option<Provider>,
-    /// Its name.
+    /// The reviewing model's name.
     pub name: Option<String>,
-    /// Its server.
+    /// The reviewing model's server.
     #[serde(deserialize_with = "web_address")]
     pub base_url: Option<String>,
     /// After this long without a verdict, you are asked.
@@ -97,18 +97,18 @@ impl Default for ReviewerConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct SandboxConfig {
-    /// Hosts that it may reach through the proxy: `name`, `*.name` or `name:port`.
+    /// Hosts that a sandbox may reach through the proxy: `name`, `*.name` or `name:port`.
     #[serde(deserialize_with = "hosts")]
     pub allow_hosts: Vec<String>,
-    /// More paths that it may write in. A relative one counts from the project.
+    /// More paths that a sandbox may write in. A relative path starts at the project.
     pub allow_write: Vec<String>,
-    /// Masked paths that it may read, and variables as `$NAME`.
+    /// Masked (hidden) paths and variables that a sandbox may read. Write a variable as `$NAME`.
     pub unmask: Vec<String>,
-    /// The bubblewrap program. By default the system's, and never one from `PATH`, which a project
-    /// may be on.
+    /// The bubblewrap program. By default the system's. `PATH` is never searched, since a project's
+    /// directory may be on it.
     #[serde(deserialize_with = "some_path")]
     pub bwrap: Option<PathBuf>,
-    /// Whether Landlock adds its fence.
+    /// Whether the kernel's Landlock also restricts a sandbox's writes and Unix sockets.
     pub landlock: bool,
 }
 
@@ -141,9 +141,9 @@ pub struct PermissionsConfig {
     pub mode: Mode,
     /// Whether `full` may be chosen at all.
     pub allow_full: bool,
-    /// How long a question that nobody is there to see stays open.
+    /// How long a question stays open when nobody is there to see it.
     pub question_timeout: HumanDuration,
-    /// Each has an `effect` (`allow`, `ask` or `deny`) and one of `command`, `job`, `read` and `write`.
+    /// Each rule has an `effect` (`allow`, `ask` or `deny`) and one of `command`, `job`, `read` and `write`.
     /// The last match wins.
     pub rules: Vec<Rule>,
 }
@@ -162,14 +162,14 @@ impl Default for PermissionsConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct ShellConfig {
-    /// A zsh or a bash. By default the user's own shell, if it is one of them.
+    /// The zsh or bash to run. By default your own shell, if it is one of the two.
     pub program: Option<PathBuf>,
     /// A file that each conversation's shell reads once.
     #[serde(deserialize_with = "some_path")]
     pub init: Option<PathBuf>,
-    /// Whether it gets the functions and aliases of your `~/.bashrc` or `~/.zshrc`.
+    /// Whether the agent's shell gets the functions and aliases of your `~/.bashrc` or `~/.zshrc`.
     pub rc: bool,
-    /// Whether a prompt takes your last few commands to the model, with their secrets blanked.
+    /// Whether your last few commands are sent to the model with a prompt, with secrets blanked.
     pub recent_commands: bool,
 }
 
@@ -191,7 +191,7 @@ fn some_path<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::E
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct JobsConfig {
-    /// A job's priority. Above 0 it also gets idle disk priority. A service has 0.
+    /// A job's nice value; 0 is normal priority. Above 0 the job also gets idle disk priority. A service has 0.
     #[serde(deserialize_with = "within::<_, _, 0, 19>")]
     #[schemars(range(min = 0, max = 19))]
     pub nice: u8,
@@ -199,17 +199,17 @@ pub struct JobsConfig {
     #[serde(deserialize_with = "within::<_, _, 1, 525_600>")]
     #[schemars(range(min = 1, max = 525_600))]
     pub max_minutes: u32,
-    /// Jobs at once in one conversation.
+    /// How many jobs may run at once in one conversation.
     #[serde(deserialize_with = "within::<_, _, 1, 4096>")]
     #[schemars(range(min = 1, max = 4096))]
     pub max_running: usize,
-    /// Jobs at once in all.
+    /// How many jobs may run at once in all conversations together.
     #[serde(deserialize_with = "within::<_, _, 1, 4096>")]
     #[schemars(range(min = 1, max = 4096))]
     pub max_running_daemon: usize,
     /// Whether a job outlasts its conversation.
     pub default_lifetime: Lifetime,
-    /// Between SIGTERM and SIGKILL.
+    /// When stopping a job, how long to wait between SIGTERM and SIGKILL.
     pub stop_grace: HumanDuration,
     /// Programs that a job may leave running, because later commands share them. A name must be the
     /// first word of the process's name, or a package of a JVM's daemon class.
@@ -218,45 +218,45 @@ pub struct JobsConfig {
     #[serde(deserialize_with = "within::<_, _, 0, 3650>")]
     #[schemars(range(min = 0, max = 3650))]
     pub keep_days: u32,
-    /// For all jobs' logs, files and records, and all sandbox overlays, together. The oldest go first.
+    /// Total disk space for jobs' logs, files and records, and for sandbox overlays. The oldest are removed first.
     #[serde(deserialize_with = "read_size")]
     #[schemars(schema_with = "size_schema")]
     pub max_disk: ByteSize,
-    /// A watch that asks for more gets this.
+    /// The most times that one watch may fire. A higher `--max-wakes` is lowered to this.
     #[serde(deserialize_with = "within::<_, _, 1, 1000>")]
     #[schemars(range(min = 1, max = 1000))]
     pub max_wakes_per_watch: u32,
-    /// Batches that `mw notices --follow` and the adapters deliver to one conversation.
+    /// How many batches of notices `mw notices --follow` and the adapters may deliver to one conversation in an hour.
     #[serde(deserialize_with = "within::<_, _, 0, 100_000>")]
     #[schemars(range(min = 0, max = 100_000))]
     pub max_pushes_per_hour: u32,
-    /// Wake turns in one conversation since your last prompt there. 0 means never.
+    /// How many turns notices may start in one conversation in an hour. Your next prompt there resets the count. 0 means none.
     #[serde(deserialize_with = "within::<_, _, 0, 100_000>")]
     #[schemars(range(min = 0, max = 100_000))]
     pub max_wakes_per_hour: u32,
-    /// Wake turns in all.
+    /// How many turns notices may start in an hour, in all conversations together.
     #[serde(deserialize_with = "within::<_, _, 0, 100_000>")]
     #[schemars(range(min = 0, max = 100_000))]
     pub max_wakes_per_hour_daemon: u32,
-    /// A sandbox's ports that are never forwarded, since a client sends a secret to them first.
+    /// Ports that are never forwarded from a sandbox, since clients of these ports begin by sending a secret.
     pub never_forward: Vec<u16>,
-    /// The memory limit of an agent's job that names none.
+    /// The default memory limit for an agent's job.
     #[serde(serialize_with = "show_size", skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "size_schema")]
     pub agent_memory: Option<MemorySize>,
-    /// The same for its cores.
+    /// The default limit on cores for an agent's job.
     #[serde(deserialize_with = "some_cores")]
     pub agent_cpus: Option<f64>,
-    /// The same for its processes and threads.
+    /// The default limit on processes and threads for an agent's job.
     #[serde(
         deserialize_with = "some_pids",
         skip_serializing_if = "Option::is_none"
     )]
     #[schemars(with = "u32", range(min = 1, max = 4_000_000))]
     pub agent_pids: Option<u32>,
-    /// The stall limit of an agent's plain job that names none. 0 means none.
+    /// The default `--stall` for an agent's plain job: how long it may be silent and idle before a notice is raised. 0 means never.
     pub agent_stall: HumanDuration,
-    /// Whether a running job keeps the machine from going to sleep for idleness. A service never does.
+    /// Whether a running job keeps the machine from sleeping when idle. A service never does.
     pub keep_awake: bool,
 }
 

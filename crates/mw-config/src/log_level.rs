@@ -11,7 +11,7 @@ pub fn log_level() -> Result<Level> {
     let given = given.to_string_lossy();
     given.parse().map_err(|_| {
         Error::invalid(format!(
-            "MW_LOG is {}, which is no level",
+            "MW_LOG is {}, which is not a log level",
             words::quoted(&given)
         ))
         .hint("the levels are error, warn, info and debug")

@@ -29,14 +29,14 @@ pub struct ServerConfig {
     pub command: Vec<String>,
     /// Variables for that program, beside those of your terminal.
     pub env: BTreeMap<String, String>,
-    /// The directory that it starts in. A relative one counts from the top of the checkout. By default your home.
+    /// The directory that the program starts in. A relative path starts at the top of the checkout. By default your home.
     pub cwd: Option<PathBuf>,
     /// The address of a server that speaks Streamable HTTP.
     #[serde(deserialize_with = "web_address")]
     pub url: Option<String>,
-    /// Headers for each request to it.
+    /// Headers for each request to `url`.
     pub headers: BTreeMap<String, String>,
-    /// The variable of your terminal that holds its bearer token.
+    /// The environment variable in your terminal that holds the server's bearer token.
     pub token_variable: Option<String>,
     /// The tools that the agent gets, by the server's own names for them. By default all.
     pub tools: Vec<String>,
@@ -76,10 +76,10 @@ impl ServerConfig {
             ),
             (true, None) | (false, Some(_)) => "needs exactly one of `command` and `url`",
             (true, Some(_)) if !self.env.is_empty() || self.cwd.is_some() => {
-                "has a `url`, and `env` and `cwd` are for a `command`"
+                "has a `url`, but `env` and `cwd` work only with a `command`"
             }
             (false, None) if !self.headers.is_empty() || self.token_variable.is_some() => {
-                "has a `command`, and `headers` and `token_variable` are for a `url`"
+                "has a `command`, but `headers` and `token_variable` work only with a `url`"
             }
             _ => return None,
         };

@@ -12,10 +12,10 @@ pub struct NotifyConfig {
     pub terminal: bool,
     /// Whether your desktop gets a notification.
     pub desktop: bool,
-    /// A program and its arguments. It is run for each event, and gets that as JSON on stdin.
+    /// A program and its arguments. It is run for each event, and gets the event as JSON on stdin.
     #[serde(deserialize_with = "arguments")]
     pub command: Vec<String>,
-    /// After this long that program is killed.
+    /// How long `command` may run before it is killed.
     #[serde(deserialize_with = "timeout")]
     pub timeout: HumanDuration,
 }

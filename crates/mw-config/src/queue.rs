@@ -12,16 +12,16 @@ pub const MIN_CORES: f64 = 0.01;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct QueueConfig {
-    /// What the jobs of `heavy` may use together. By default three quarters of the machine's, or of its container's.
+    /// How much memory the jobs in `heavy` may use together. By default three quarters of the machine's, or of its container's.
     #[serde(serialize_with = "show_size", skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "size_schema")]
     pub memory: Option<MemorySize>,
-    /// How many cores they may keep busy. By default all.
+    /// How many cores the jobs in `heavy` may keep busy. By default all.
     #[serde(deserialize_with = "some_cores")]
     pub cores: Option<f64>,
-    /// Whether an agent's builds and test runs go to `heavy` unasked.
+    /// Whether an agent's builds and test runs go to `heavy` automatically.
     pub auto: bool,
-    /// More for `auto`. Each has a `command`, which is a command's first words, and a `queue`. The last match wins.
+    /// Extra rules for `auto`. Each has a `command`, which is a command's first words, and a `queue`. The last match wins.
     pub rules: Vec<QueueRule>,
 }
 

@@ -54,7 +54,7 @@ impl Roots {
         let is_safe = create_private_dir(&local).is_ok() && !local.is_symlink() && is_ours(&local);
         if !is_safe {
             let message = format!(
-                "your home is on a network file system, and {} is not yours to use in its place",
+                "your home is on a network file system, and {} cannot be used instead: it is not a private directory of yours",
                 local.display()
             );
             return Err(Error::failed(message).hint("set MW_HOME to a directory on a local disk"));

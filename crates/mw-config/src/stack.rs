@@ -59,7 +59,7 @@ impl Stack {
         });
         let hint = match misplaced {
             Some(file) => format!(
-                "{} counts only at the workspace's root; move it there, and give its entries a `cwd`",
+                "{} is read only from the workspace's root; move it there, and give its entries a `cwd`",
                 file.display()
             ),
             None => format!(

@@ -64,11 +64,13 @@ pub fn is_brief(request: &Request) -> bool {
 /// The answer to any other request.
 pub fn refusal() -> Error {
     Error::conflict("the daemon has as many clients as it can serve, so it now only lists, reads and stops jobs")
-        .hint("end some waits or followers, or raise `ulimit -Hn` and run `mw daemon restart`")
+        .hint("end some commands that wait or follow, or raise `ulimit -Hn` and run `mw daemon restart`")
 }
 
 /// The answer to a brief request that takes long after all.
 pub fn cannot_wait() -> Error {
-    Error::conflict("the daemon has too many clients to wait for this; a stop goes on all the same")
-        .hint("`mw jobs` shows how far it has got")
+    Error::conflict(
+        "the daemon has too many clients to wait for this request; a stop still goes ahead",
+    )
+    .hint("`mw jobs` shows how far it has got")
 }

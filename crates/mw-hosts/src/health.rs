@@ -81,7 +81,7 @@ fn doubt(host: Host, version: Version) -> Option<Error> {
         _ => return None,
     };
     let message = format!(
-        "its version {found} is {how} {}, which the adapter was tried with",
+        "its version {found} is {how} {}, which the adapter was tested with",
         show(nearest)
     );
     Some(Error::failed(message).hint(format!("if tools or wakes are missing, upgrade {whose}")))

@@ -172,7 +172,7 @@ fn edited(path: PathBuf, edit: impl FnOnce(&str) -> Result<String, String>) -> R
     let before = read(&path)?;
     let after = merge::keeping_style(before.as_deref(), edit).map_err(|cause| {
         Error::invalid(format!("cannot parse {}: {cause}", path.display()))
-            .hint("nothing was changed; mend the file, or name another agent")
+            .hint("nothing was changed; fix the file, or name another agent")
     })?;
     Ok(Change {
         path,
@@ -264,7 +264,7 @@ impl Change {
     pub fn apply(&self) -> Result<()> {
         if read(&self.path)? != self.before {
             return Err(Error::conflict(format!(
-                "{} has changed meanwhile, so it was left alone",
+                "{} has changed in the meantime, so it was left alone",
                 self.path.display()
             )));
         }

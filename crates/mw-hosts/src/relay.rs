@@ -115,7 +115,7 @@ fn take_the_bell(roots: &Roots) -> io::Result<File> {
 pub fn for_the_session(roots: &Roots, host: Host) -> Outcome {
     let agent = session::agent_process()
         .and_then(|agent| agent.pidfd().ok())
-        .ok_or_else(|| Error::failed("no agent has started this"))?;
+        .ok_or_else(|| Error::failed("this command must be started by an agent"))?;
     let watch = || {
         create_private_dir(&roots.sessions_dir())?;
         let changes = inotify::init(CreateFlags::CLOEXEC)?;

@@ -24,7 +24,7 @@ pub fn zone(name: Option<&str>) -> Result<TimeZone> {
         .or_else(|_| TimeZone::posix(name))
         .map_err(|_| {
             Error::invalid(format!(
-                "TZ is {}, which is no time zone",
+                "TZ is {}, which is not a time zone",
                 words::quoted(name)
             ))
         })
@@ -68,13 +68,13 @@ pub fn next_by_cron(line: &str, zone: &TimeZone, after: Timestamp) -> Result<Tim
         parse_cron(line)?.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false);
     next.map(|next| next.timestamp()).map_err(|_| {
         Error::invalid(format!(
-            "the cron line {} never comes round",
+            "the cron line {} matches no future time",
             words::quoted(line)
         ))
     })
 }
 
-/// When a schedule is due next, once a run has ended. Whatever it has missed is passed over. None if it never comes round again.
+/// When a schedule is due next, once a run has ended. Whatever it has missed is passed over. None if it matches no future time again.
 pub fn next_by_schedule(terms: &Terms, first_start: Timestamp, now: Timestamp) -> Option<Due> {
     match terms.schedule.as_ref()? {
         Schedule::Every(interval) => {
@@ -285,7 +285,7 @@ mod tests {
             ("*/0 * * * *", "not a cron line"),
             ("é * * * *", "not a cron line"),
             ("@reboot", "not a cron line"),
-            ("0 0 30 2 *", "never comes round"),
+            ("0 0 30 2 *", "matches no future time"),
         ] {
             assert!(next(line).unwrap_err().message.contains(cause), "{line}");
         }

@@ -47,7 +47,9 @@ impl Calls {
             .sandbox_of(call)?
             .is_some_and(|sandbox| is_too_much_for_a_job(&sandbox.grants))
         {
-            return Err(Error::denied("it has a grant that no job may have"));
+            return Err(Error::denied(
+                "it has a sandbox permission that no job may have",
+            ));
         }
         let tail = self.output.terminal_tail(call).await;
         let full_screen = tail

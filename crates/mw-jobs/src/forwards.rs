@@ -318,7 +318,7 @@ impl Forwards {
             .never_forward
             .contains(&port)
         {
-            Some("clients send a secret first on it (jobs.never_forward)".to_owned())
+            Some("clients of this port begin by sending a secret (jobs.never_forward)".to_owned())
         } else if let Some((other, _)) = other {
             Some(format!("job {other} holds it"))
         } else if all.get(&job)?.forwarded().count() >= MAX_PER_JOB {

@@ -135,7 +135,9 @@ impl Hosts {
                 "{name} still has {}",
                 words::count(jobs, "unfinished job")
             ))
-            .hint("stop them first; with --force they are given up here, and may run on there"));
+            .hint(
+                "stop them first; --force stops tracking them, and they may keep running there",
+            ));
         }
         self.store.write(|db| db.delete_host(name))?;
         if let Some(session) = self

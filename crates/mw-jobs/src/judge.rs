@@ -178,8 +178,8 @@ impl Judge {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let process =
-            ProcessId::of(child.id()).ok_or_else(|| io::Error::other("/proc does not show it"))?;
+        let process = ProcessId::of(child.id())
+            .ok_or_else(|| io::Error::other("the new process is not in /proc"))?;
         tokio::spawn(reap(process));
         Ok(Self { process, link })
     }

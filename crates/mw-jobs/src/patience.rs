@@ -104,7 +104,7 @@ pub fn changed_limit(
             .hint("the user can give it more, with `mw limit`"));
     }
     match changed {
-        Some(changed) if changed <= used => Err(Error::invalid(format!("a limit counts from its start, and {} have gone already, so {changed} would stop it now", used.rough()))
+        Some(changed) if changed <= used => Err(Error::invalid(format!("a limit counts from the job's start, and {} have passed already, so {changed} would stop it now", used.rough()))
             .hint("give a longer limit, or add to the one that it has; the user can also give `none`")),
         changed => Ok(changed),
     }

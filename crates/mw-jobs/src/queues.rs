@@ -105,7 +105,7 @@ impl Queues {
         check_queue_name(name)?;
         match slots {
             Some(_) if name == HEAVY => {
-                return Err(Error::invalid("`heavy` has no slots, and goes by memory and cores")
+                return Err(Error::invalid("`heavy` has no slots: it is limited by memory and cores")
                     .hint("set queue.memory or queue.cores in config.toml, or use a queue with another name"));
             }
             None | Some(1..=MAX_SLOTS) => {}

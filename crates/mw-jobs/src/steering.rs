@@ -194,7 +194,7 @@ fn check(job: &Tracked, action: &Action) -> Result<()> {
     match action {
         _ if view.id.is_call() => Err(Error::invalid("that is a shell call, and not a job")),
         Action::Next if record.is_queued() && view.queue.is_none() => Err(Error::conflict(
-            format!("{} waits in no queue", view.label()),
+            format!("{} is not waiting in a queue", view.label()),
         )
         .hint(format!("`mw start {}` starts it now", view.id))),
         Action::Start | Action::Next if record.is_under_way() && record.has_yet_to_run_afar() => {

@@ -77,8 +77,8 @@ impl Tethers {
             .stdout(theirs)
             .stderr(Stdio::null())
             .spawn()?;
-        let tether =
-            ProcessId::of(child.id()).ok_or_else(|| io::Error::other("/proc does not show it"))?;
+        let tether = ProcessId::of(child.id())
+            .ok_or_else(|| io::Error::other("the new process is not in /proc"))?;
         tokio::spawn(reap(tether));
         Ok((Tethered(tether), UnixStream::from_std(ours)?))
     }

@@ -46,7 +46,7 @@ impl Files {
                 return Ok(None);
             }
             claimed => claimed.cannot(format_args!(
-                "find {} from this node; set slurm.directory to a shared one",
+                "read {} from this node, so slurm.directory may not be shared with it",
                 self.launch.display()
             ))?,
         }

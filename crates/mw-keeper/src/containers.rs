@@ -147,7 +147,7 @@ impl Containers {
         });
         let of_compose = self.groups.iter().find_map(|group| match &group.selection {
             Selection::Services { is_detached: true, .. } if !was_stopped => Some(
-                "it has left compose's containers running; without -d, in a service, they would stop with their job",
+                "it has left compose's containers running; to have them stop with the job, run compose as a service, without -d",
             ),
             Selection::Services { names, .. } if was_stopped && !names.is_empty() => Some(
                 "only the compose services that it named were stopped, so a container that they depend on may be left",

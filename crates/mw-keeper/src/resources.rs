@@ -241,7 +241,7 @@ impl Resources {
         );
         if let Some((size, command)) = &self.largest {
             reason += &format!(
-                ", and its largest process {}, last seen with {}",
+                ", and its largest process was {}, last seen using {}",
                 words::quoted(command),
                 words::size(*size)
             );

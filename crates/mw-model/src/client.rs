@@ -79,7 +79,7 @@ impl Clients {
                 (images, refused_images) = (None, true);
                 let error = mw_protocol::Error::from(fault.explain(model));
                 on_progress(Progress::Retry(format!(
-                    "The model gets a line in place of each image, since {error}"
+                    "Each image is replaced by a line of text, since {error}"
                 )));
             } else if let Some(concession) = server.concessions.add_for(model, &fault) {
                 if let Some(note) = concession.note() {
@@ -265,8 +265,9 @@ fn prepare(
 ) -> Result<RequestBuilder, Fault> {
     let mut request = http.request(method, url);
     for (name, value) in dialect::of(model.provider).headers(model) {
-        let mut value = HeaderValue::from_str(&value)
-            .map_err(|_| Fault::hopeless("the key has a character that no header can hold"))?;
+        let mut value = HeaderValue::from_str(&value).map_err(|_| {
+            Fault::hopeless("the key has a character that is not allowed in an HTTP header")
+        })?;
         value.set_sensitive(true);
         request = request.header(name, value);
     }

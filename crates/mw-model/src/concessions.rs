@@ -32,7 +32,7 @@ impl Concession {
     /// What the user is told, if it makes a difference to them.
     pub fn note(self) -> Option<String> {
         match self {
-Self::NoReasoning => Some("This model takes tools on Chat Completions only without reasoning, so that is switched off. \
+Self::NoReasoning => Some("This model takes tools on Chat Completions only without reasoning, so reasoning is switched off. \
                  With model.provider = \"openai\" it has both.".to_owned()),
 Self::NoEffort(effort) => Some(format!("The provider refused the effort {effort} for this model, so it is left to its default.")),
 _ => None,

@@ -279,7 +279,7 @@ impl Fault {
                 "nothing of that reply was run, and what led to it is not sent again; reword the prompt"
             }
             (Kind::Certificate, _) => {
-                "if a company's proxy signs it, set SSL_CERT_FILE to that company's certificate"
+                "if a company's proxy signs the server's certificate, set SSL_CERT_FILE to that company's certificate"
             }
             (Kind::NoServer, _) if model.network.proxy_for(&model.base_url).is_some() => {
                 "check the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY"

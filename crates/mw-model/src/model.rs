@@ -116,7 +116,7 @@ impl Model {
     pub fn named(self) -> Result<Self> {
         if self.name.is_empty() {
             return Err(
-                Error::invalid(format!("no model of {} is named", self.provider))
+                Error::invalid(format!("no model name is set for {}", self.provider))
                     .hint("set model.name in config.toml; `mw models` lists them"),
             );
         }

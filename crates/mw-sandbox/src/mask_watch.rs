@@ -64,7 +64,8 @@ impl MaskWatch {
                 .ok()
                 .filter(|event| !event.events().contains(ReadFlags::QUEUE_OVERFLOW))
             else {
-                return "too much changed to tell whether its masks still hold".to_owned();
+                return "too many files changed to tell whether its secrets are still masked"
+                    .to_owned();
             };
             let Some((directory, name)) = self.directories.get(&event.wd()).zip(event.file_name())
             else {
@@ -74,7 +75,7 @@ impl MaskWatch {
             let shown = words::quoted(&path.to_string_lossy());
             if self.fragile.contains(&path) {
                 return format!(
-                    "{shown} was replaced, which takes its protection off; a restart puts that back"
+                    "{shown} was replaced, so the sandbox no longer protects it; a restart protects it again"
                 );
             }
             let counts = self

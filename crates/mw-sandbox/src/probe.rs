@@ -19,7 +19,7 @@ const SWITCHES: [(&str, &str, &str); 3] = [
     (
         "kernel/apparmor_restrict_unprivileged_userns",
         "1",
-        "AppArmor keeps programs from user namespaces. As root, put `profile mw-keeper KEEPER flags=(unconfined) { userns, }` \
+        "AppArmor stops programs from creating user namespaces. As root, put `profile mw-keeper KEEPER flags=(unconfined) { userns, }` \
         after a line `abi <abi/4.0>,` into /etc/apparmor.d/mw-keeper, and run `apparmor_parser -r` on that file",
     ),
     (

@@ -32,7 +32,7 @@ impl Damage {
                 REBUILD,
             ),
             _ => (
-                format!("a row of the table `{table}` cannot be read, and is passed over: {cause}"),
+                format!("a row of the table `{table}` cannot be read, and is skipped: {cause}"),
                 START_AFRESH,
             ),
         };

@@ -14,7 +14,7 @@ pub fn warnings() -> Vec<String> {
 
     let mut inherited = Vec::new();
     if added(|status| status.nonewprivs) {
-        inherited.push("no_new_privs, so sudo and its kin fail".to_owned());
+        inherited.push("no_new_privs, so sudo and similar programs fail".to_owned());
     }
     if added(|status| status.seccomp.map(u64::from)) {
         inherited.push("a seccomp filter".to_owned());

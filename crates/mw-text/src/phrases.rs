@@ -166,10 +166,10 @@ pub fn activity(
 pub fn time_limit(job: &JobView) -> String {
     let label = job.label();
     match job.deadline {
-        None if job.attempt == 0 => format!("{label} gets that limit when it starts"),
+        None if job.attempt == 0 => format!("{label} gets the new limit when it starts"),
         None => format!("{label} has no time limit now"),
         Some(_) if job.paused => {
-            format!("{label} has that limit, which stands still while it is paused")
+            format!("{label} has the new limit; time spent paused does not count")
         }
         Some(deadline) => {
             let total = job
@@ -432,8 +432,8 @@ pub fn condition(condition: &Condition) -> String {
     match condition {
         Condition::Line(pattern) => format!("a line that matches {}", quoted(pattern)),
         Condition::Port(port) => format!("a listener on port {port}"),
-        Condition::Http(url) => format!("a good answer from {}", quoted(url)),
-        Condition::Command(line) => format!("a success of {}", quoted(line)),
+        Condition::Http(url) => format!("a 2xx or 3xx response from {}", quoted(url)),
+        Condition::Command(line) => format!("a successful run of {}", quoted(line)),
     }
 }
 

@@ -230,7 +230,7 @@ impl View<'_> {
     fn offer_answers(&mut self) {
         let (Some(terminal), Some((_, question))) = (&mut self.terminal, &self.question) else {
             return print::note(
-                "  There is no terminal here to answer at. Unless someone follows with `mw ask`, it will count as no.",
+                "  There is no terminal here to answer at. Unless someone follows with `mw ask`, the answer will be no.",
             );
         };
         // What was typed before the question was there is no answer to it.

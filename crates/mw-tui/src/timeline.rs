@@ -116,7 +116,7 @@ pub(crate) fn rows(
         (None, _) => "No job waited or ran in this period.".to_owned(),
         (_, 0) => "· waiting  █ running  ━ service  ✗ failed".to_owned(),
         (_, count) => format!(
-            "The shortest {} left out. A shorter period shows them.",
+            "Left out: the shortest {}. Choose a shorter period to see more.",
             words::count(count, "job")
         ),
     };

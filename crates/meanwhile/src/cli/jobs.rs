@@ -16,7 +16,7 @@ pub enum JobCommand {
     Run(Box<Run>),
     /// Start the services in this workspace's meanwhile.toml or Procfile, and wait until they are ready
     Up(Up),
-    /// Stop this workspace's stack, dependants first
+    /// Stop what `mw up` started in this workspace, dependants first
     Down {
         /// Only these entries, and those that depend on them
         #[arg(value_name = "NAME")]
@@ -33,7 +33,7 @@ pub enum JobCommand {
         #[arg(add = job_ids())]
         id: JobRef,
     },
-    /// Print a job's output, or that of several in the order of time
+    /// Print a job's output, or merge several jobs' output by time
     #[command(aliases = ["tail", "log"])]
     Logs(Logs),
     /// Wait for jobs to end, or for a line, a port, a URL, a file or a process
@@ -61,9 +61,9 @@ pub enum JobCommand {
         #[arg(long)]
         next: bool,
     },
-    /// Freeze jobs, and their time limits
+    /// Freeze jobs; their time limits stop counting too
     Pause(Jobs),
-    /// Let paused jobs go on
+    /// Let paused jobs continue
     Unpause(Jobs),
     /// Send a signal to a job
     Signal {
@@ -77,7 +77,7 @@ pub enum JobCommand {
     Restart(Restart),
     /// Get a notice when a running job prints a line that matches
     Watch(Watch),
-    /// Print this conversation's pending notices, which acknowledges them
+    /// Print this conversation's pending notices, and acknowledge them
     Notices(Notices),
     /// Type a line into a service, or a job that was started with --tty
     Send {
@@ -107,7 +107,7 @@ pub enum JobCommand {
         /// The job's id or name
         #[arg(add = job_ids())]
         id: JobRef,
-        /// Such as +30m for more, 2h for that long since its start, or none
+        /// +30m adds time, 2h sets the total since the job's start, and none removes the limit
         #[arg(value_name = "LIMIT")]
         change: LimitChange,
     },
@@ -166,10 +166,10 @@ pub struct Queue {
     /// How many of its jobs may run at once
     #[arg(long, value_name = "N", requires = "name")]
     pub slots: Option<u32>,
-    /// Start no more of its jobs; those that run go on
+    /// Start no more jobs from the queue; running jobs continue
     #[arg(long, requires = "name")]
     pub pause: bool,
-    /// Start its jobs again
+    /// Let the queue start jobs again
     #[arg(long, requires = "name", conflicts_with = "pause")]
     pub unpause: bool,
 }
@@ -208,7 +208,7 @@ pub struct Clean {
     /// Only jobs that ended more than this long ago, such as 1d or 2h
     #[arg(long, value_name = "DURATION")]
     pub older: Option<HumanDuration>,
-    /// Do not ask about jobs whose agent has not heard of their end
+    /// Do not ask before removing a job whose agent has not been told that it ended
     #[arg(short, long)]
     pub yes: bool,
 }

@@ -9,19 +9,19 @@ use super::complete::job_ids;
 
 #[derive(Args)]
 pub struct List {
-    /// List every conversation's
+    /// List the jobs of every conversation
     #[arg(short, long)]
     pub all: bool,
-    /// List this workspace's, whoever started them
+    /// List this workspace's jobs, whoever started them
     #[arg(long, conflicts_with = "all")]
     pub here: bool,
-    /// Only those that have failed; a stop that someone asked for is no failure
+    /// Only jobs that have failed, not those that someone stopped
     #[arg(long)]
     pub failed: bool,
-    /// Only those that ran at or after this time, such as 12h, 08:30 or '2031-05-17 14:30'
+    /// Only jobs that ran at or after this time, such as 12h, 08:30 or '2031-05-17 14:30'
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub since: Option<String>,
-    /// Only those that ran at or before this time
+    /// Only jobs that ran at or before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub until: Option<String>,
 }
@@ -29,31 +29,31 @@ pub struct List {
 #[derive(Args)]
 #[command(group = ArgGroup::new("range"))]
 pub struct Logs {
-    /// Ids or names; the lines of several are merged, each behind its job's name
+    /// Ids or names; several jobs' lines are merged, each prefixed with its job's name
     #[arg(required_unless_present_any = ["here", "since", "until"], value_name = "ID", add = job_ids())]
     pub ids: Vec<JobRef>,
-    /// Merge the logs of this workspace's jobs, as a time without ids does
+    /// Merge the logs of this workspace's jobs; giving a time and no ids does the same
     #[arg(long, conflicts_with = "ids")]
     pub here: bool,
     /// The last N lines of each job [default: 100, or all with --grep, --raw or a time]
     #[arg(short = 'n', long, value_name = "N", group = "range")]
     pub tail: Option<usize>,
-    /// From a time on, such as 10m, 08:30 or '2031-05-17 14:30'; a bare number is a cursor from `mw logs --json`
+    /// Start at this time, such as 10m, 08:30 or '2031-05-17 14:30'; a bare number is a cursor from `mw logs --json`
     #[arg(long, value_name = "TIME|CURSOR", allow_hyphen_values = true)]
     pub since: Option<String>,
     /// Up to this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub until: Option<String>,
-    /// All that the log holds
+    /// Print the whole log
     #[arg(short, long, group = "range")]
     pub all: bool,
-    /// Put its time before each line
+    /// Prefix each line with its time
     #[arg(short, long, alias = "times")]
     pub timestamps: bool,
     /// Only the lines that match
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     pub grep: Option<String>,
-    /// Match in any case
+    /// Ignore case when matching
     #[arg(short, long, requires = "grep")]
     pub ignore_case: bool,
     /// Lines to show around each match
@@ -66,7 +66,7 @@ pub struct Logs {
         conflicts_with = "follow"
     )]
     pub context: usize,
-    /// Go on printing until the job ends; a name is followed over restarts
+    /// Keep printing until the job ends; a job given by name is followed across restarts
     #[arg(short, long)]
     pub follow: bool,
     /// The bytes as the job wrote them, escape sequences included
@@ -86,10 +86,10 @@ pub struct Watch {
     /// The job's id or name
     #[arg(add = job_ids())]
     pub id: JobRef,
-    /// Up to 200 characters
+    /// A regex of up to 200 characters
     #[arg(value_name = "REGEX", required_unless_present = "monitor")]
     pub pattern: Option<String>,
-    /// How often it may fire
+    /// How many times the watch may fire
     #[arg(
         long,
         value_name = "N",
@@ -97,20 +97,20 @@ pub struct Watch {
         conflicts_with = "monitor"
     )]
     pub max_wakes: u32,
-    /// Fire for every line that matches, or that is not blank
+    /// Fire for every matching line; without a pattern, for every line that is not blank
     #[arg(long)]
     pub monitor: bool,
 }
 
 #[derive(Args)]
 pub struct Notices {
-    /// If there is none, wait this long for one
+    /// If no notice is pending, wait this long for one
     #[arg(long, value_name = "DURATION")]
     pub wait: Option<HumanDuration>,
-    /// Go on printing them as they come
+    /// Keep printing notices as they arrive
     #[arg(short, long, conflicts_with_all = ["wait", "peek"])]
     pub follow: bool,
-    /// Leave them pending
+    /// Leave the notices pending
     #[arg(long)]
     pub peek: bool,
 }
@@ -121,7 +121,7 @@ pub struct Wait {
     /// Ids or names
     #[arg(required_unless_present_any = ["port", "http", "file", "pid"], value_name = "ID", add = job_ids())]
     pub ids: Vec<JobRef>,
-    /// One of the jobs is enough
+    /// Wait for any one of the jobs, not for all
     #[arg(long, requires = "ids")]
     pub any: bool,
     /// Wait for a line that matches, printed earlier or later
@@ -138,7 +138,7 @@ pub struct Wait {
     /// Wait until the job listens on this TCP port, or without a job, until anything does
     #[arg(long, value_name = "N", group = "until")]
     pub port: Option<u16>,
-    /// Wait until this URL answers 2xx or 3xx; with a job, it must be on a port of the job's
+    /// Wait until this URL answers 2xx or 3xx; with a job, the URL must be on one of the job's ports
     #[arg(long, value_name = "URL", group = "until", alias = "url")]
     pub http: Option<String>,
     /// Wait until this path is created, changed or removed

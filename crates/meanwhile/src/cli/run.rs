@@ -15,7 +15,7 @@ use super::complete::{CommandLine, job_ids};
 #[command(group = ArgGroup::new("what").required(true), group = ArgGroup::new("ready"))]
 #[command(group = ArgGroup::new("waits").args(["wait", "ready_line", "ready_port", "ready_http", "ready_command", "port"]).multiple(true), override_usage = "mw run [OPTIONS] (-c LINE | [--] PROGRAM [ARG]...)")]
 pub struct Run {
-    /// A line for bash; - reads it from stdin, which keeps it out of `ps`
+    /// A bash command line; - reads it from stdin, which keeps it out of `ps`
     #[arg(
         short = 'c',
         value_name = "LINE",
@@ -32,10 +32,10 @@ pub struct Run {
     /// Show the output and exit with the job's status; Ctrl+C leaves it running
     #[arg(short, long)]
     pub wait: bool,
-    /// A name to use in place of the id; starting it again returns the running job
+    /// A name to use in place of the id; starting the same name again returns the running job
     #[arg(short, long)]
     pub name: Option<String>,
-    /// A server or watcher: normal priority, and it ends with its last process
+    /// Run a server or watcher: it gets normal priority, and ends when its last process does
     #[arg(long)]
     pub service: bool,
     /// Give it a terminal, so that it can take input from `mw send` and `mw attach`
@@ -44,16 +44,16 @@ pub struct Run {
     /// Confine it: it writes only in this project or directory, sees no secrets, and has no network
     #[arg(long)]
     pub sandbox: bool,
-    /// Run in this directory, which with --host is one there
+    /// Run in this directory; with --host, a directory on that machine
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub cwd: Option<PathBuf>,
-    /// Set a variable
+    /// Set an environment variable
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(assignment))]
     pub env: Vec<(OsText, OsText)>,
     /// Set the variables in a file such as .env, which is read again at each restart
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub env_file: Vec<PathBuf>,
-    /// Give it a port in $PORT, and return once it listens there; with auto, a name keeps its port in this workspace
+    /// Give it a port in $PORT, and return once it listens there; with auto, a named job gets the same port each time in this workspace
     #[arg(long, value_name = "auto|N")]
     pub port: Option<PortChoice>,
     /// When to run its command again, in the same job
@@ -65,22 +65,22 @@ pub struct Run {
     /// From 0 (normal priority) to 19 [default: 19, or 0 for a service]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=19), allow_negative_numbers = true)]
     pub nice: Option<u8>,
-    /// How long a stop waits between its first signal and SIGKILL [default: 3s]
+    /// When stopping the job, how long to wait between the first signal and SIGKILL [default: 3s]
     #[arg(long, value_name = "DURATION")]
     pub grace: Option<HumanDuration>,
-    /// The signal that a stop begins with, such as INT or QUIT
+    /// The first signal to send when stopping the job, such as INT or QUIT
     #[arg(long, value_name = "SIGNAL", default_value_t)]
     pub stop_signal: StopSignal,
-    /// Which processes get that signal first
+    /// Which processes get the stop signal first
     #[arg(long, value_name = "ORDER", ignore_case = true, default_value = "all")]
     pub stop_order: StopOrder,
-    /// A line for bash that a stop runs before it sends any signal
+    /// A bash command to run when stopping the job, before any signal is sent
     #[arg(long, value_name = "LINE", conflicts_with = "sandbox")]
     pub stop_command: Option<OsString>,
     /// Whether the job outlasts its conversation
     #[arg(long, ignore_case = true)]
     pub lifetime: Option<Lifetime>,
-    /// Raise a notice when a line matches
+    /// Raise a notice when a line of output matches
     #[arg(
         long,
         value_name = "REGEX",
@@ -88,7 +88,7 @@ pub struct Run {
         allow_hyphen_values = true
     )]
     pub watch: Vec<String>,
-    /// How often each watch may fire
+    /// How many times each watch may fire
     #[arg(
         long,
         value_name = "N",
@@ -97,7 +97,7 @@ pub struct Run {
         requires = "watch"
     )]
     pub max_wakes: u32,
-    /// Raise a notice for every line that is not blank, or that matches
+    /// Raise a notice for every matching line; without a pattern, for every line that is not blank
     #[arg(
         long,
         value_name = "REGEX",
@@ -123,13 +123,13 @@ pub struct Run {
     /// Return once it listens on this TCP port
     #[arg(long, value_name = "N", group = "ready", help_heading = "Readiness")]
     pub ready_port: Option<u16>,
-    /// Return once this URL, on a port of the job's, answers 2xx or 3xx; with --port, a path will do
+    /// Return once this URL, on one of the job's ports, answers 2xx or 3xx; with --port, a path is enough
     #[arg(long, value_name = "URL", group = "ready", help_heading = "Readiness")]
     pub ready_http: Option<String>,
-    /// Return once this line for bash succeeds
+    /// Return once this bash command succeeds
     #[arg(long, value_name = "LINE", group = "ready", help_heading = "Readiness")]
     pub ready_command: Option<String>,
-    /// How long to wait for that, or with only --wait for the end; nothing is stopped [default: 60s, or for ever]
+    /// How long to wait for the job to be ready [default: 60s] or, with only --wait, to end [default: for ever]; the job is not stopped
     #[arg(
         long,
         value_name = "DURATION",
@@ -137,10 +137,10 @@ pub struct Run {
         requires = "waits"
     )]
     pub timeout: Option<HumanDuration>,
-    /// Take turns in this queue, which all your conversations share; `heavy` learns what fits side by side
+    /// Wait in this queue, which all your conversations share; `heavy` learns which jobs can run together
     #[arg(short, long, value_name = "NAME", help_heading = "When it runs")]
     pub queue: Option<String>,
-    /// Higher goes first in its queue
+    /// A job with a higher number goes first in its queue
     #[arg(
         long,
         value_name = "N",
@@ -152,7 +152,7 @@ pub struct Run {
     /// Start once this job has succeeded, or this service is ready
     #[arg(long, value_name = "JOB", add = job_ids(), help_heading = "When it runs")]
     pub after: Vec<JobRef>,
-    /// Run it again after a failure, this often
+    /// Run it again after a failure, up to this many times
     #[arg(long, value_name = "N|forever", help_heading = "When it runs")]
     pub retry: Option<Retries>,
     /// How long to wait before each retry [default: 1s]
@@ -182,7 +182,7 @@ pub struct Run {
         help_heading = "When it runs"
     )]
     pub every: Option<HumanDuration>,
-    /// The same at the times of a cron line, such as '0 2 * * *'
+    /// Run it repeatedly on this cron schedule, such as '0 2 * * *'
     #[arg(long, value_name = "LINE", help_heading = "When it runs")]
     pub cron: Option<String>,
     /// Stop it if its processes together need more memory than this, such as 2G
@@ -194,13 +194,13 @@ pub struct Run {
     /// Let it have at most this many processes and threads
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub pids: Option<u32>,
-    /// Run it on this machine, which `mw hosts add` has added
+    /// Run it on another machine, one added with `mw hosts add`
     #[arg(long, value_name = "NAME", help_heading = "Another machine")]
     pub host: Option<String>,
-    /// Copy this workspace there first, without what git ignores, and run it in the copy
+    /// Copy this workspace to the host, except what git ignores, and run the job in the copy
     #[arg(long, requires = "host", help_heading = "Another machine")]
     pub sync: bool,
-    /// At its end, bring the files that match back into this directory
+    /// When the job ends, copy the matching files from the host into this directory
     #[arg(
         long,
         value_name = "GLOB",
@@ -208,7 +208,7 @@ pub struct Run {
         help_heading = "Another machine"
     )]
     pub fetch: Vec<String>,
-    /// Run it as a batch job of Slurm's, with --cpus, --memory and --limit as its request
+    /// Run it as a Slurm batch job that requests the given --cpus, --memory and --limit
     #[arg(long, help_heading = "Another machine")]
     pub slurm: bool,
     /// More options for sbatch, such as '--partition=gpu --gpus=1'

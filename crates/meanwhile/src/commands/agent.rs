@@ -92,7 +92,7 @@ pub fn models(app: &mut App) -> Outcome {
         process_env: caller::process_env(None)?,
     })?;
     if let Some(why) = &list.stale {
-        print::warning(format_args!("this list is from an earlier time: {why}"));
+        print::warning(format_args!("this list may be out of date: {why}"));
     }
     app.present(&list, |list| {
         let style = |name: &String| {
@@ -183,7 +183,9 @@ pub fn project(app: &mut App, action: &cli::Project) -> Outcome {
     })?;
     app.present(&projects, |projects| {
         if projects.is_empty() {
-            print::note("There are no projects. `mw project add` lists the current directory.");
+            print::note(
+                "There are no projects. `mw project add` makes the current directory a project.",
+            );
         }
         projects
             .iter()

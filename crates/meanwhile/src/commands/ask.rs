@@ -35,7 +35,7 @@ pub fn ask(app: &mut App, options: cli::Ask) -> Outcome<u8> {
     }
     if options.interrupt {
         print::note(if app.client.call(&Interrupt {})? {
-            "The turn was interrupted. Its jobs run on."
+            "The turn was interrupted. Its jobs keep running."
         } else {
             "No turn is running."
         });

@@ -126,7 +126,7 @@ fn offer_to_move(client: &mut Client, signals: &Signals) -> Result<bool> {
     loop {
         match client.call(&Background { confirmed })? {
             Backgrounded::Moved(job) => {
-                print::note(format_args!("It runs on as {job}."));
+                print::note(format_args!("It keeps running as {job}."));
                 return Ok(true);
             }
             Backgrounded::Released => {}

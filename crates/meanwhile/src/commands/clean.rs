@@ -62,5 +62,5 @@ fn list(jobs: &[JobId]) -> String {
 
 fn agrees(unheard: &str) -> Result<bool> {
     print::warning(unheard);
-    super::agrees("Remove the output that it may need?")
+    super::agrees("Remove output that an agent may still need?")
 }

@@ -138,7 +138,7 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
         .filter(|one| one.job.set.is_some() && one.job.started_at.is_none());
     if let queued @ 1.. = queued.saturating_sub(unstarted.count()) {
         print::note(format_args!(
-            "{} will wait until a command starts the next one.",
+            "{} will wait until a command starts the daemon again.",
             words::count(queued, "queued job")
         ));
     }

@@ -188,12 +188,17 @@ fn sandbox(status: SandboxStatus, trial: Option<Result<()>>) -> Vec<Check> {
             }),
         )];
     }
-    let open = "so a sandbox can use a Unix socket that is made after its start, in a directory that it sees";
+    let open = "so a running sandbox can use a Unix socket that is created later in a directory that it sees";
     let landlock = match (status.landlock_files, status.landlock_sockets) {
-        (true, true) => Check::of("landlock", Ok("fences writes and Unix sockets".to_owned())),
+        (true, true) => Check::of(
+            "landlock",
+            Ok("restricts writes and Unix sockets".to_owned()),
+        ),
         (true, false) => Check::warning(
             "landlock",
-            Error::failed(format!("this kernel's does not fence sockets, {open}")),
+            Error::failed(format!(
+                "this kernel's Landlock does not restrict sockets, {open}"
+            )),
         ),
         (false, _) => Check::warning(
             "landlock",

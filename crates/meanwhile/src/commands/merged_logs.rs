@@ -26,13 +26,13 @@ const MAX_FAILURES: usize = 20;
 pub fn show(app: &mut App, options: cli::Logs, grep: Option<Grep>, tail: Option<usize>) -> Outcome {
     if options.raw {
         return Err(Error::invalid(
-            "--raw gives the bytes of one job, so it cannot go with times or with several jobs",
+            "--raw gives the bytes of one job, so it cannot be used with times or with several jobs",
         )
         .into());
     }
     if options.cursor().is_some() {
         let error = Error::invalid(
-            "a bare number for --since is a cursor, which cannot go with times or with several jobs",
+            "a bare number for --since is a cursor, which cannot be used with times or with several jobs",
         );
         return Err(error.hint("give a time, such as 10m or 08:30").into());
     }

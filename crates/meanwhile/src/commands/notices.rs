@@ -56,7 +56,7 @@ pub fn notices(app: &mut App, options: &cli::Notices) -> Outcome {
 fn show(app: &App, delivery: &Delivery) -> Outcome {
     if delivery.notices.is_empty() && delivery.more > 0 {
         print::note(format_args!(
-            "Another receiver has yet to acknowledge its delivery; {} pending.",
+            "Another reader has not acknowledged its notices yet; {} pending.",
             delivery.more
         ));
         return Ok(());
@@ -148,7 +148,7 @@ pub fn notify(app: &mut App, words: &[OsString]) -> Outcome {
                 "It is on its way to you. If notify.command fails, `mw status` will say why.",
             ),
             Err(error) => print::warning(format_args!(
-                "it goes by the settings from before this mistake: {error}"
+                "the last valid settings are used, since config.toml has an error: {error}"
             )),
         }
     }

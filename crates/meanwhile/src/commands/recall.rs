@@ -78,7 +78,7 @@ fn pick(all: &[Overview]) -> Outcome<Option<ConversationId>> {
         return Ok(None);
     }
     // A terminal that takes no output has nobody at it.
-    let _ = write!(io::stderr(), "Take up which? Enter for none: ");
+    let _ = write!(io::stderr(), "Resume which? Enter for none: ");
     let mut typed = String::new();
     io::stdin()
         .read_line(&mut typed)
@@ -185,7 +185,10 @@ pub fn search(app: &mut App, text: String) -> Outcome {
             "Nothing was found.".to_owned(),
             |newest| match newest.job {
                 Some(job) => format!("`mw logs {job}` shows the newest one's output."),
-                None => format!("`mw resume {}` takes the newest up.", newest.conversation),
+                None => format!(
+                    "`mw resume {}` continues the newest one.",
+                    newest.conversation
+                ),
             },
         ));
         Ok(())

@@ -276,7 +276,7 @@ pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
     app.present(&started.job, |job| {
         let verb = match (verdict, &started.ready) {
             (Verdict::Met, _) if started.already_running => {
-                "is already running, with the options that it had"
+                "is already running, with its original options"
             }
             (Verdict::Met, None) if job.state == State::Queued => "is queued",
             (Verdict::Met, None) => "started",

@@ -214,7 +214,7 @@ fn describe(host: Host, goal: Goal, changes: &[Change]) -> Outcome {
         return Ok(());
     };
     print::line(
-        "  A job can wake it. A server, `&` or a sleep loop in its own shell is turned away once, in favour of a job.",
+        "  A job can wake it. A server, `&` or a sleep loop in its own shell is refused once, with advice to use a job.",
     )?;
     host.remarks()
         .iter()

@@ -68,7 +68,7 @@ pub fn open(app: &mut App) -> Outcome<u8> {
     };
     let (program, arguments) = argv
         .split_first()
-        .ok_or_else(|| Error::failed("the daemon named no shell"))?;
+        .ok_or_else(|| Error::failed("the daemon did not say which shell to run"))?;
     print::note(
         "This is the agent's shell. When you exit, it keeps the directory, variables and functions.",
     );

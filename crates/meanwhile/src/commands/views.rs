@@ -43,7 +43,7 @@ pub fn web(app: &mut App, options: &cli::Web) -> Outcome {
     })?;
     app.present(&address, |address| {
         let Some(address) = address else {
-            print::note("The web page is off, and its token is void.");
+            print::note("The web page is off, and its token no longer works.");
             return Ok(());
         };
         // A browser sends a fragment to no server.

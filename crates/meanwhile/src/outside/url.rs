@@ -45,7 +45,7 @@ pub fn hand_over(url: &str, timeout: Option<HumanDuration>, as_json: bool) -> Er
 /// Carries out the wait that [`hand_over`] has described.
 pub fn serve(arguments: &[String]) -> Outcome<u8> {
     let [url, timeout, format] = arguments else {
-        return Err(Error::invalid("this is for `mw wait --http`").into());
+        return Err(Error::invalid("this command is internal; use `mw wait --http`").into());
     };
     let probe = UrlProbe::new(url, &caller::process_env(None)?)?;
     let longest = Duration::from_millis(if probe.is_local() { 500 } else { 10_000 });

@@ -77,7 +77,7 @@ function , --description 'Ask the agent'
     return $last_status
 end
 
-function ,shell --description "Step into the agent's shell"
+function ,shell --description "Enter the agent's shell"
     command mw shell $argv
 end
 

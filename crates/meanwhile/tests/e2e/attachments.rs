@@ -46,7 +46,7 @@ fn a_model_without_vision_gets_a_line_and_is_not_sent_that_image_again() {
         let exchange = agent.model.next();
         assert_has!(exchange.news(), "dot.png", "an image is left out here");
         exchange.say("I cannot see it.");
-        assert_has!(client.finish().stderr, "place of each");
+        assert_has!(client.finish().stderr, "replaced by a line of text");
         agent.turn(&[]);
     }
 }

@@ -167,7 +167,7 @@ fn a_command_that_fails_or_hangs_harms_nothing_and_is_reported() {
         ),
         (
             "['sh', '-c', 'cd work; sleep 300 & yes >&2']\ntimeout = 0.3",
-            "killed, as it is after 0.3s",
+            "killed, probably at its timeout of 0.3s",
         ),
     ] {
         home.configure(&format!("[notify]\ncommand = {command}\n"));

@@ -245,5 +245,5 @@ fn neither_ctrl_c_nor_a_closed_terminal_stops_a_job() {
 fn leftovers_beyond_those_named_are_counted() {
     let job = Home::new().finish(&[], "for i in $(seq 9); do sleep 300 & done");
     assert_eq!(job["leftovers"].as_array().unwrap().len(), 6);
-    assert_eq!(job["notes"][0], "it left 3 more than those named");
+    assert_eq!(job["notes"][0], "it left 3 more processes than those named");
 }

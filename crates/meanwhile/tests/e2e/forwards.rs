@@ -129,7 +129,7 @@ fn each_port_that_is_not_forwarded_says_why() {
         home.run(&["jobs", "--all"]).stdout,
         format!(":{secret} (not forwarded)")
     );
-    assert_has!(home.ok(&["show", &job]), "clients send a secret first");
+    assert_has!(home.ok(&["show", &job]), "begin by sending a secret");
 
     let low = home.finish(&["--sandbox"], "python3 -m http.server 80");
     assert_eq!(

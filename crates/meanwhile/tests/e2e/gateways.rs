@@ -68,7 +68,8 @@ fn after_a_restart_a_wake_goes_to_the_same_server_or_waits() {
         home.open_gate();
         if loses_the_environment {
             eventually("the note", || {
-                home.ok(&["history"]).contains("chose the model's server")
+                home.ok(&["history"])
+                    .contains("the model's server was set by")
             });
         } else {
             model.next().say("It has ended.");
@@ -142,7 +143,9 @@ fn a_closed_terminals_key_serves_its_last_wake_and_is_then_forgotten() {
     });
     agent.home.ok(&["restart", "j1"]);
     agent.home.open_gate();
-    eventually("the note", || history().contains("no key at hand"));
+    eventually("the note", || {
+        history().contains("the API key is no longer available")
+    });
 }
 
 #[test]
@@ -166,6 +169,9 @@ fn a_wake_without_the_prompts_key_does_not_go_to_another_provider() {
     agent.home.ok(&["daemon", "restart"]);
     agent.home.open_gate();
     eventually("the note", || {
-        agent.home.ok(&["history"]).contains("no key at hand")
+        agent
+            .home
+            .ok(&["history"])
+            .contains("the API key is no longer available")
     });
 }

@@ -62,8 +62,8 @@ job_start {"command": "true", "watch": "error|warn"} Started
 job_start {"command": "true", "watch": {"regex": "error", "max_wakes": "2"}} Started
 job_start {"command": "echo Listening", "ready": "Listening"} Ready: there is a line
 job_start {"command": "echo Listening", "ready": {"pattern": "Listening"}} Ready: there is a line
-job_start {"command": "python3 -m http.server -b 127.0.0.1 $P", "name": "web", "service": "true", "ready": {"url": "http://localhost:$P"}} Ready: there is a good answer
-job_start {"command": "true", "ready": "http://localhost:$P/"} without a good answer
+job_start {"command": "python3 -m http.server -b 127.0.0.1 $P", "name": "web", "service": "true", "ready": {"url": "http://localhost:$P"}} Ready: there is a 2xx or 3xx response
+job_start {"command": "true", "ready": "http://localhost:$P/"} without a 2xx or 3xx response
 job_start {"command": "true", "ready": $P} without a listener
 job_start {"command": "true", "ready": "$P"} without a listener
 job_start {"command": "true", "ready": "{\"port\": \"$P\"}"} without a listener
@@ -81,7 +81,7 @@ job_wait {"ids": [1, "1"], "timeout_seconds": "60"} j1 (done)
 job_wait {"job_ids": "[\"j1\"]"} j1 (done)
 job_wait {"id": "j1", "timeout": 60} ! use `timeout_seconds` => {"id": "j1", "timeout_seconds": 60}
 job_wait {"id": "j1", "pattern": "two", "new": "false"} | two
-job_wait {"id": "web", "url": "http://localhost:$P"} Ready: there is a good answer
+job_wait {"id": "web", "url": "http://localhost:$P"} Ready: there is a 2xx or 3xx response
 job_wait {"id": "web", "port": "$P"} Ready: there is a listener
 job_output {"job_id": 1, "tail": "2"} | two
 job_output {"ids": ["j1"], "tail": 2.0} | two

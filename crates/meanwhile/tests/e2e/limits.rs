@@ -19,7 +19,7 @@ fn a_tree_over_its_memory_is_stopped_and_the_notice_names_the_largest() {
             "stopped by the memory limit",
             "limit of 100.0 MiB",
             "Its peak was 1",
-            "largest process \"python3 -c"
+            "largest process was \"python3 -c"
         );
         assert_fields!(home.json(&["show", &job]), {"stopped_by": "memory_limit", "limits": {"memory_bytes": 100 << 20, "cpus": null, "pids": null}});
     }

@@ -122,7 +122,7 @@ fn a_closed_conversation_is_taken_up_in_another_terminal_and_then_wakes() {
     assert!(agent.model.is_idle());
 
     let mut terminal = Terminal::open(&agent.home, "mw resume; mw jobs; read; mw new; mw history");
-    assert_has!(terminal.read_until("Take up which?"), "1 turn", "go");
+    assert_has!(terminal.read_until("Resume which?"), "1 turn", "go");
     terminal.type_in("1\n");
     let woken = agent.model.next();
     assert_has!(woken.news(), "j1 exited");

@@ -235,7 +235,7 @@ fn mw_shell_attaches_to_a_call_that_was_left_running_and_can_move_it() {
     terminal.type_in("\x02");
     terminal.see("full rights");
     terminal.type_in("y\r");
-    terminal.see("It runs on as j1");
+    terminal.see("It keeps running as j1");
     assert!(agent.model.is_idle());
     agent.home.open_gate();
     assert_has!(agent.model.next().news(), "j1 exited with code 4");

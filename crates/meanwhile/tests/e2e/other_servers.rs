@@ -228,7 +228,10 @@ fn a_tool_that_the_provider_refuses_is_done_without() {
             && !exchange.tools.contains(&"bad__huge".into())
     );
     exchange.say("done");
-    assert_has!(client.finish().stderr, "does without the tool bad__huge");
+    assert_has!(
+        client.finish().stderr,
+        "continues without the tool bad__huge"
+    );
 }
 
 #[test]

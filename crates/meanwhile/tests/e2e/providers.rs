@@ -526,7 +526,7 @@ fn models_are_listed_and_remembered_for_when_the_provider_is_away() {
         assert_eq!(home.ok(&["models"]), "scripted\nscripted-mini\n");
         drop(model);
         assert_eq!(
-            home.fails(&["models"], 0, "from an earlier time").stdout,
+            home.fails(&["models"], 0, "may be out of date").stdout,
             "scripted\nscripted-mini\n"
         );
     }

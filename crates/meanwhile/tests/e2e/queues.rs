@@ -337,7 +337,7 @@ fn bad_options_are_refused_at_the_start_and_queue_nothing() {
         ("--after nobody", 1, "there is no job named \"nobody\""),
         (&format!("--after {schedule}"), 1, "runs on a schedule"),
         ("--cron '0 25 * * *'", 1, "is not a cron line"),
-        ("--cron '0 0 31 4 *'", 1, "never comes round"),
+        ("--cron '0 0 31 4 *'", 1, "matches no future time"),
         ("--at teatime", 1, "is not a time"),
         ("--at 2001-01-01", 1, "has passed"),
         ("--memory 900T", 1, "more memory than this machine has"),
@@ -432,7 +432,7 @@ fn a_sandboxed_job_waits_while_the_settings_are_broken() {
     home.ok(&["queue", "q", "--unpause"]);
     assert_has!(
         show(&home, &job)["waiting_for"],
-        "until the settings are mended"
+        "until the settings are fixed"
     );
     home.sh("rm $MW_HOME/config/config.toml");
     home.ok(&["wait", &job]);

@@ -31,7 +31,7 @@ fn each_way_that_a_login_fails_is_named_with_its_fix() {
     home.fails(
         &["hosts", "add", "--", "-oProxyCommand=x"],
         1,
-        "no name of a host",
+        "not a valid host name",
     );
     assert_has!(home.ok(&["hosts"]), "No hosts");
 }

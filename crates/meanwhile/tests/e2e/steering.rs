@@ -152,8 +152,8 @@ fn the_rows_commands_work_and_an_unknown_one_is_not_sent() {
     agent.model.next().say("Changed.");
     terminal.see_all(&["tokens in", "Enter sends"]);
     for (line, expected) in [
-        ("/hlep", "/hlep is no command"),
-        ("/help", "Queue it for after the turn"),
+        ("/hlep", "/hlep is not a command"),
+        ("/help", "Queue the prompt for after the turn"),
         ("/diff", "a.txt (changed)"),
         ("/undo", "Undid the turn \"change it\""),
         ("/mode plan", "The mode is plan."),

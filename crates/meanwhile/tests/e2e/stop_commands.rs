@@ -46,7 +46,7 @@ fn a_stop_command_can_neither_escape_nor_hold_up_a_kill() {
     );
     assert_has!(
         home.json(&["stop", &failing])[0]["notes"],
-        "its stop command exited 5, so what that was to stop may still run"
+        "its stop command exited 5, so whatever that command should have stopped may still run"
     );
 
     let hanging = home.start(&["--stop-command", "echo hanging; sleep 600"], "sleep 600");

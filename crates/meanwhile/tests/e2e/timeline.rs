@@ -107,6 +107,6 @@ fn a_job_that_is_moved_to_the_front_passes_priorities_and_keeps_its_place_over_a
     let later = home.start(&["--in", "1h"], "true");
     assert_has!(
         home.run(&["start", "--next", &later]).stderr,
-        "waits in no queue"
+        "is not waiting in a queue"
     );
 }

@@ -237,7 +237,7 @@ fn redo_takes_back_the_last_undo_and_not_an_abandoned_one() {
         agent.home.ok(&["undo"]);
     }
     agent.home.ok(&["redo"]);
-    agent.home.fails(&["redo"], 1, "no undo");
+    agent.home.fails(&["redo"], 1, "nothing to redo");
     assert_eq!(agent.home.sh("ls").stdout, "gate\nwanted\n");
 }
 

@@ -186,7 +186,7 @@ impl Approver {
                     .into());
                 }
                 Review::ToTheUser(reason) => {
-                    text += &format!(" The reviewer leaves it to you: {reason}.");
+                    text += &format!(" The reviewer leaves the decision to you: {reason}.");
                 }
             }
         }

@@ -143,7 +143,7 @@ impl Requests {
         let mut notes = [self.unseen_trouble(&conversation)?, unattached].concat();
         if !pictures.is_empty() && model.facts().vision == Some(false) {
             notes.push(format!(
-                "{} does not take images, so it gets a line in the place of each.",
+                "{} does not take images, so each image is replaced by a line of text.",
                 model.name
             ));
         }
@@ -247,5 +247,7 @@ impl Requests {
 
 fn unlisted_checkout(checkout: &Path) -> String {
     let command = words::command_line(&["mw", "project", "add", &checkout.to_string_lossy()]);
-    format!("This checkout is not a project, so every write to it asks. To list it: {command}")
+    format!(
+        "This checkout is not a project, so every write needs your permission. To make it one: {command}"
+    )
 }

@@ -58,7 +58,10 @@ impl Link {
         if let Some(written) = &config.cwd {
             let directory = process_env.cwd.clone();
             if !off_thread(move || directory.as_path().is_dir()).await {
-                return Err(format!("its `cwd`, {}, is no directory", written.display()));
+                return Err(format!(
+                    "its `cwd`, {}, is not a directory",
+                    written.display()
+                ));
             }
         }
         if let Some(variable) = token_variable {

@@ -116,7 +116,9 @@ impl Turn<'_> {
         };
         self.offered
             .retain(|tool| withdrawn.as_ref().is_some_and(|name| *name != tool.name));
-        self.note_once(format!("The agent does without {which}, since {error}"))
-            .map(|()| true)
+        self.note_once(format!(
+            "The agent continues without {which}, since {error}"
+        ))
+        .map(|()| true)
     }
 }

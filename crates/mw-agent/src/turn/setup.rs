@@ -179,7 +179,7 @@ impl Turns {
         let configured = self.settings.config()?.model.max_cost;
         if ask.max_cost.is_none() && configured.is_some() && model.facts().tariff.is_none() {
             notes.push(format!(
-                "model.max_cost does not hold, since the price of {} is not known.",
+                "model.max_cost cannot be enforced, since the price of {} is not known.",
                 model.name
             ));
             return Ok(None);

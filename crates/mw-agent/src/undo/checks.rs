@@ -48,7 +48,7 @@ pub fn no_only_copy(turn: &Undoable) -> Result<()> {
         .find(|change| !is_covered(change) && change.after.is_none());
     let fear = match vanished {
         Some(gone) => going.next().map(|made| {
-            format!("that turn removed {}, which is not covered, so a file such as {} may be its only copy", name(gone), name(made))
+            format!("that turn removed {}, which undo does not cover, so a file such as {} may be its only copy", name(gone), name(made))
         }),
         None => going.find(is_older_than_the_turn).map(|old| {
             format!("{} is older than that turn, which may have moved its only copy there", name(old))
@@ -105,7 +105,7 @@ pub fn unaltered(mut turn: Undoable, redo: bool, force: bool, blobs: &Blobs) -> 
         return Ok(turn);
     }
     Err(Error::conflict(format!(
-        "{} changed since, so nothing was overwritten: {}",
+        "{} changed in the meantime, so nothing was overwritten: {}",
         words::count(altered.len(), "file"),
         altered[..altered.len().min(10)].join(", ")
     ))

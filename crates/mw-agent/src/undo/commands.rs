@@ -130,7 +130,7 @@ impl Undo {
                 .map(|(path, target)| (path.as_path(), target.as_ref()))
                 .collect();
             restore::restore(&targets, &blobs).map_err(|error| {
-                error.hint(format!("mend that, and `mw {verb}` finishes the rest"))
+                error.hint(format!("fix that, then run `mw {verb}` again to finish"))
             })?;
             Result::<_>::Ok(Undoable {
                 state: finished,
@@ -194,12 +194,12 @@ impl Undo {
         match turns.iter().position(is_cut_short).or(next) {
             Some(index) => Ok(turns.swap_remove(index)),
             None if conversation.project.is_none() => {
-                Err(Error::invalid("changes are kept only in a project")
+                Err(Error::invalid("changes are recorded only in a project")
                     .hint("`mw project add` makes this directory one"))
             }
-            None if redo => Err(Error::conflict("there is no undo to take back")),
+            None if redo => Err(Error::conflict("there is nothing to redo")),
             None => Err(Error::conflict(
-                "no turn of this conversation has changes left to take back",
+                "no turn of this conversation has changes left to undo",
             )),
         }
     }

@@ -13,7 +13,7 @@ pub fn sort(mut unsorted: Vec<Entry>) -> Result<Vec<Entry>> {
     let mut references = unsorted.iter().flat_map(|entry| &entry.after);
     if let Some(unknown) = references.find(|name| !names.contains(&&*name.value)) {
         let mistake = format!(
-            "`after` names {}, which is no entry",
+            "`after` names {}, which is not a service or a task",
             words::quoted(&unknown.value)
         );
         return Err(unknown

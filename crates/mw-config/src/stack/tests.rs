@@ -100,7 +100,10 @@ fn a_mistake_names_its_file_and_line() {
             "restart = 'on_failure'",
             "3: services.a.restart: unknown value",
         ),
-        ("after = ['b']", "3: `after` names \"b\", which is no entry"),
+        (
+            "after = ['b']",
+            "3: `after` names \"b\", which is not a service or a task",
+        ),
         ("after = 'a'", "3: `after` makes a cycle: a → a"),
         (
             "after = 'b'\n[tasks.b]\nrun = 'x'\nafter = 'c'\n[tasks.c]\nrun = 'x'\nafter = 'b'",

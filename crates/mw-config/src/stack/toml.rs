@@ -51,7 +51,7 @@ struct File {
 #[serde(deny_unknown_fields, expecting = "a table with `run`")]
 #[schemars(rename = "Entry")]
 struct Table {
-    /// A line for bash.
+    /// The command line, which bash runs.
     run: String,
     /// Its directory, relative to this file.
     #[schemars(with = "Option<String>")]
@@ -99,7 +99,7 @@ struct Table {
     /// Regexes. A line that matches one raises a notice.
     #[schemars(with = "Option<Texts>")]
     watch: Option<Spanned<Texts>>,
-    /// How often each watch may fire.
+    /// How many times each watch may wake an agent.
     max_wakes: Option<NonZeroU32>,
 }
 

@@ -72,9 +72,9 @@ fn check(site: &Site, request: &Request) -> Result<(), Failure> {
     let host = hosts
         .iter()
         .find(|host| header(HOST) == Some(host.as_bytes()))
-        .ok_or_else(|| Error::denied("the Host is not this server's"))?;
+        .ok_or_else(|| Error::denied("the Host header does not match this server"))?;
     if header(ORIGIN).is_some_and(|origin| origin != format!("http://{host}").as_bytes()) {
-        return Err(Error::denied("the Origin is not this server's").into());
+        return Err(Error::denied("the Origin header does not match this server").into());
     }
     let credentials = header(AUTHORIZATION).and_then(|value| value.split_at_checked(SCHEME.len()));
     let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(SCHEME));

@@ -165,7 +165,7 @@ fn merged(
     let bookmark = bookmark.map(serde_json::from_str).transpose();
     let first = ReadLines {
         bookmark: bookmark
-            .map_err(|_| Error::invalid("the bookmark is not one of this stream's"))?,
+            .map_err(|_| Error::invalid("the bookmark does not belong to this stream"))?,
         ..ReadLines::for_a_viewer(
             workspace,
             mw_jobs::search_for(search)?.map(|regex| regex.to_string()),
@@ -225,7 +225,7 @@ pub async fn lines(
                 end: end.parse().ok()?,
             })
         });
-        parsed.ok_or_else(|| Error::invalid("the Last-Event-ID is not one of this stream's"))
+        parsed.ok_or_else(|| Error::invalid("the Last-Event-ID does not belong to this stream"))
     };
     let after = last_event_id(&headers).map(place).transpose()?;
     // What would fail in the stream fails here, with a status.

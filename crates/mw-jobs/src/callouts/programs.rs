@@ -128,7 +128,7 @@ fn run(command: &mut Command, timeout: HumanDuration) -> Result<()> {
         (Some(0), _) => Ok(()),
         (Some(code), _) => Err(Error::failed(format!("it exited with code {code}{said}"))),
         (None, Some(9)) => Err(Error::failed(format!(
-            "it was killed, as it is after {timeout}{said}"
+            "it was killed, probably at its timeout of {timeout}{said}"
         ))),
         (None, signal) => Err(Error::failed(format!(
             "it was ended by signal {}{said}",

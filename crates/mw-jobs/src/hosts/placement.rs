@@ -17,7 +17,7 @@ pub fn take_over_the_queue(spec: &mut JobSpec) -> Result<()> {
     if asked.retries.is_some() || asked.every.is_some() || asked.cron.is_some() {
         return Err(
             Error::invalid("a job on another host cannot have retries or a schedule")
-                .hint("a restart policy works there"),
+                .hint("use a restart policy instead"),
         );
     }
     if !spec.env_files.is_empty() {

@@ -88,7 +88,7 @@ impl Ssh {
         if printed.detail().ends_with(&ours) {
             return Ok(());
         }
-        Err(Error::conflict(format!("{} has no mw that is new enough, and ours does not fit: it is for {ours}, and the host says {}", self.host.name, words::quoted(&printed.detail())))
+        Err(Error::conflict(format!("{} has no mw that is new enough, and this machine's cannot be copied there: it is built for {ours}, and the host says {}", self.host.name, words::quoted(&printed.detail())))
             .hint("install meanwhile there, so that a login shell finds `mw`"))
     }
 
@@ -212,7 +212,7 @@ pub fn check_name(name: &str) -> Result<()> {
         || !name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         || !name.chars().all(is_plain)
     {
-        return Err(Error::invalid(format!("{} is no name of a host", words::quoted(name)))
+        return Err(Error::invalid(format!("{} is not a valid host name", words::quoted(name)))
             .hint("use a name such as big or me@big.example; a port or a jump host goes into your ssh config"));
     }
     Ok(())

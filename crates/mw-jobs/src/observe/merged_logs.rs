@@ -330,7 +330,7 @@ fn from_the_start(job: WorkId, is_named: bool) -> LinePlace {
 
 fn lacks_times(record: &Record, period: Period) -> String {
     let effect = if period == Period::default() {
-        "its lines stand where the job began"
+        "its lines are placed at the job's start time"
     } else {
         "it is shown only if the whole job lies in the period"
     };

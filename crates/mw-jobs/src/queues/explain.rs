@@ -53,7 +53,7 @@ impl Queues {
             None => match self.check_settings(record) {
                 Ok(()) => "about to start".to_owned(),
                 Err(error) => format!(
-                    "until the settings are mended: {}",
+                    "until the settings are fixed: {}",
                     words::one_line(&error.message)
                 ),
             },

@@ -67,9 +67,12 @@ impl ElsewhereRunner {
             (Venue::Host, _) => host::follow(Arc::clone(&self.hosts), courier).boxed(),
             (Venue::Slurm, _) => slurm::follow(Arc::clone(&self.clusters), courier).boxed(),
             (Venue::Set, Some(follow_set)) => follow_set(courier),
-            (Venue::Set | Venue::Local, _) => {
-                async { Err(Error::failed("its start request names no venue")) }.boxed()
+            (Venue::Set | Venue::Local, _) => async {
+                Err(Error::failed(
+                    "its start request does not say where to run it",
+                ))
             }
+            .boxed(),
         };
         let feed = courier::spawn(self.settings.clone(), record, spec, is_new, follow);
         let mut couriers = self.couriers.lock();
@@ -322,7 +325,7 @@ impl Runner for ElsewhereRunner {
     }
 
     async fn move_to_job(&self, _: &Tracked, _: Move) -> Result<()> {
-        Err(Error::invalid("that is no call"))
+        Err(Error::invalid("that is not a shell call"))
     }
 
     async fn screen(&self, job: &Tracked) -> Result<Option<Screen>> {

@@ -57,7 +57,7 @@ pub fn check_spec(spec: &JobSpec) -> Result<()> {
         return Err(Error::invalid(
             "a job that is given a port cannot be given the variable PORT too",
         )
-        .hint("give the port that number"));
+        .hint("leave PORT out, and give its number as the job's port"));
     }
     if spec.env_files.len() > MAX_ENV_FILES {
         return Err(Error::invalid(format!(

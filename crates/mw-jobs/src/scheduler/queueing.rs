@@ -225,7 +225,7 @@ impl Scheduler {
             }
             if record.terms().is_some_and(|terms| terms.schedule.is_some()) {
                 return Err(Error::invalid(format!(
-                    "{} runs on a schedule and never succeeds for good, so nothing can come after it",
+                    "{} runs on a schedule and has no final success, so nothing can come after it",
                     record.label()
                 )));
             }

@@ -130,7 +130,9 @@ impl Scheduler {
                     old.label(),
                     record.label()
                 ))
-                .hint("restart that first, or start the command anew"));
+                .hint(
+                    "restart the job that it depends on first, or start the command as a new job",
+                ));
             }
             newest.push(id.into());
         }

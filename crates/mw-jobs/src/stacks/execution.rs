@@ -335,5 +335,5 @@ fn failed_to_start(error: Error) -> Stage {
 }
 
 fn removed() -> Error {
-    Error::conflict("its job has been removed meanwhile")
+    Error::conflict("its job has been removed in the meantime")
 }

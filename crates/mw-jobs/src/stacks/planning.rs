@@ -239,7 +239,7 @@ impl Stacks {
             }
             None => {
                 return refuse(
-                    "has an entry's name, but was started by hand, and differs from that entry",
+                    "has the name of an entry in the stack, but was started by hand and differs from that entry",
                     "stop it, or rename the entry",
                 );
             }

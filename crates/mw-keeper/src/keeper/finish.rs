@@ -48,7 +48,7 @@ impl Keeper {
         let leftovers = self.tree.report();
         if self.tree.unnamed > 0 {
             self.notes.push(format!(
-                "it left {} more than those named",
+                "it left {} more processes than those named",
                 self.tree.unnamed
             ));
         }

@@ -107,7 +107,9 @@ impl Keeper {
             time_limit: self.launch.grace.duration() + STOP_COMMAND_TIME,
             is_logged: true,
             on_failure: Some(Box::new(|how| {
-                format!("its stop command {how}, so what that was to stop may still run")
+                format!(
+                    "its stop command {how}, so whatever that command should have stopped may still run"
+                )
             })),
         })
     }

@@ -62,7 +62,7 @@ pub fn check(call: &mut Call) -> bool {
             };
             if call.args.iter().any(is_tricky) {
                 call.acts.push(Act::Unclear(format!(
-                    "has {} evaluate or assign a variable",
+                    "uses {} to evaluate or assign a variable",
                     call.name
                 )));
             }

@@ -10,19 +10,23 @@ use crate::reports;
 /// Each command's name, its argument, and what it does.
 pub const COMMANDS: [(&str, &str, &str); 10] = [
     ("model", "[NAME]", "Show or switch the model"),
-    ("effort", "[LEVEL]", "Show or set how much it reasons"),
+    (
+        "effort",
+        "[LEVEL]",
+        "Show or set how much the model reasons",
+    ),
     ("mode", "[MODE]", "Show or set the permission mode"),
     ("compact", "", "Summarise the conversation now"),
     ("diff", "", "Show what the last turn changed"),
     ("undo", "[--force]", "Take that back"),
-    ("redo", "[--force]", "Take the last undo back"),
+    ("redo", "[--force]", "Reverse the last undo"),
     ("new", "", "Begin a new conversation"),
     ("jobs", "", "Watch the jobs"),
     ("help", "", "Show this"),
 ];
 const KEYS: [(&str, &str); 9] = [
     ("Enter", "Send, also into a running turn"),
-    ("Tab", "Queue it for after the turn"),
+    ("Tab", "Queue the prompt for after the turn"),
     ("@path", "Attach a file; Tab completes it"),
     ("Up, Down", "Recall earlier prompts"),
     ("Ctrl+C, Esc", "Interrupt the turn"),
@@ -59,7 +63,7 @@ impl View<'_> {
                 "/help lists them; to send it as a prompt, put a space before it"
             };
             return Err(Error::invalid(format!(
-                "/{} is no command, so nothing was sent",
+                "/{} is not a command, so nothing was sent",
                 words::shorten(name, 40)
             ))
             .hint(hint));
@@ -69,9 +73,7 @@ impl View<'_> {
             takes.is_empty() || (takes.contains("--force") && given != "--force")
         }) {
             return Err(Error::invalid(
-                format!("the command is /{name} {takes}")
-                    .trim_end()
-                    .to_owned(),
+                format!("usage: /{name} {takes}").trim_end().to_owned(),
             ));
         }
         self.say(Style::Bold, format!("/{name} {argument}").trim_end());
@@ -154,7 +156,7 @@ impl View<'_> {
         if is_a_change && self.is_working() {
             self.say(
                 Style::Yellow,
-                "That holds from the next turn on. Ctrl+C interrupts this one.",
+                "The change applies from the next turn. Ctrl+C interrupts this one.",
             );
         }
     }

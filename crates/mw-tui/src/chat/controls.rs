@@ -224,7 +224,7 @@ impl View<'_> {
             .filter(|_| !(is_mid_sentence && self.confirmation.is_none() && !self.row.is_empty()));
         if answer.is_none() && !typed.is_empty() {
             self.row.insert(&typed);
-            self.say(Style::Yellow, "! That is no answer. It waits in the input row, which comes back once you have answered");
+            self.say(Style::Yellow, "! That is not an answer. Your text is kept in the input row until you have answered");
         }
         answer
     }

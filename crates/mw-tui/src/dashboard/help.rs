@@ -24,7 +24,7 @@ const KEYS: [(&str, &str); 20] = [
         "1 to 5",
         "List all jobs, or those that need you, run, wait or have failed",
     ),
-    ("f", "List only the jobs that have some words"),
+    ("f", "List only the jobs that match the words you type"),
     ("o", "Order the jobs by age, by length or by name"),
     ("a", "List every conversation's jobs, or only this one's"),
     (
@@ -42,7 +42,7 @@ const KEYS: [(&str, &str); 20] = [
     ("S", "Start the queued job now"),
     ("p", "Pause or unpause the queue"),
     ("u", "Bring the workspace's stack up"),
-    ("d", "Take it down, after asking"),
+    ("d", "Take the stack down, after asking"),
     ("Esc", "End the search, then the filters"),
     ("q", "Close"),
 ];

@@ -102,7 +102,7 @@ impl Mirror {
             let (session, began) = (hosts.session(&host, pause).await, Instant::now());
             let failure = match session {
                 Ok(session) if session.machine() != self.remote.placement.machine => {
-                    Error::failed("its name has led to another machine")
+                    Error::failed("the host's name now leads to a different machine")
                 }
                 Ok(session) => match self.follow(&session).await {
                     Ok(ending) => return ending,
@@ -336,7 +336,7 @@ impl Mirror {
         made_here(
             State::Unknown,
             format!(
-                "{} no longer has it: it was cleaned away there before its end was heard here",
+                "{} no longer has it: it was removed there before its result reached this machine",
                 self.remote.host
             ),
         )

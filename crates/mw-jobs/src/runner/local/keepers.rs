@@ -100,8 +100,8 @@ impl Keepers {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let keeper =
-            ProcessId::of(keeper.id()).ok_or_else(|| io::Error::other("/proc does not show it"))?;
+        let keeper = ProcessId::of(keeper.id())
+            .ok_or_else(|| io::Error::other("the new process is not in /proc"))?;
         Ok((keeper, link))
     }
 }

@@ -55,7 +55,7 @@ pub fn admit(spec: &mut JobSpec, config: &Config) -> Result<()> {
         (!spec.env_files.is_empty(), "an environment file"),
         (
             spec.each.is_some() && asked.queue.is_some(),
-            "a queue of meanwhile's, if it is a set",
+            "a meanwhile queue, if it is a set",
         ),
     ];
     if let Some((_, what)) = lacks.iter().find(|(is_asked, _)| *is_asked) {
@@ -70,7 +70,7 @@ pub fn admit(spec: &mut JobSpec, config: &Config) -> Result<()> {
             "{} cannot be passed to sbatch",
             words::quoted(option)
         ))
-        .hint("meanwhile submits the job and waits for it, and `each` makes an array"));
+        .hint("meanwhile itself submits the job and waits for it; for an array, use `each`"));
     }
     if venue != Venue::Host && spec.in_set.is_none() {
         let usual = || Some(std::env::home_dir()?.join(".meanwhile-slurm"));
