@@ -3,13 +3,30 @@
 import sys
 from pathlib import Path
 
-from . import agent, hooks, jobs, long_work, notices, plugins, queues, sandbox, scale, stacks, views
+from . import (
+    agent,
+    hooks,
+    jobs,
+    long_work,
+    notices,
+    plugins,
+    queues,
+    sandbox,
+    scale,
+    stacks,
+    steps,
+    views,
+)
 from .rig import Rig
 
 ROWS = [
     jobs.start_and_wait,
     jobs.exit_to_waiter,
+    steps.steps_of_a_start,
+    steps.steps_of_an_end,
     jobs.flood,
+    jobs.terminal_flood,
+    jobs.readers,
     jobs.at_rest,
     jobs.listing,
     jobs.survivors,
@@ -45,11 +62,11 @@ def main(programs: str, *names: str) -> int:
     for measure in chosen:
         with Rig(Path(programs).resolve()) as rig:
             for row in measure(rig):
-                met = "yes" if row.met else "**no**"
+                met = {True: "yes", False: "**no**", None: ""}[row.met]
                 print(
                     f"| {row.name} | {row.ours} | {row.peers} | {row.target} | {met} |", flush=True
                 )
-                all_met &= row.met
+                all_met &= row.met is not False
     return 0 if all_met else 1
 
 

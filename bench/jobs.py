@@ -2,15 +2,18 @@
 
 import os
 import signal
+import subprocess
 import time
+import tty
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from .rig import Rig, Row, interleaved, ms, pss_kib, wake_ups
+from .rig import Rig, Row, field, interleaved, ms, pss_kib, wake_ups
 from .runners import Runner, beside, everyone
 
 FLOOD = "yes | head -c 1G"
+READERS = 200
 FOUR_CHILDREN = """
 sleep 600 & echo $! >>children
 setsid sleep 600 & echo $! >>children
@@ -79,6 +82,48 @@ def flood(rig: Rig) -> Iterator[Row]:
     mib = [left[runner.name] / 2**20 for runner in runners]
     sizes = [f"{size:.1f} MiB" for size in mib]
     yield Row("Disk left by it", sizes[0], beside(runners, sizes), "≤ 9.1 MiB", mib[0] <= 9.1)
+
+
+def terminal_flood(rig: Rig) -> Iterator[Row]:
+    """A watched job and a service write to a terminal, so that they do not buffer their lines."""
+
+    def only_read() -> None:
+        ours, theirs = os.openpty()
+        tty.setraw(theirs)
+        with subprocess.Popen(["sh", "-c", FLOOD], stdout=theirs):
+            left = 1 << 30
+            while left:
+                left -= len(os.read(ours, 1 << 16))
+        os.close(ours)
+        os.close(theirs)
+
+    plain = rig.dir / "plain"
+    as_a_job = partial(rig.run, "mw", "run", "--wait", "--json")
+    watched, service, bare, shell = interleaved(
+        3,
+        partial(as_a_job, "--watch", "NEEDLE", "-c", FLOOD),
+        partial(as_a_job, "--service", "-c", FLOOD),
+        only_read,
+        partial(rig.run, "sh", "-c", f"{FLOOD} >plain"),
+        reset=partial(plain.unlink, missing_ok=True),
+    )
+    worse = max(watched, service)
+    yield Row(
+        "A flood of 1 GiB under a watch, and as a service",
+        f"{ms(watched)} and {ms(service)}, {worse / shell:.2f} ×",
+        f"only reading the terminal {ms(bare)}, redirect {ms(shell)}",
+        "≤ 4 × a redirect",
+        worse <= 4 * shell,
+    )
+
+
+def readers(rig: Rig) -> Iterator[Row]:
+    job = rig.mw("run", "--wait", "-c", "seq -f 'line %0100g.' 200000")["id"]
+    pids = [rig.spawn("mw", "logs", "--all", job) for _ in range(READERS)]
+    assert not any([os.waitpid(pid, 0)[1] for pid in pids])
+    peak = field(f"/proc/{rig.mw('status')['pid']}/status", "VmHWM") / 1024
+    name = f"The daemon's peak with {READERS} readers of a 9 MiB log"
+    yield Row(name, f"{peak:.0f} MiB", "", "≤ 100 MiB", peak <= 100)
 
 
 def at_rest(rig: Rig) -> Iterator[Row]:

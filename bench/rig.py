@@ -26,7 +26,8 @@ class Row:
     ours: str
     peers: str
     target: str
-    met: bool
+    # None for a row without a target.
+    met: bool | None
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Runs a job and an agent turn with the `mw` in each given directory, in an empty home.
+"""Runs a job, a stack and an agent turn with the `mw` in each given directory, in an empty home.
 
 As root, it does so as an unprivileged user.
 """
@@ -13,6 +13,16 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 NOBODY = 65534
+STACK = """
+[tasks.first]
+run = "echo prepared >note"
+
+[services.second]
+run = "cat note; echo on $PORT; sleep 300"
+port = "auto"
+after = ["first"]
+ready = { line = "on [0-9]+" }
+"""
 
 
 class Model(BaseHTTPRequestHandler):
@@ -42,13 +52,15 @@ def try_out(programs: Path, home: str, port: int) -> None:
     config = f"[model]\nname = 'm'\nbase_url = 'http://127.0.0.1:{port}'"
     try:
         job = sh("mw run --wait echo ran")
+        Path(home, "meanwhile.toml").write_text(STACK)
+        stack = sh("mw up >/dev/null 2>&1; mw logs second; mw down >/dev/null")
         sh(f'mkdir -p .config/meanwhile; echo "{config}" >.config/meanwhile/config.toml')
         turn = sh("mw ask go")
     finally:
         sh("mw daemon stop --force")
-    if job != "ran\n" or "| called" not in turn:
-        sys.exit(f"{programs}: the job printed {job!r}, and the turn {turn!r}")
-    print(f"A job and a turn work with {programs}/mw.")
+    if job != "ran\n" or not stack.startswith("prepared\non ") or "| called" not in turn:
+        sys.exit(f"{programs}: the job printed {job!r}, the stack {stack!r}, and the turn {turn!r}")
+    print(f"A job, a stack and a turn work with {programs}/mw.")
 
 
 def main() -> None:

@@ -21,12 +21,11 @@ mod settings;
 mod setup;
 mod shell;
 mod stack;
+mod stdin;
 mod steering;
 mod undo;
 mod views;
 mod wait;
-
-use std::io::{self, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -37,7 +36,7 @@ use mw_config::Roots;
 use mw_hosts::mcp;
 use mw_protocol::agent::Choice;
 use mw_protocol::request::{Acknowledge, Action, Caller, Deadline, Locate, Period};
-use mw_protocol::{Context, JobRef, JobView, Receipt, Result};
+use mw_protocol::{JobRef, JobView, Receipt, Result};
 use serde::Serialize;
 
 use crate::cli::{self, Cli, Command, JobCommand};
@@ -191,16 +190,6 @@ fn note_other_workspaces(app: &mut App, command: &JobCommand) -> Outcome {
             .for_each(print::note);
     }
     Ok(())
-}
-
-/// Asks a question to which no is the safe answer.
-fn agrees(question: &str) -> Result<bool> {
-    write!(io::stderr(), "{question} [y/N] ").cannot("ask")?;
-    let mut typed = String::new();
-    io::stdin()
-        .read_line(&mut typed)
-        .cannot("read the answer")?;
-    Ok(matches!(typed.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 impl App {

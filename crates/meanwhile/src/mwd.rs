@@ -28,6 +28,10 @@ pub struct Cli {
 }
 
 pub fn main() -> ExitCode {
+    // It is in the tarball.
+    if mw_sys::network::is_statically_linked() {
+        mw_sys::network::look_up_hosts_in_files_and_dns();
+    }
     let arguments: Vec<String> = std::env::args_os()
         .skip(1)
         .map(|word| word.to_string_lossy().into_owned())

@@ -8,10 +8,10 @@ pub mod url;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use mw_client::launcher::await_readable;
 use mw_client::print::{self, Outcome};
 use mw_protocol::{Context, Error, HumanDuration, Result};
 use mw_sys::listeners::Listeners;
+use mw_sys::poll::await_readable;
 use mw_sys::process;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mw_config::Settings;
-use mw_jobs::wire::ProcessEnd;
+use mw_jobs::processes::ProcessEnd;
 use mw_jobs::{Services, Tracked};
 use mw_model::{Access, Model};
 use mw_protocol::{ConversationId, Error, NoticeKind, Result, State, StoppedBy};
-use mw_store::{ConversationOwner, Pending, Record, Reliance, Role};
+use mw_store::{ConversationOwner, Pending, Record, Reliance};
 use mw_sys::process::ProcessId;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -101,10 +101,7 @@ pub fn waking_notices(jobs: &Services, conversation: ConversationId) -> Result<V
 /// Whoever stops a service knows that it has ended, and does not want the agent to start it again.
 fn is_of_a_users_stop(jobs: &Services, notice: &Pending) -> bool {
     let is_stopped = |job: Tracked| {
-        job.record()
-            .job()
-            .is_some_and(|job| job.role == Role::Service)
-            && job.view().state == State::Stopped(StoppedBy::User)
+        job.record().is_a_service() && job.view().state == State::Stopped(StoppedBy::User)
     };
     notice.kind == NoticeKind::Ended
         && jobs

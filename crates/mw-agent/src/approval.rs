@@ -8,18 +8,17 @@ mod route;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mw_config::Settings;
-use mw_jobs::tether::Tethers;
-
+use mw_config::{Project, Settings};
 use mw_jobs::Services;
+use mw_jobs::tether::Tethers;
 use mw_jobs::waiting::off_thread;
 use mw_model::Model;
-use mw_policy::{Case, Judgement, Policy, Purpose, Verdict};
+use mw_policy::{Case, Judgement, Policy, PolicyContext, Purpose, Verdict};
 use mw_protocol::agent::Question;
 use mw_protocol::{Mode, Result, Rule, Subject, TurnId};
 use mw_store::Store;
 
-pub use self::needs::{Declared, check_path_length};
+pub use self::needs::Declared;
 use self::route::Action;
 pub use self::route::Route;
 use crate::error::{Refusal, ToolError};
@@ -64,20 +63,13 @@ pub enum FileUse {
 impl Approver {
     /// The mode and the rules as they stand now. A rule that was remembered a moment ago counts.
     pub async fn policy(&self, shell: &HiddenShell) -> Result<Policy> {
-        let mut setting = shell.policy_context().await?;
+        let setting = shell.policy_context().await?;
         let projects = self.settings.projects()?;
         let project = projects
             .projects
             .iter()
             .find(|project| Some(&project.path) == self.project.as_ref());
-        setting.project = project.map(|project| project.path.clone());
-        let mut rules = self.settings.config()?.permissions.rules.clone();
-        rules.extend(project.iter().flat_map(|project| project.rules.clone()));
-        Ok(Policy {
-            mode: self.mode,
-            rules,
-            setting,
-        })
+        policy_in(&self.settings, project, self.mode, setting)
     }
 
     /// Judges a line for a purpose, and returns the policy that it was judged by too.
@@ -174,4 +166,21 @@ impl Approver {
         });
         self.permit(verdict.await, question, subject, diff).await
     }
+}
+
+/// The policy in a project, or outside any. The project's rules come last, so they overrule the configured ones.
+pub fn policy_in(
+    settings: &Settings,
+    project: Option<&Project>,
+    mode: Mode,
+    mut setting: PolicyContext,
+) -> Result<Policy> {
+    setting.project = project.map(|project| project.path.clone());
+    let mut rules = settings.config()?.permissions.rules.clone();
+    rules.extend(project.iter().flat_map(|project| project.rules.clone()));
+    Ok(Policy {
+        mode,
+        rules,
+        setting,
+    })
 }

@@ -83,6 +83,7 @@ pub async fn move_call(
     call: &Tracked,
     limit: HumanDuration,
 ) -> Result<JobId> {
-    let spec = shell.job_like_a_call(call.record().work.command().to_owned());
+    let line = call.record().work.command().to_owned();
+    let spec = shell.spec_of_a_call(line, shell.for_job());
     jobs.calls.move_to_job(call, spec, limit).await
 }

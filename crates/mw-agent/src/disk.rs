@@ -1,11 +1,12 @@
-//! Loading and storing the files that a model reads and writes. Every function here may block.
+//! Loading and storing the files that a model reads and writes. Whatever looks at a file may block.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use jiff::Timestamp;
 use mw_jobs::best_effort::discard;
 use mw_protocol::agent::KnownFile;
 use mw_protocol::{Context, Error, Result};
@@ -13,6 +14,8 @@ use mw_sys::paths;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 pub const MAX_FILE_BYTES: u64 = 20 << 20;
+/// The kernel takes no longer path.
+pub const MAX_PATH_BYTES: usize = 4095;
 
 /// A sandboxed job may put a link in the way after the path has been judged.
 fn open_without_links(path: &Path, flags: OFlags) -> io::Result<File> {
@@ -79,7 +82,6 @@ pub fn store(path: &Path, content: &str, umask: u32) -> io::Result<()> {
         let mut file = File::create_new(&next)?;
         file.write_all(content.as_bytes())?;
         if let Some(old) = &old {
-            use std::os::unix::fs::MetadataExt;
             // Only root may give a file away. Anyone else's new file stays their own.
             let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
         }
@@ -105,7 +107,31 @@ pub fn too_large(path: &Path) -> Error {
 pub fn known(path: &Path, content: &[u8], lines: Option<Range<usize>>) -> KnownFile {
     KnownFile {
         path: path.into(),
-        hash: blake3::hash(content).to_hex()[..32].to_owned(),
+        hash: hash(content),
         lines,
     }
+}
+
+/// The name by which a content is stored and recognised. It is in transcripts and in undo's files, so it may not change.
+pub fn hash(content: &[u8]) -> String {
+    blake3::hash(content).to_hex()[..32].to_owned()
+}
+
+/// When a file was last changed. None for a directory, or if there is no such file.
+pub fn changed_at(path: &Path) -> Option<Timestamp> {
+    let about = path
+        .symlink_metadata()
+        .ok()
+        .filter(|about| !about.is_dir())?;
+    Timestamp::new(about.ctime(), about.ctime_nsec() as i32).ok()
+}
+
+/// Refuses a path that the kernel would refuse, before any time is spent on following it.
+pub fn check_path_length(path: &str) -> Result<()> {
+    if path.len() > MAX_PATH_BYTES {
+        return Err(Error::invalid(format!(
+            "a path may have at most {MAX_PATH_BYTES} bytes"
+        )));
+    }
+    Ok(())
 }

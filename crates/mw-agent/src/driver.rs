@@ -33,10 +33,10 @@ impl Driver {
         let driver = Arc::new(Self { turns });
         driver.recover()?;
         tokio::spawn(Arc::clone(&driver).wake_on_notices());
-        let dispatcher = Arc::clone(&driver);
+        let shared = Arc::clone(&driver);
         tokio::spawn(async move {
             while let Some(session) = to_drive.recv().await {
-                tokio::spawn(Arc::clone(&dispatcher).drive(session));
+                tokio::spawn(Arc::clone(&shared).drive(session));
             }
         });
         Ok(driver)

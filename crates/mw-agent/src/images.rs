@@ -6,6 +6,8 @@ use imagesize::ImageType;
 use mw_protocol::agent::{Attachment, Image};
 use mw_protocol::{Error, Result, words};
 
+use crate::disk;
+
 const MAX_BYTES: usize = Attachment::MAX_IMAGE_BYTES;
 const MAX_SIDE_PIXELS: usize = 8000;
 
@@ -48,7 +50,7 @@ impl Picture {
             )));
         }
         let image = Image {
-            hash: blake3::hash(content).to_hex()[..32].to_owned(),
+            hash: disk::hash(content),
             media_type: format!("image/{}", kind.to_lowercase()),
             bytes,
         };

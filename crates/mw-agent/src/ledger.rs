@@ -25,7 +25,7 @@ impl Ledger {
         Self {
             store: store.clone(),
             conversation: conversation.id,
-            payer: conversation.parent.unwrap_or(conversation.id),
+            payer: conversation.parent_or_own_id(),
             total,
         }
     }

@@ -342,8 +342,5 @@ impl Slot {
 fn directory_for(config: &ServerConfig, terminal: &ProcessEnv) -> PathBuf {
     let home = terminal.var("HOME").map_or(Path::new("/"), OsText::as_path);
     let written = config.cwd.as_deref().unwrap_or(home);
-    written.strip_prefix("~").map_or_else(
-        |_| terminal.cwd.as_path().join(written),
-        |rest| home.join(rest),
-    )
+    mw_policy::places::absolute(written, terminal.cwd.as_path(), home)
 }

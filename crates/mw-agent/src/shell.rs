@@ -5,6 +5,7 @@
 //! directory, so nothing that could run code gets out.
 
 mod interactive;
+mod launch;
 mod program;
 mod rc;
 mod saved;
@@ -20,8 +21,7 @@ use mw_jobs::waiting::off_thread;
 use mw_jobs::{Services, plain_context, sandbox_scope};
 use mw_policy::PolicyContext;
 use mw_protocol::{
-    CallId, Command, Context, ConversationId, Error, Grants, JobSpec, OsText, ProcessEnv, Result,
-    Sandbox, Shell, words,
+    CallId, Context, ConversationId, Error, Grants, OsText, ProcessEnv, Result, Sandbox,
 };
 use mw_sandbox::{SandboxScope, variables};
 use mw_store::{Conversation, EndCause};
@@ -36,19 +36,6 @@ const NO_EDITORS: [(&str, &str); 4] = [
     ("GIT_EDITOR", "true"),
     ("GIT_SEQUENCE_EDITOR", "true"),
 ];
-
-/// `$1` is the prelude and `$2` the line. Sourcing the line lets the prelude's aliases apply.
-const DRIVER: &str = r#"__mw_line=$2; . "$1"; builtin set --; . "$__mw_line""#;
-/// The prelude saves at exit as well, but the line may have replaced that trap with its own.
-const THEN_SAVE: &str =
-    r#"; { __mw_status=$?; __mw_save; builtin exit "$__mw_status"; } 2>/dev/null"#;
-
-/// zsh ties names such as `path` and `status` to its own workings, unless it starts as another shell.
-const ZSH: [&str; 3] = ["--emulate", "ksh", "-f"];
-const BECOME_ZSH: &str =
-    "emulate -R zsh; zmodload zsh/parameter; zmodload -ab zsh/zutil zformat zparseopts zstyle; ";
-/// zsh has job control only when it is interactive. This takes back the rest of what that means.
-const BE_QUIET: &str = "setopt no_hup no_notify no_check_jobs no_bg_nice; trap 'exit 143' TERM; ";
 
 /// How much is taken over from the state that a shell has left.
 #[derive(Clone, Copy)]
@@ -336,100 +323,6 @@ impl HiddenShell {
                 (Some(scope.tmp()), scope.caches(), scope.grants);
         }
         Ok(context)
-    }
-
-    /// A job starts from the state, and leaves it as it was.
-    pub fn for_job(&self) -> Shell {
-        self.shell(DRIVER.to_owned(), Vec::new())
-    }
-
-    /// What restarts a call that was moved.
-    pub fn job_like_a_call(&self, line: String) -> JobSpec {
-        JobSpec {
-            tty: true,
-            nice: Some(0),
-            shell: Some(self.for_job()),
-            ..JobSpec::new(Command::Line(line.into()), self.process_env())
-        }
-    }
-
-    /// A call starts from the state, and writes its own to a file as it exits.
-    pub fn for_call(&self, call: CallId) -> Result<Shell> {
-        self.saving_to(&self.dump_file(call))
-    }
-
-    fn saving_to(&self, dump: &Path) -> Result<Shell> {
-        mw_config::create_private_dir(&self.directory)
-            .cannot(format_args!("create {}", self.directory.display()))?;
-        let saver = if self.saved.is_zsh {
-            include_str!("shell/save.zsh")
-        } else {
-            include_str!("shell/save.bash")
-        };
-        let prelude = format!(
-            "__mw_state={}\n{saver}",
-            words::command_line(&[dump.display()])
-        );
-        Ok(Shell {
-            saves_to: Some(dump.into()),
-            ..self.shell(format!("{DRIVER}{THEN_SAVE}"), prelude.into_bytes())
-        })
-    }
-
-    fn shell(&self, driver: String, mut prelude: Vec<u8>) -> Shell {
-        prelude.extend(
-            [
-                b"{ builtin eval '",
-                &quote_inside(self.saved.script.as_bytes())[..],
-                b"'; } >/dev/null 2>&1\n",
-            ]
-            .concat(),
-        );
-        // zsh, unlike bash, does not take the target of `cd -` from its environment.
-        if let Some(previous) = self
-            .saved
-            .process_env
-            .var("OLDPWD")
-            .filter(|_| self.saved.is_zsh)
-        {
-            prelude.extend(
-                [
-                    b"{ builtin cd -q '",
-                    &quote_inside(previous.as_bytes())[..],
-                    b"' && builtin cd -q - } >/dev/null 2>&1\n",
-                ]
-                .concat(),
-            );
-        }
-        let argv = |options: &[&str], first: &str| {
-            let options = options.iter().copied().chain(["-c"]).map(OsText::from);
-            let script = [format!("{first}{driver}").into(), self.name().into()];
-            [self.program.clone().into()]
-                .into_iter()
-                .chain(options)
-                .chain(script)
-                .collect()
-        };
-        let (argv, with_job_control) = if self.saved.is_zsh {
-            (
-                argv(&ZSH, BECOME_ZSH),
-                argv(
-                    &[&ZSH[..], &["-i", "+o", "zle"]].concat(),
-                    &format!("{BECOME_ZSH}setopt monitor; {BE_QUIET}"),
-                ),
-            )
-        } else {
-            (
-                argv(&["--norc", "--noprofile"], ""),
-                argv(&["--norc", "--noprofile", "-m"], ""),
-            )
-        };
-        Shell {
-            argv,
-            argv_with_job_control: Some(with_job_control),
-            prelude: OsText::from_bytes(prelude),
-            saves_to: None,
-        }
     }
 
     /// Takes over the state that the latest call left, if it has ended by itself. Returns whether it still runs.

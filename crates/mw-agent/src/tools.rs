@@ -93,11 +93,10 @@ pub fn may_change_files(call: &ToolCall) -> bool {
 
 /// What a person is shown of a call: its main argument.
 pub fn summary(call: &ToolCall) -> String {
-    if find(&call.tool).is_none() {
+    let Some(tool) = find(&call.tool) else {
         return words::shorten(&call.arguments.to_string(), 2000);
-    }
-    let respelt =
-        find(&call.tool).and_then(|tool| respell(&call.arguments, &tool.definition.schema).ok());
+    };
+    let respelt = respell(&call.arguments, &tool.definition.schema).ok();
     let text = |name: &str| match respelt.as_ref().unwrap_or(&call.arguments).get(name)? {
         Value::String(text) => Some(text.clone()),
         Value::Array(items) => Some(
@@ -147,7 +146,10 @@ async fn dispatch(context: &mut Context<'_>, call: &ToolCall) -> Result<Output, 
         );
         return foreign::call(context, offered, &call.arguments).await;
     }
-    let tool = find(&call.tool).ok_or_else(|| unknown_tool(&call.tool, definitions(false)))?;
+    let is_a_subagent = context.requester.conversation()?.parent.is_some();
+    let tool = find(&call.tool)
+        .filter(|tool| tool.is_for_subagents || !is_a_subagent)
+        .ok_or_else(|| unknown_tool(&call.tool, definitions(is_a_subagent)))?;
     tracing::debug!("{} calls {}", context.session.id(), tool.definition.name);
     (tool.run)(&respell(&call.arguments, &tool.definition.schema)?, context).await
 }

@@ -24,14 +24,14 @@ use mw_jobs::best_effort::{OrWarn, discard};
 use mw_jobs::waiting::off_thread;
 use mw_jobs::{JobTable, Tracked};
 use mw_protocol::{ConversationId, Error, Result, TurnId};
-use mw_store::{Conversation, Record, Role, Store};
+use mw_store::{Conversation, Record, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::locks::Locks;
 use self::saves::Window;
-pub use self::saves::{Changes, Reach, changed_at};
+pub use self::saves::{Changes, Reach};
 use self::scan::Tree;
 use self::snapshots::{Interval, Open, Snapshots};
 use crate::session::{Session, Sessions};
@@ -238,11 +238,7 @@ impl Undo {
                 .iter()
                 .flat_map(|&member| self.table.outstanding(member, Record::is_queued)),
         );
-        work.retain(|job| {
-            job.record()
-                .job()
-                .is_none_or(|job| job.role != Role::Service)
-        });
+        work.retain(|job| !job.record().is_a_service());
         work
     }
 

@@ -181,14 +181,10 @@ impl Connection {
 impl Peer {
     /// Why the server cannot be used, on one line.
     async fn explain(&self, error: &(dyn Error + 'static)) -> String {
-        let cause = std::iter::successors(Some(error), |&error| error.source())
-            .last()
-            .unwrap_or(error)
-            .to_string();
+        let cause = mw_model::root_cause(error).to_string();
         let reason = match self {
-            // Its login and its query may be secret.
             Self::Web(url) => {
-                let shown = url.origin().ascii_serialization() + url.path();
+                let shown = mw_model::shown_url(url);
                 // rmcp puts the names of its own types first.
                 let cause = cause
                     .rsplit_once("] error: ")

@@ -66,6 +66,6 @@ async fn relay(server: &Server, mut orders: mpsc::Receiver<Order>) -> io::Result
 
 fn tell(message: &impl serde::Serialize) -> io::Result<()> {
     let mut daemon = io::stdout().lock();
-    daemon.write_all(&frame::encode(message)?)?;
+    frame::write(&mut daemon, message)?;
     daemon.flush()
 }

@@ -132,9 +132,11 @@ impl Client {
                     {
                         return Err(error);
                     }
-                    print::note(
-                        "The daemon is of an older build, so it is being replaced. Jobs carry on.",
-                    );
+                    if !self.is_quiet {
+                        print::note(
+                            "The daemon is of an older build, so it is being replaced. Jobs carry on.",
+                        );
+                    }
                     launcher::restart(&self.roots)?;
                     continue;
                 }

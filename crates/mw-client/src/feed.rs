@@ -10,7 +10,7 @@ use mw_protocol::{Context, Error, Result};
 
 use crate::client::{Client, HangUp};
 
-/// Readable when [`Self::next`] would not block, and also once it is over.
+/// Readable when [`Self::take`] would not block, and also once it is over.
 pub struct Feed<T> {
     replies: Receiver<Result<T>>,
     doorbell: PipeReader,

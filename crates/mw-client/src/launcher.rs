@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{BufRead, BufReader};
-use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -12,9 +11,9 @@ use std::process::{Command, Stdio};
 use jiff::Timestamp;
 use mw_config::{Config, Roots};
 use mw_protocol::{Context, Error, ErrorKind, HumanDuration, Result};
+use mw_sys::poll::await_readable;
 use mw_sys::process::{self, ProcessId};
 use mw_sys::socket;
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::inotify;
 use rustix::process::Signal;
 
@@ -222,17 +221,4 @@ pub fn await_exit(process: ProcessId) -> bool {
     process.pidfd().map_or(true, |pidfd| {
         await_readable(&pidfd, Some(EXIT_TIMEOUT.from_now()))
     })
-}
-
-/// Whether the descriptor became readable in time.
-pub fn await_readable(fd: &impl AsFd, until: Option<Timestamp>) -> bool {
-    loop {
-        let left = until.and_then(|until| {
-            Timespec::try_from(HumanDuration::between(Timestamp::now(), until).duration()).ok()
-        });
-        match rustix::event::poll(&mut [PollFd::new(fd, PollFlags::IN)], left.as_ref()) {
-            Err(rustix::io::Errno::INTR) => {}
-            ready => return ready == Ok(1),
-        }
-    }
 }

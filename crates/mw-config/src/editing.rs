@@ -6,7 +6,6 @@ use mw_protocol::{Context, Error, Result, words};
 use toml_edit::{DocumentMut, Item, Key, Table, TableLike, Value};
 
 use crate::config::Config;
-use crate::roots::replace_file;
 use crate::toml_file;
 
 /// Sets a key such as `model.name`. The value is read as TOML, or else as plain text.
@@ -20,7 +19,7 @@ pub fn set_key(file: &Path, key: &str, written: &str) -> Result<()> {
         Ok(value) => with(value).or_else(|error| with(written.into()).map_err(|_| error)),
         Err(_) => with(written.into()),
     };
-    save(file, &changed?)
+    toml_file::save(file, &changed?)
 }
 
 /// Removes a key or a table. Returns whether the file had it.
@@ -31,7 +30,7 @@ pub fn unset_key(file: &Path, key: &str) -> Result<bool> {
         Ok(())
     })?;
     if was_there {
-        save(file, &changed)?;
+        toml_file::save(file, &changed)?;
     }
     Ok(was_there)
 }
@@ -117,14 +116,6 @@ fn remove(table: &mut dyn TableLike, path: &[Key]) -> Option<Item> {
         (last, []) => table.remove(last),
         (first, rest) => remove(table.get_mut(first)?.as_table_like_mut()?, rest),
     }
-}
-
-fn save(file: &Path, text: &str) -> Result<()> {
-    // The file may be a link into a directory of dotfiles.
-    replace_file(
-        &file.canonicalize().unwrap_or_else(|_| file.to_owned()),
-        text.as_bytes(),
-    )
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use mw_protocol::{Context, Error, Grants, Mode, Result, Rule, Subject, words};
 use serde::Deserialize;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 
-use crate::{replace_file, toml_file};
+use crate::toml_file;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -148,11 +148,7 @@ fn edit(
         .parse()
         .cannot(format_args!("parse {}", file.display()))?;
     change(array(&mut document, "projects")?, index)?;
-    // The file may be a link into a directory of dotfiles.
-    replace_file(
-        &file.canonicalize().unwrap_or_else(|_| file.to_owned()),
-        document.to_string().as_bytes(),
-    )
+    toml_file::save(file, &document.to_string())
 }
 
 fn array<'a>(table: &'a mut Table, key: &str) -> Result<&'a mut ArrayOfTables> {

@@ -348,7 +348,8 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 
 /// Writes a 0600 file so that a reader finds the old content or the new, never a part.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let next = path.with_added_extension("next");
+    // Hooks of several agents may write one file at once.
+    let next = path.with_added_extension(format!("{}.next", std::process::id()));
     let replace = || {
         path.parent().map(create_private_dir).transpose()?;
         fs::OpenOptions::new()

@@ -1,4 +1,4 @@
-//! Reads a TOML file, with errors that name the file, the line and the key.
+//! Reads and saves a TOML file. An error in one names the file, the line and the key.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,7 @@ use mw_protocol::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
+use crate::roots::replace_file;
 use crate::text_file::{self, Links, line_at};
 
 /// A missing file reads as an empty one.
@@ -15,6 +16,14 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 pub fn read(path: &Path) -> Result<String> {
     Ok(text_file::read(path, Links::Follow)?.unwrap_or_default())
+}
+
+pub fn save(file: &Path, text: &str) -> Result<()> {
+    // The file may be a link into a directory of dotfiles.
+    replace_file(
+        &file.canonicalize().unwrap_or_else(|_| file.to_owned()),
+        text.as_bytes(),
+    )
 }
 
 /// Reads a path that is absolute or begins with `~`.

@@ -85,8 +85,8 @@ async fn converse(mut state: ClientState, client: &mut Framed, is_brief: bool) -
                 );
             }
         }
-        let turn = state.take_turn();
-        let patience = patience.or(turn.as_ref().map(|_| WHOLE_LOG_TIMEOUT));
+        let permit = state.take_permit();
+        let patience = patience.or(permit.as_ref().map(|_| WHOLE_LOG_TIMEOUT));
         match response {
             Ok(response) => within(patience, respond(client, response)).await?,
             Err(error) => client.send(&Response::<()>::Error(error)).await?,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mw_agent::Attendant;
 use mw_jobs::best_effort::OrWarn;
-use mw_jobs::{Enclosing, Presence, Requester, Skip, Turn};
+use mw_jobs::{Enclosing, Presence, Requester, Skip, WholeLogPermit};
 use mw_protocol::request::{self as r, Call, Caller, DeliveryMode, Envelope, Request};
 use mw_protocol::{Context, Error, Result};
 use mw_store::Starter;
@@ -30,7 +30,7 @@ pub struct ClientState {
     presence: Presence,
     attendant: Option<Attendant>,
     /// Held while the last reply is a whole log.
-    turn: Option<Turn>,
+    permit: Option<WholeLogPermit>,
 }
 
 impl ClientState {
@@ -44,7 +44,7 @@ impl ClientState {
             peer_pid,
             inside,
             attendant: None,
-            turn: None,
+            permit: None,
         }
     }
 
@@ -106,7 +106,7 @@ impl ClientState {
             Measure(measure) => jobs.views.measure(requester, *measure).await?,
             Read(read) => {
                 let output;
-                (output, self.turn) = jobs.output.read(requester, *read).await?;
+                (output, self.permit) = jobs.output.read(requester, *read).await?;
                 output
             },
             Look(look) => jobs.output.screen(requester, &look.job).await?,
@@ -172,8 +172,8 @@ impl ClientState {
     }
 
     /// What must be kept until the last reply has been sent.
-    pub fn take_turn(&mut self) -> Option<Turn> {
-        self.turn.take()
+    pub fn take_permit(&mut self) -> Option<WholeLogPermit> {
+        self.permit.take()
     }
 
     fn requester(&self, caller: &Caller, request: &Request) -> Result<Requester> {
@@ -247,7 +247,7 @@ impl ClientState {
             Ok(())
         } else {
             Err(Error::denied(
-                "a question can only be answered at a terminal",
+                "a question can only be answered at a terminal, and a call only moved from one",
             ))
         }
     }

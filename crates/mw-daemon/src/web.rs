@@ -167,7 +167,7 @@ async fn serve(listener: TcpListener, address: SocketAddr, router: Router) {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        if mw_sys::listeners::peer_uid(peer, address) != Some(rustix::process::geteuid().as_raw()) {
+        if !mw_sys::listeners::is_our_peer(peer, address) {
             continue;
         }
         let mut http = hyper::server::conn::http1::Builder::new();

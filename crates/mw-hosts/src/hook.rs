@@ -80,7 +80,7 @@ fn dispatch(hook: &mut Hook) -> Result<Value> {
             None => Ok(claude::with_directory(&hook.event)),
         };
     }
-    // These serve many sessions from one process, or follow the session in their adapter.
+    // The other hosts serve many sessions from one process, or follow the session in their adapter.
     if matches!(hook.host, Host::Claude | Host::Gemini) {
         session::record(hook.roots(), Fact::Id, &hook.event.session_id)?;
     }

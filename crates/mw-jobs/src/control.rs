@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mw_config::{JobsConfig, Settings};
 use mw_protocol::request::{AddWatch, Input, Resize, Stop, Stopped, Watching};
 use mw_protocol::{Error, JobRef, JobView, Result, State, Watch, words};
-use mw_store::{Record, Role, Starter, Store};
+use mw_store::{Record, Starter, Store};
 
 use crate::best_effort::OrWarn;
 use crate::files::SpecFile;
@@ -56,10 +56,8 @@ impl Control {
 
     /// Types into a job's terminal, or a service's stdin. The job that this returns no longer waits for that input.
     pub async fn input(&self, requester: &Requester, input: Input) -> Result<JobView> {
-        let is_a_service =
-            |record: &Record| record.job().is_some_and(|job| job.role == Role::Service);
         let job = match self.table.find(requester, &input.job)? {
-            job if is_a_service(&job.record()) => job,
+            job if job.record().is_a_service() => job,
             _ => self.find_terminal(requester, &input.job)?,
         };
         self.table.may_change(requester, &job.record())?;
@@ -246,7 +244,7 @@ impl Control {
             let label = job.record().label();
             return Err(
                 Error::conflict(format!("{label} has no terminal, so it takes no input"))
-                    .hint("start it with the tty option"),
+                    .hint("start it with the tty option (`--tty`)"),
             );
         }
         Ok(job)

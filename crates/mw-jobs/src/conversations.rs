@@ -1,16 +1,15 @@
 //! Finding, making and closing conversations.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use mw_config::Settings;
 use mw_protocol::request::Caller;
 use mw_protocol::{ConversationId, Error, ErrorKind, JobView, Result, words};
 use mw_store::{Conversation, ConversationOwner, Starter, Store};
-use parking_lot::Mutex;
 
 use crate::claims::Presence;
+use crate::per_key::PerKey;
 use crate::requester::Requester;
 
 const MAX_KEY_BYTES: usize = 8 << 10;
@@ -20,7 +19,7 @@ pub struct Conversations {
     pub(crate) settings: Settings,
     pub(crate) store: Store,
     /// Each [`Requester`] has a clone of its conversation's.
-    pub(crate) in_use: Mutex<HashMap<ConversationId, Weak<()>>>,
+    pub(crate) in_use: PerKey<ConversationId, ()>,
 }
 
 impl Conversations {
@@ -132,10 +131,7 @@ impl Conversations {
 
     /// Whether a request is under way in it.
     pub(crate) fn is_in_use(&self, id: ConversationId) -> bool {
-        self.in_use
-            .lock()
-            .get(&id)
-            .is_some_and(|users| users.strong_count() > 0)
+        self.in_use.is_held(&id)
     }
 
     fn enter(
@@ -144,19 +140,10 @@ impl Conversations {
         who: Starter,
         presence: Presence,
     ) -> Requester {
-        let mut in_use = self.in_use.lock();
-        let id = conversation
-            .as_ref()
-            .ok()
-            .map(|conversation| conversation.id);
-        let token = id
-            .and_then(|id| in_use.get(&id)?.upgrade())
-            .unwrap_or_else(|| {
-                let token = Arc::default();
-                in_use.retain(|_, users| users.strong_count() > 0);
-                in_use.extend(id.map(|id| (id, Arc::downgrade(&token))));
-                token
-            });
+        let token = match &conversation {
+            Ok(own) => self.in_use.get(own.id),
+            Err(_) => Arc::default(),
+        };
         Requester {
             conversation,
             who,

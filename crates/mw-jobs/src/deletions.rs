@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use mw_config::workspace;
 use mw_protocol::StoppedBy;
-use mw_store::{Record, Role, Store};
+use mw_store::{Record, Store};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -92,7 +92,7 @@ impl Deletions {
     pub(crate) async fn watch(self: Arc<Self>) {
         let changed = Arc::clone(&self.changed);
         self.table.listen(move |event| {
-            if matches!(event, JobEvent::Changed(job) if is_a_service(&job.record())) {
+            if matches!(event, JobEvent::Changed(job) if job.record().is_a_service()) {
                 changed.notify_one();
             }
         });
@@ -142,7 +142,7 @@ impl Deletions {
     }
 
     fn workspaces(&self) -> BTreeSet<PathBuf> {
-        let services = self.table.unfinished_jobs(is_a_service);
+        let services = self.table.unfinished_jobs(Record::is_a_service);
         services
             .iter()
             .map(|job| job.record().work.workspace().to_owned())
@@ -150,9 +150,9 @@ impl Deletions {
     }
 
     fn stop_services(&self, workspace: &Path) {
-        let services = self
-            .table
-            .unfinished_jobs(|record| is_a_service(record) && record.work.workspace() == workspace);
+        let services = self.table.unfinished_jobs(|record| {
+            record.is_a_service() && record.work.workspace() == workspace
+        });
         let reason = format!(
             "its worktree {} was deleted or moved",
             mw_protocol::words::quoted(&workspace.to_string_lossy())
@@ -169,10 +169,6 @@ impl Deletions {
                 .or_warn("stop the services of a deleted worktree");
         });
     }
-}
-
-fn is_a_service(record: &Record) -> bool {
-    record.job().is_some_and(|job| job.role == Role::Service)
 }
 
 /// Watches the `wanted` workspaces and no others. Returns them, and those of them that are gone.

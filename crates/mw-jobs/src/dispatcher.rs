@@ -12,9 +12,9 @@ use mw_sys::clock::Clock;
 use mw_text::phrases;
 
 use crate::calendar;
-use crate::queues::Queues;
+use crate::queues::{Queues, lets_others_start};
 use crate::runner::Runner;
-use crate::scheduler::{NotStarted, Scheduler, lets_others_start};
+use crate::scheduler::{NotStarted, Scheduler};
 use crate::supervisor::{QueuedEnd, Supervisors};
 use crate::table::JobTable;
 use crate::waiting::until_instant;

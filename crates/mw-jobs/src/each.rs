@@ -42,8 +42,7 @@ pub fn admit(spec: &mut JobSpec) -> Result<()> {
         || spec.port.is_some()
         || spec.ready.is_some()
         || !spec.watches.is_empty()
-        || asked.every.is_some()
-        || asked.cron.is_some()
+        || asked.has_a_schedule()
     {
         "the jobs of a set run to their end, and raise one notice together. So they have no terminal, port, ready condition, watch or schedule".to_owned()
     } else {

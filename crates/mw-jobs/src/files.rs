@@ -12,7 +12,7 @@ use mw_text::log::{self, create_private};
 
 use crate::best_effort::discard;
 
-/// The start request, for `mw restart`. It is the only place where the environment is kept.
+/// The start request, from which a queued job is started and any job restarted. It has the environment, which the database never gets.
 pub struct SpecFile(PathBuf);
 
 impl SpecFile {
@@ -46,6 +46,14 @@ impl SpecFile {
 
     pub fn remove(&self) {
         discard(&self.0);
+    }
+}
+
+/// What came of opening or reading a file. None if the file does not exist.
+pub fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

@@ -4,16 +4,14 @@ mod mirrors;
 mod relay;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use mw_config::Settings;
-use mw_protocol::{Error, Port, Result, WorkId, words};
+use mw_protocol::{Error, Port, Result, WorkId};
 use mw_store::{Event, Record, Store};
 use mw_sys::clock::Clock;
-use mw_sys::listeners::{Listener, Listeners};
-use mw_sys::process;
+use mw_sys::listeners::Listeners;
 use mw_text::phrases;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,9 +21,9 @@ use self::relay::Relay;
 use crate::alerts::JobNews;
 use crate::best_effort::OrWarn;
 use crate::notices::{Change, Notices};
+use crate::port_holders::{describe_process, listener_on_localhost};
 use crate::runner::Runner;
 use crate::table::{JobEvent, JobTable, Tracked};
-use crate::waiting::off_thread;
 
 /// Test suites open and close ports all the time.
 const COUNTS_AFTER: Duration = Duration::from_secs(1);
@@ -347,32 +345,4 @@ impl Forwards {
         self.notices.announce(&record);
         Ok(())
     }
-}
-
-/// Names the process that has a listener open, with its job if it has one. None if it is another user's.
-pub(crate) async fn describe_process(table: &JobTable, listener: Listener) -> Option<String> {
-    let (pid, command) = off_thread(move || {
-        let owner = listener.process()?;
-        Some((owner.pid as u32, process::describe(&owner)))
-    })
-    .await?;
-    let process = format!("pid {pid}, {}", words::quoted(&command));
-    let job = table
-        .above(pid)
-        .filter(|job| !job.has_ended() && !job.id().is_call());
-    Some(match job {
-        Some(job) => format!("job {}: {process}", job.record().label()),
-        None => process,
-    })
-}
-
-/// What a client of `localhost` would reach on this port.
-pub(crate) fn listener_on_localhost(port: u16) -> Option<Listener> {
-    let localhost = [
-        IpAddr::V4(Ipv4Addr::LOCALHOST),
-        IpAddr::V6(Ipv6Addr::LOCALHOST),
-    ];
-    let listeners = Listeners::now().unwrap_or_default().on(port);
-    let mut listeners = listeners.iter().copied();
-    listeners.find(|listener| localhost.contains(&listener.reachable_at().ip().to_canonical()))
 }

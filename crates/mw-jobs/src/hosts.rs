@@ -195,7 +195,7 @@ impl Hosts {
         )
     }
 
-    /// Whether the user still has a host of this name.
+    /// Whether the user no longer has a host of this name.
     pub(crate) fn was_removed(&self, name: &str) -> bool {
         self.find(name)
             .is_err_and(|error| error.kind == ErrorKind::NotFound)

@@ -3,7 +3,6 @@
 //! The shell parser backtracks and recurses without limit, and a glob can name a whole disk. A
 //! thread could be neither stopped nor kept from overflowing its stack. A process can.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -20,7 +19,9 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::wire::{Framed, reap};
+use crate::per_key::PerKey;
+use crate::processes::{identify, reap};
+use crate::wire::Framed;
 
 /// The argument that makes `mwd` a judge.
 pub const ARGUMENT: &str = "--judge";
@@ -49,22 +50,18 @@ pub struct Judges {
     spare: Arc<Mutex<Option<Judge>>>,
     /// Ends the spare.
     expiry: Mutex<Option<JoinHandle<()>>>,
-    owners: Mutex<HashMap<ConversationId, Arc<Semaphore>>>,
+    /// Bounds how many lines of one conversation are judged at once.
+    slots: PerKey<ConversationId, Semaphore>,
 }
 
 impl Judges {
     /// Judges a line. One that is over the budget counts as not understood.
     pub async fn judge(&self, conversation: ConversationId, case: &Case) -> Result<Judgement> {
         check_size(case.line.len())?;
-        let owners = {
-            let mut all = self.owners.lock();
-            all.retain(|_, owners| Arc::strong_count(owners) > 1);
-            Arc::clone(
-                all.entry(conversation)
-                    .or_insert_with(|| Arc::new(Semaphore::new(MAX_AT_ONCE))),
-            )
-        };
-        let _owner = owners.acquire().await.cannot("judge the line")?;
+        let slots = self
+            .slots
+            .get_or_make(conversation, || Semaphore::new(MAX_AT_ONCE));
+        let _slot = slots.acquire().await.cannot("judge the line")?;
         for reading in [Reading::Parsed, Reading::Skimmed] {
             let spare = self
                 .spare
@@ -178,8 +175,7 @@ impl Judge {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let process = ProcessId::of(child.id())
-            .ok_or_else(|| io::Error::other("the new process is not in /proc"))?;
+        let process = identify(&child)?;
         tokio::spawn(reap(process));
         Ok(Self { process, link })
     }

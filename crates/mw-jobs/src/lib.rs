@@ -1,4 +1,4 @@
-//! Jobs, their runs, and everything that can be asked of them. It knows no model and no socket.
+//! Jobs, their runs, and everything that can be asked of them. It calls no model, and accepts no client.
 //!
 //! Each part owns one kind of state. `services.rs` builds them, and is the place to start reading.
 //!
@@ -35,9 +35,12 @@ mod lodgers;
 mod notices;
 mod observe;
 mod patience;
+mod per_key;
 pub mod period;
 mod policy;
+mod port_holders;
 mod ports;
+pub mod processes;
 mod queues;
 mod rebuild;
 mod requester;
@@ -66,7 +69,7 @@ pub use alerts::Alerts;
 pub use calendar::zone;
 pub use claims::Presence;
 pub use lifetimes::Dependents;
-pub use observe::{Skip, TerminalTail, Turn, Views, search_for};
+pub use observe::{Skip, TerminalTail, Views, WholeLogPermit, search_for};
 pub use policy::{lines_to_judge, plain_context};
 pub use requester::Requester;
 pub use sandboxes::Sandboxes;

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use mw_protocol::request::{RunningJobs, Stopped};
 use mw_protocol::{ConversationId, Error, Lifetime, Result, StoppedBy, words};
-use mw_store::{Record, Role, Store};
+use mw_store::{Record, Store};
 use mw_sys::process::ProcessId;
 use parking_lot::Mutex;
 
 use crate::best_effort::OrWarn;
 use crate::control::Control;
+use crate::processes::ProcessEnd;
 use crate::retention::Retention;
 use crate::runner::Stopping;
 use crate::sandboxes::Sandboxes;
 use crate::scheduler::Scheduler;
 use crate::table::JobTable;
-use crate::wire::ProcessEnd;
 
 /// Long enough for a host to restart its MCP server.
 const LINGER: Duration = Duration::from_secs(10);
@@ -69,11 +69,10 @@ impl Lifetimes {
         dependents: Dependents,
     ) -> Result<()> {
         let is_bound = |record: &Record| {
-            let is_a_service = record.job().is_some_and(|job| job.role == Role::Service);
             dependents == Dependents::Everything
                 || record.work.lifetime() == Lifetime::Conversation
                 || (dependents == Dependents::WithServices
-                    && is_a_service
+                    && record.is_a_service()
                     && record.work.is_an_agents())
         };
         let mut jobs = self

@@ -9,12 +9,13 @@ use mw_keeper::journal::{self, Ending, JournalEntry};
 use mw_protocol::remote::{Mirror, Mirrored};
 use mw_protocol::request::{Start, Started};
 use mw_protocol::{Context, Error, JobId, OsText, RequestId, Result, StoppedBy};
-use mw_store::{End, Place, Record};
+use mw_store::{End, Record};
 use mw_sys::clock::Clock;
 use mw_text::log::Reader;
 use parking_lot::Mutex;
 
 use crate::control::Control;
+use crate::files::if_present;
 use crate::observe::Output;
 use crate::requester::Requester;
 use crate::runner::{Stopping, local};
@@ -104,19 +105,13 @@ fn read_page(
     record: &Record,
     asked: &Mirror,
 ) -> io::Result<Mirrored> {
-    let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
     // The journal comes first, so that the log has all that its entries speak of.
-    let (mut entries, journal_offset) = match journal::read(
-        &local::journal_path(settings.roots(), record.run.began_as),
-        asked.journal_offset,
-    ) {
-        Err(error) if is_missing(&error) => (Vec::new(), asked.journal_offset),
-        read => read?,
-    };
-    let (log_position, output, has_more) = match Reader::open(&record.log) {
-        Err(error) if is_missing(&error) => (asked.log_position, Vec::new(), false),
-        log => {
-            let log = log?;
+    let path = local::journal_path(settings.roots(), record.run.began_as);
+    let (mut entries, journal_offset) = if_present(journal::read(&path, asked.journal_offset))?
+        .unwrap_or((Vec::new(), asked.journal_offset));
+    let (log_position, output, has_more) = match if_present(Reader::open(&record.log))? {
+        None => (asked.log_position, Vec::new(), false),
+        Some(log) => {
             let piece = log.read(asked.log_position, PAGE_BYTES)?;
             let has_more = piece.end() < log.end();
             (piece.position, piece.bytes, has_more)
@@ -134,11 +129,7 @@ fn read_page(
         id: record.id().job().unwrap_or(JobId::NONE),
         port: record.job().and_then(|job| job.port),
         queue: record.terms().and_then(|terms| terms.queue.clone()),
-        afar: if let Place::Elsewhere(afar) = &record.run.place {
-            Some(afar.clone())
-        } else {
-            None
-        },
+        afar: record.run.place.elsewhere().cloned(),
         entries: entries
             .iter()
             .map(serde_json::to_value)

@@ -1,4 +1,4 @@
-//! Looking at jobs without changing them: listing, reading, waiting and following.
+//! Looking at jobs: listing, reading, waiting and following. Only [`ReadyWatch`] changes one, by marking it as ready.
 
 mod change_feed;
 mod http;
@@ -16,7 +16,7 @@ mod waits;
 pub use self::change_feed::ChangeFeed;
 pub use self::line_wait::Skip;
 pub use self::merged_logs::MergedLogs;
-pub use self::output::{Output, TerminalTail, Turn, search_for};
+pub use self::output::{Output, TerminalTail, WholeLogPermit, search_for};
 pub(crate) use self::readiness::{check_condition, check_pattern};
 pub use self::ready_watch::ReadyWatch;
 pub use self::timelines::Timelines;

@@ -7,10 +7,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mw_protocol::{Context, Error, PortChoice, Result, StackEntry, words};
-use mw_store::{Job, Record, Store};
+use mw_store::{Record, Store};
 use mw_sys::listeners::Listeners;
 
-use crate::forwards::{describe_process, listener_on_localhost};
+use crate::port_holders::{describe_process, listener_on_localhost};
 use crate::table::{JobTable, Tracked};
 use crate::waiting::off_thread;
 
@@ -75,8 +75,7 @@ impl Ports {
     /// The port that is kept for a name. If a stranger has taken it, the name gets another.
     pub(crate) fn for_name(&self, workspace: &Path, name: &str) -> Result<Assigned> {
         let earlier = self.kept_at(workspace)?.remove(name);
-        let is_its_service =
-            |job: &Record| has_name(job, workspace, name) && job.job().is_some_and(Job::is_shared);
+        let is_its_service = |job: &Record| has_name(job, workspace, name) && job.is_shared();
         let is_usable = |port: u16| -> Result<bool> {
             let is_its_own = self.holders(is_its_service).any(|held| held == port);
             Ok(is_its_own || (self.holder(port).is_none() && listeners()?.on(port).is_empty()))

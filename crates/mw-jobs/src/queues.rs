@@ -15,7 +15,7 @@ use mw_config::{Settings, check_queue_name};
 use mw_protocol::remote::Venue;
 use mw_protocol::request::{Budget, QueueView, SetQueue};
 use mw_protocol::{Error, HEAVY, HumanDuration, JobId, Result, StoppedBy};
-use mw_store::{EndCause, Habit, HabitKey, QueuedJob, Record, Role, RunState, Store, Terms};
+use mw_store::{EndCause, Habit, HabitKey, QueuedJob, Record, RunState, Store, Terms};
 use mw_sys::clock::Clock;
 use mw_sys::memory::Memory;
 use parking_lot::Mutex;
@@ -427,11 +427,14 @@ impl Queues {
     }
 }
 
+/// Whether a job has succeeded, or is a service that is ready.
+pub(crate) fn lets_others_start(record: &Record) -> bool {
+    record.view().state.exit_status() == Some(0) || is_a_ready_service(record)
+}
+
 /// Whether the jobs that come after this one may start though it has not ended.
-pub(crate) fn is_a_ready_service(record: &Record) -> bool {
-    record.job().is_some_and(|job| job.role == Role::Service)
-        && record.is_ready()
-        && record.run.state != RunState::Starting
+fn is_a_ready_service(record: &Record) -> bool {
+    record.is_a_service() && record.is_ready() && record.run.state != RunState::Starting
 }
 
 /// All the memory and cores that there are.

@@ -218,7 +218,7 @@ impl Retention {
         let running = self.table.unfinished_jobs(|_| true);
         let running_bytes: u64 = running
             .iter()
-            .map(|job| files::disk_bytes(&job.record().log))
+            .map(|job| files::log_disk_bytes(&job.record().log))
             .sum();
         let ended_bytes = self.store.read(|db| db.disk_bytes())?;
         let all_leftovers = self.sandboxes.leftovers().await;

@@ -5,6 +5,7 @@ mod auto_queue;
 mod checking;
 mod namesakes;
 mod queueing;
+mod resources;
 mod restart;
 mod terms;
 
@@ -27,7 +28,7 @@ pub use self::admission::{agent_limit_for, agent_time_limit};
 pub use self::auto_queue::queue_for;
 use self::checking::Checked;
 use self::namesakes::Namesake;
-pub(crate) use self::queueing::{NotStarted, lets_others_start};
+pub(crate) use self::queueing::NotStarted;
 use crate::control::Control;
 use crate::conversations::Conversations;
 use crate::files::SpecFile;

@@ -1,25 +1,24 @@
 //! Acting on jobs and queues without ending anything: skipping the line, pausing, sending signals, and changing time limits.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use mw_config::Settings;
+use mw_protocol::remote::Venue;
 use mw_protocol::request::{Action, QueueView, SetQueue, Steer};
-use mw_protocol::{Error, HumanDuration, JobView, LimitChange, RequestId, Result, WorkId};
+use mw_protocol::{Error, HumanDuration, JobSpec, JobView, LimitChange, RequestId, Result, WorkId};
 use mw_store::{RunState, Work};
 use mw_sys::clock::Clock;
 use mw_sys::signals;
-use parking_lot::Mutex;
 
 use crate::dispatcher::Dispatcher;
+use crate::files::SpecFile;
 use crate::observe::Views;
 use crate::patience;
+use crate::per_key::PerKey;
 use crate::queues::Queues;
 use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked};
-
-type Turn = tokio::sync::Mutex<()>;
 
 /// Passes such requests on, for those who may make them.
 pub struct Steering {
@@ -31,7 +30,7 @@ pub struct Steering {
     pub(crate) views: Arc<Views>,
     pub(crate) dispatcher: Arc<Dispatcher>,
     /// A change of a limit starts from the one before, so those of one job take turns.
-    pub(crate) turns: Mutex<HashMap<WorkId, Weak<Turn>>>,
+    pub(crate) turns: PerKey<WorkId, tokio::sync::Mutex<()>>,
 }
 
 impl Steering {
@@ -65,14 +64,6 @@ impl Steering {
             .ok_or_else(|| Error::failed("the queue is not listed"))
     }
 
-    fn turn_for(&self, job: WorkId) -> Arc<Turn> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(&job).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(job, Arc::downgrade(&turn));
-        turn
-    }
-
     async fn change_limit(
         &self,
         requester: &Requester,
@@ -80,7 +71,7 @@ impl Steering {
         change: LimitChange,
         request: &RequestId,
     ) -> Result<()> {
-        let turn = self.turn_for(job.id());
+        let turn = self.turns.get(job.id());
         let _turn = turn.lock().await;
         job.started().await;
         let mut record = job.record().clone();
@@ -139,6 +130,14 @@ impl Steering {
         };
         queued.terms.get_or_insert_default().time_limit = limit;
         let queued = queued.clone();
+        if queued.venue != Venue::Local {
+            // A venue gets its limit from the start request.
+            let file = SpecFile::new(self.settings.roots(), record.run.began_as);
+            file.replace(&JobSpec {
+                limit,
+                ..file.read()?
+            })?;
+        }
         self.table
             .save_queued(&[record], |db| db.set_terms(&queued))
     }

@@ -16,7 +16,7 @@ use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
-use crate::wire::reap;
+use crate::processes::{identify, reap};
 
 /// Starts helpers.
 #[derive(Clone)]
@@ -77,8 +77,7 @@ impl Tethers {
             .stdout(theirs)
             .stderr(Stdio::null())
             .spawn()?;
-        let tether = ProcessId::of(child.id())
-            .ok_or_else(|| io::Error::other("the new process is not in /proc"))?;
+        let tether = identify(&child)?;
         tokio::spawn(reap(tether));
         Ok((Tethered(tether), UnixStream::from_std(ours)?))
     }

@@ -1,17 +1,13 @@
-//! Frames and process exits, for async code.
+//! Frames on a Unix socket, for async code.
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
 
 use futures_util::StreamExt;
 use mw_protocol::frame;
-use mw_sys::process::ProcessId;
-use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio_util::bytes::{Buf, BytesMut};
 use tokio_util::codec::{self, LengthDelimitedCodec};
@@ -85,55 +81,5 @@ impl Framed {
             )),
             body => body.unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into())),
         }
-    }
-}
-
-/// The end of a process, as something to wait for.
-pub struct ProcessEnd(Option<AsyncFd<OwnedFd>>);
-
-impl ProcessEnd {
-    #[allow(
-        deprecated,
-        reason = "the unsoundness needs a type that swaps its descriptor, which OwnedFd does not"
-    )]
-    pub fn of(process: ProcessId) -> io::Result<Self> {
-        match process.pidfd() {
-            Ok(pidfd) => AsyncFd::with_interest(pidfd, Interest::READABLE)
-                .map(Some)
-                .map(Self),
-            Err(Errno::SRCH) => Ok(Self(None)),
-            Err(errno) => Err(errno.into()),
-        }
-    }
-
-    /// The end of a process that is known to be gone.
-    pub fn past() -> Self {
-        Self(None)
-    }
-
-    /// Whether the process was gone before this was made.
-    pub fn was_already_gone(&self) -> bool {
-        self.0.is_none()
-    }
-
-    /// Returns once the process has ended, and reaps it if it is our child.
-    pub async fn reached(&self) {
-        use rustix::process::{WaitId, WaitIdOptions, waitid};
-        if let Some(pidfd) = &self.0 {
-            // This fails only when the runtime shuts down.
-            let _ = pidfd.readable().await;
-            // This fails if it is no child of ours, and then there is nothing to reap.
-            let _ = waitid(
-                WaitId::PidFd(std::os::fd::AsFd::as_fd(pidfd)),
-                WaitIdOptions::EXITED | WaitIdOptions::NOHANG,
-            );
-        }
-    }
-}
-
-/// Waits for a child to exit, and reaps it.
-pub async fn reap(child: ProcessId) {
-    if let Ok(end) = ProcessEnd::of(child) {
-        end.reached().await;
     }
 }

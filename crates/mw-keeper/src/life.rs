@@ -30,8 +30,8 @@ enum Phase {
         again: Instant,
         until: Instant,
     },
-    /// Between two runs of the command.
-    Paused {
+    /// The restart policy will run the command again.
+    BetweenRuns {
         until: Instant,
     },
     Over,
@@ -124,12 +124,12 @@ impl Life {
     }
 
     /// Takes the end back, and runs the command again at this time.
-    pub fn pause(&mut self, until: Instant) {
-        self.phase = Phase::Paused { until };
+    pub fn run_again_at(&mut self, until: Instant) {
+        self.phase = Phase::BetweenRuns { until };
     }
 
     pub fn step(&mut self, event: Event, now: Instant) -> Action {
-        use Phase::{Killing, Over, Paused, Preparing, Running, Settling, Terminating};
+        use Phase::{BetweenRuns, Killing, Over, Preparing, Running, Settling, Terminating};
         let terminating = Terminating {
             until: now + self.grace,
             is_last_wave: false,
@@ -146,14 +146,14 @@ impl Life {
             self.phase = Running;
         }
         let (phase, action) = match (self.phase, event) {
-            (Paused { .. }, Event::Stop { by, .. }) => {
+            (BetweenRuns { .. }, Event::Stop { by, .. }) => {
                 self.outcome = State::Stopped(by);
                 (Over, Action::None)
             }
-            (Paused { .. }, Event::Alarm | Event::AlarmTooSoon) => (Running, Action::RunAgain),
+            (BetweenRuns { .. }, Event::Alarm | Event::AlarmTooSoon) => (Running, Action::RunAgain),
             (Preparing, Event::Prepared) => (terminating, Action::Terminate),
             (Preparing, Event::Stop { now: true, .. }) => (killing(now + GIVE_UP), Action::Kill),
-            (same @ (Paused { .. } | Preparing), _) => (same, Action::None),
+            (same @ (BetweenRuns { .. } | Preparing), _) => (same, Action::None),
             (Over, _) | (_, Event::TreeEmpty) => (Over, Action::None),
 
             (Running, Event::PrepareToStop(by)) => {
@@ -236,14 +236,14 @@ impl Life {
     }
 
     /// Whether it is between two runs of the command.
-    pub fn is_paused(&self) -> bool {
-        matches!(self.phase, Phase::Paused { .. })
+    pub fn is_between_runs(&self) -> bool {
+        matches!(self.phase, Phase::BetweenRuns { .. })
     }
 
     pub fn alarm(&self) -> Option<Instant> {
         match self.phase {
             Phase::Running | Phase::Preparing | Phase::Over => None,
-            Phase::Paused { until }
+            Phase::BetweenRuns { until }
             | Phase::Settling { until, .. }
             | Phase::Terminating { until, .. } => Some(until),
             Phase::Killing { again, .. } => Some(again),
@@ -397,13 +397,13 @@ mod tests {
             (actions[1], life.own_exit()),
             (Action::Sweep, Some(failure))
         );
-        life.pause(now);
+        life.run_again_at(now);
         assert_eq!(
             (life.step(TreeEmpty, now), life.outcome()),
             (Action::None, None)
         );
         assert_eq!(life.step(Alarm, now), Action::RunAgain);
-        life.pause(now);
+        life.run_again_at(now);
         life.step(STOP, now);
         assert_eq!(life.outcome(), Some(State::Stopped(StoppedBy::User)));
     }

@@ -1,6 +1,6 @@
 //! Starts the command, wired to the keeper and otherwise as its starter would have run it.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
@@ -124,7 +124,7 @@ impl Spawned {
 fn send_in(guard: &mut UnixStream, brief: &serde_json::Value) -> Result<()> {
     let mut exchange = || {
         guard.set_read_timeout(Some(SANDBOX_TIMEOUT))?;
-        guard.write_all(&frame::encode(brief)?)?;
+        frame::write(guard, brief)?;
         frame::read(guard)
     };
     exchange().cannot("set up the sandbox")?

@@ -9,6 +9,7 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
 use crate::json::{items, text};
+use crate::network::root_cause;
 use crate::{Failure, Model};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
@@ -312,10 +313,7 @@ impl Fault {
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        let first: &(dyn std::error::Error + 'static) = &error;
-        let root = std::iter::successors(Some(first), |error| error.source())
-            .last()
-            .unwrap_or(first);
+        let root = root_cause(&error);
         let is_refused = root
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused);

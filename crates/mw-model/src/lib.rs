@@ -29,5 +29,5 @@ pub use history::refused_entries;
 pub use keys::Keys;
 pub use model::Model;
 pub use naming::settings_for;
-pub use network::client_for;
+pub use network::{client_for, root_cause, shown_url};
 pub use probe::UrlProbe;

@@ -37,7 +37,6 @@ impl Network {
 
     /// A client for one server. It blocks while it reads the certificates.
     pub fn client(&self, server: &Url) -> Result<Client> {
-        // This fails only if it has been done before.
         #[allow(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but adds far less to an install than aws-lc"
@@ -124,4 +123,20 @@ pub fn is_local(server: &Url) -> bool {
 /// A client for any server, with the proxies and certificates of an environment. It may block.
 pub fn client_for(server: &Url, process_env: &ProcessEnv) -> Result<Client> {
     Network::of(process_env).client(server)
+}
+
+/// The innermost cause of an error. The layers around it say little more than that a request has failed.
+pub fn root_cause<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> &'a (dyn std::error::Error + 'static) {
+    let mut cause = error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause
+}
+
+/// A URL without its login and its query, which may be secret.
+pub fn shown_url(url: &Url) -> String {
+    url.origin().ascii_serialization() + url.path()
 }

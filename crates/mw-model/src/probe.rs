@@ -60,24 +60,12 @@ impl UrlProbe {
         });
         answer
             .map(|answer| answer.status().as_u16())
-            .map_err(|error| {
-                let error = error.without_url();
-                let causes =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-                        error.source()
-                    });
-                Error::failed(causes.last().map(ToString::to_string).unwrap_or_default())
-            })
+            .map_err(|error| Error::failed(network::root_cause(&error.without_url()).to_string()))
     }
 }
 
 impl fmt::Display for UrlProbe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            self.url.origin().ascii_serialization(),
-            self.url.path()
-        )
+        f.write_str(&network::shown_url(&self.url))
     }
 }

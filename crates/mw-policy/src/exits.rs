@@ -83,13 +83,7 @@ impl Policy {
         } else {
             Act::Read(path.clone())
         };
-        let is_inside = places.is_workspace(&path)
-            || self
-                .setting
-                .grants
-                .write
-                .iter()
-                .any(|granted| path.starts_with(granted));
+        let is_inside = places.is_workspace_or_granted(&path);
         let exit = match writes {
             _ if places.is_masked(&path) => Some(PermissionRequest::Unmask(path)),
             true if places.runs_later(&path) || !is_inside => Some(PermissionRequest::Write(path)),
@@ -216,12 +210,7 @@ impl Policy {
 
     fn may_write(&self, path: &Path, places: &Places) -> bool {
         let setting = &self.setting;
-        let is_real = places.is_workspace(path)
-            || setting
-                .grants
-                .write
-                .iter()
-                .any(|granted| path.starts_with(granted));
+        let is_real = places.is_workspace_or_granted(path);
         let is_temporary = ["/tmp", "/var/tmp", "/dev"]
             .iter()
             .any(|own| path.starts_with(own))

@@ -64,6 +64,14 @@ pub fn resolve(path: &Path) -> PathBuf {
     resolved
 }
 
+/// Where a path leads as it was written: from `home` if it begins with `~`, and otherwise from `base`.
+pub fn absolute(written: &Path, base: &Path, home: &Path) -> PathBuf {
+    match written.strip_prefix("~") {
+        Ok(rest) => home.join(rest),
+        Err(_) => base.join(written),
+    }
+}
+
 /// Such links lead elsewhere for the command than they do for us.
 fn is_process_relative(path: &Path) -> bool {
     [
@@ -128,7 +136,7 @@ fn listed(home: &Path, lists: &[&str]) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Every method takes a resolved path.
+/// What kind of place a path is, for one line. Every method takes a resolved path.
 pub(crate) struct Places<'a> {
     setting: &'a PolicyContext,
     masked: OnceCell<Vec<PathBuf>>,
@@ -251,6 +259,12 @@ impl<'a> Places<'a> {
                 .project
                 .as_ref()
                 .is_some_and(|project| path.starts_with(project))
+    }
+
+    /// Whether a path is in the workspace, or below a standing grant to write.
+    pub fn is_workspace_or_granted(&self, path: &Path) -> bool {
+        let granted = &self.setting.grants.write;
+        self.is_workspace(path) || granted.iter().any(|granted| path.starts_with(granted))
     }
 
     /// Losing it would cost the user far more than a project: the home directory, what is

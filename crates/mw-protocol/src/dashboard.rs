@@ -187,13 +187,6 @@ pub enum Health {
     Failed,
 }
 
-impl Health {
-    /// Whether it has processes.
-    pub fn is_live(self) -> bool {
-        !matches!(self, Self::Down | Self::Done | Self::Failed)
-    }
-}
-
 /// Brings up the stack of any workspace, with the environment and the sandbox that it last had.
 /// The reply comes once it is up, and is an error if an entry has failed.
 #[derive(Clone, Debug, Serialize, Deserialize)]

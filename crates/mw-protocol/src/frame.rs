@@ -1,7 +1,7 @@
 //! Frames: a JSON object behind its length, a big-endian 32-bit number.
 
 use std::fmt::Display;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,6 +44,11 @@ pub fn read<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     let mut body = vec![0; body_length(header)?];
     reader.read_exact(&mut body)?;
     decode(&body)
+}
+
+/// Blocks until one frame has been written.
+pub fn write(writer: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    writer.write_all(&encode(value)?)
 }
 
 /// Removes the first frame from a buffer, if all of it is there.

@@ -31,6 +31,16 @@ pub struct Scheduling {
 }
 
 impl Scheduling {
+    /// Whether it asks for runs at an interval, or by a cron line.
+    pub fn has_a_schedule(&self) -> bool {
+        self.every.is_some() || self.cron.is_some()
+    }
+
+    /// Whether it asks for retries or a schedule.
+    pub fn may_run_again(&self) -> bool {
+        self.retries.is_some() || self.has_a_schedule()
+    }
+
     /// Whether it asks for nothing.
     pub fn is_plain(&self) -> bool {
         *self == Self::default()

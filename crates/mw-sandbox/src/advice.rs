@@ -21,7 +21,7 @@ const OF_FAILURE: [Sign; 6] = [
     ),
     (
         &["read-only file system", "erofs", "device or resource busy"],
-        "it writes only in the project, $SCRATCH and /tmp, and not to what runs code later, such as a nested .git; `needs.write` opens a file or directory",
+        "it writes only in the project, $SCRATCH and /tmp, and not to what runs code later, such as a nested .git; `needs.write` opens a file or directory for an agent, and sandbox.allow_write for every job",
     ),
     (
         &[

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -18,7 +18,7 @@ use rustix::io::FdFlags;
 use rustix::process::Signal;
 use rustix::thread::ThreadNameSpaceType as Namespace;
 
-use crate::init::{self, Orders};
+use crate::init::{self, Orders, send};
 use crate::mask_watch::MaskWatch;
 use crate::namespaces::Link;
 use crate::plan::{self, Findings};
@@ -44,11 +44,6 @@ pub(crate) fn run() -> Result<()> {
     let built = Sandbox::build(sandbox_launch);
     send(&keeper, &built.as_ref().map(drop));
     built.map(|sandbox| sandbox.watch(keeper))
-}
-
-fn send(mut to: &UnixStream, message: &impl serde::Serialize) {
-    // If the other side has gone, nobody needs this.
-    let _ = frame::encode(message).and_then(|frame| to.write_all(&frame));
 }
 
 struct Sandbox {

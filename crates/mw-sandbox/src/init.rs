@@ -1,7 +1,6 @@
 //! The first process inside a sandbox. It stays until the last has gone, since all die with it.
 
 use std::ffi::OsStr;
-use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
@@ -31,8 +30,7 @@ pub fn run(link: &OsStr) -> Result<()> {
         .cannot("read the guard's descriptor")?;
     let mut guard = UnixStream::from(mw_sys::exec::inherited(number).cannot("reach the guard")?);
     let started = start(frame::read(&mut guard).cannot("read the orders")?);
-    // If the other side has gone, nobody needs this.
-    let _ = frame::encode(&started.as_ref().map(drop)).and_then(|frame| guard.write_all(&frame));
+    send(&guard, &started.as_ref().map(drop));
     let Ok(command) = started else { return Ok(()) };
     loop {
         match rustix::process::wait(WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
@@ -48,18 +46,21 @@ pub fn run(link: &OsStr) -> Result<()> {
                     Report::CommandSuspended(status.stopped()),
                     Report::CommandEnded,
                 );
-                // If the other side has gone, nobody needs this.
-                let _ = frame::encode(&report).and_then(|frame| guard.write_all(&frame));
+                send(&guard, &report);
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => {
-                // If the other side has gone, nobody needs this.
-                let _ = frame::encode(&Report::Over(Vec::new()))
-                    .and_then(|frame| guard.write_all(&frame));
+                send(&guard, &Report::Over(Vec::new()));
                 return Ok(());
             }
         }
     }
+}
+
+/// Sends a message from one stage to the next, or to the keeper.
+pub fn send(mut to: &UnixStream, message: &impl Serialize) {
+    // If the other side has gone, nobody needs this.
+    let _ = frame::write(&mut to, message);
 }
 
 fn start(

@@ -124,8 +124,7 @@ pub(crate) fn serve(path: &Path, directory: &Path) -> Result<()> {
         match frame::read(&mut peer) {
             Ok(NamespacesRequest::Enter { caches }) => {
                 // If the other side has gone, nobody needs this.
-                let _ =
-                    frame::encode(&overlays.mount(caches)).and_then(|reply| peer.write_all(&reply));
+                let _ = frame::write(&mut peer, &overlays.mount(caches));
                 sandboxes.push(peer);
             }
             Ok(NamespacesRequest::Expect { caches }) => {

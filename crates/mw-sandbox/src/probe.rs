@@ -50,7 +50,7 @@ pub fn probe(keeper_program: &Path, bwrap: Option<&Path>) -> SandboxStatus {
     };
     let Some(bwrap) = bwrap else {
         return failure(
-            "bubblewrap is not installed",
+            "bubblewrap is not installed, or not where sandbox.bwrap says",
             "install the package bubblewrap, or name the program in sandbox.bwrap".to_owned(),
         );
     };

@@ -77,7 +77,7 @@ impl SandboxScope {
                 && !self.writable().any(|writable| cache.starts_with(writable))
         });
         caches.sort();
-        caches.dedup_by(|init, outer| init.starts_with(outer));
+        caches.dedup_by(|inner, outer| inner.starts_with(outer));
         caches
     }
 

@@ -52,6 +52,11 @@ impl Conversation {
     /// Begins the keys that we make, so that no agent's key can collide with one.
     pub const OWN_KEY_PREFIX: char = '@';
 
+    /// The conversation that the user is in: this one, or for a subagent its parent.
+    pub fn parent_or_own_id(&self) -> ConversationId {
+        self.parent.unwrap_or(self.id)
+    }
+
     /// What `--conversation` takes: the owning agent's key, or `@c3` for a terminal's.
     pub fn key(&self) -> String {
         Self::key_of(self.id, self.owner.columns().0.map(String::from))
@@ -255,6 +260,17 @@ impl Writer<'_> {
             "UPDATE conversations SET project = ? WHERE id = ?",
             (project.map(bytes), conversation.0),
         )
+    }
+
+    /// Makes a conversation this terminal's, and opens it again if it was closed.
+    pub fn give_to_terminal(&self, conversation: ConversationId, terminal: &str) -> Result<()> {
+        self.execute(
+            "UPDATE turns SET once = 0 WHERE conversation = ? AND once",
+            [conversation.0],
+        )?;
+        let sql = "UPDATE conversations SET terminal = ?2, closed = 0,
+                       seated = (SELECT coalesce(max(seated), 0) + 1 FROM conversations WHERE terminal = ?2) WHERE id = ?1";
+        self.execute(sql, (conversation.0, terminal))
     }
 
     /// Marks a conversation as closed.

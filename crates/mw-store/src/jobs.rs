@@ -376,7 +376,7 @@ impl Writer<'_> {
                     keeper = :keeper, keepers_dir = :keepers_dir, own_network = :own_network
              WHERE id = :id",
             named_params! {
-                ":afar": if let Place::Elsewhere(afar) = &run.place { Some(Json(afar)) } else { None },
+                ":afar": run.place.elsewhere().map(Json),
                 ":journal_offset": run.journal_offset as i64,
                 ":attempt": run.attempt,
                 ":attempt_position": run.attempt_position as i64,

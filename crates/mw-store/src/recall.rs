@@ -6,7 +6,7 @@ use mw_protocol::ConversationId;
 use mw_protocol::agent::{Found, Overview};
 
 use crate::column::{Json, bytes};
-use crate::handle::{Reader, Result, Writer};
+use crate::handle::{Reader, Result};
 use crate::jobs::select_jobs;
 use crate::record::Record;
 
@@ -83,18 +83,5 @@ impl Reader {
     pub fn last_prompts(&self, conversation: ConversationId, most: u32) -> Result<Vec<String>> {
         let sql = "SELECT prompt FROM (SELECT id, prompt FROM turns WHERE conversation = ? AND prompt IS NOT NULL ORDER BY id DESC LIMIT ?) ORDER BY id";
         self.values(sql, (conversation.0, most))
-    }
-}
-
-impl Writer<'_> {
-    /// Makes a conversation this terminal's, and opens it again if it was closed.
-    pub fn give_to_terminal(&self, conversation: ConversationId, terminal: &str) -> Result<()> {
-        self.execute(
-            "UPDATE turns SET once = 0 WHERE conversation = ? AND once",
-            [conversation.0],
-        )?;
-        let sql = "UPDATE conversations SET terminal = ?2, closed = 0,
-                       seated = (SELECT coalesce(max(seated), 0) + 1 FROM conversations WHERE terminal = ?2) WHERE id = ?1";
-        self.execute(sql, (conversation.0, terminal))
     }
 }

@@ -55,11 +55,11 @@ pub struct Job {
     /// None for a job that started at once, and runs once.
     pub terms: Option<Box<Terms>>,
     pub limits: Limits,
-    /// None for a service or a subagent, which have no usual time.
+    /// None for a service, a subagent, or a job without a keeper here. Those have no usual time.
     pub habit: Option<HabitKey>,
     /// A person is told of its end.
     pub notify: bool,
-    /// None for a job on this machine.
+    /// The host that it was sent to, if any.
     pub host: Option<String>,
     pub venue: Venue,
     /// The set that it is one job of. That speaks for it, so it raises no notice.
@@ -178,7 +178,7 @@ pub enum EndCause {
     Lost,
 }
 
-/// Where a run's processes are. Only that place's runner looks inside.
+/// Where a run's processes are.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Local(LocalRun),
@@ -210,6 +210,14 @@ impl Place {
         match self {
             Self::Local(local) => Some(local),
             Self::Elsewhere(_) => None,
+        }
+    }
+
+    /// How the run last stood at its venue, if that is not a keeper here.
+    pub fn elsewhere(&self) -> Option<&Afar> {
+        match self {
+            Self::Elsewhere(afar) => Some(afar),
+            Self::Local(_) => None,
         }
     }
 
@@ -297,6 +305,16 @@ impl Record {
             }
     }
 
+    /// Whether it is a job that runs until it is stopped.
+    pub fn is_a_service(&self) -> bool {
+        self.job().is_some_and(|job| job.role == Role::Service)
+    }
+
+    /// Whether it is a job that other conversations can join. See [`Job::is_shared`].
+    pub fn is_shared(&self) -> bool {
+        self.job().is_some_and(Job::is_shared)
+    }
+
     /// The job's name, if it has one.
     pub fn name(&self) -> Option<&str> {
         self.job()?.name.as_deref()
@@ -372,11 +390,7 @@ impl Record {
         let (work, run, end) = (&self.work, &self.run, self.end());
         let consumption = end.and_then(|end| end.consumption);
         let is_waiting = self.is_queued() || self.has_yet_to_run_afar();
-        let last_stood = if let Place::Elsewhere(afar) = &run.place {
-            Some(afar)
-        } else {
-            None
-        };
+        let last_stood = run.place.elsewhere();
         JobView {
             id: self.id(),
             name: self.job().and_then(|job| job.name.clone()),

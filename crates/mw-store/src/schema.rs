@@ -4,6 +4,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 use rusqlite_migration::{M, Migrations};
 
 /// A released migration is never edited. A change of schema is a new file at the end.
@@ -40,7 +41,9 @@ pub fn open_and_migrate(
     };
     touch(path)?;
     let mut db = Connection::open(path)?;
-    db.set_prepared_statement_cache_capacity(128);
+    db.set_prepared_statement_cache_capacity(256);
+    // Or SQLite compiles a statement again whenever it is given other values.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // A power cut may cost the last transactions, but cannot damage the database.
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",

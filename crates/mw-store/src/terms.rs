@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mw_protocol::{HumanDuration, JobId, RequestId, Retries, State, Watch};
 use serde::{Deserialize, Serialize};
 
-/// When and how often a job runs. They are fixed when it is queued.
+/// When and how often a job runs. They are fixed when it is queued, except for the time limit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Terms {

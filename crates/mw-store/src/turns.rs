@@ -66,6 +66,11 @@ impl Reader {
             .pop())
     }
 
+    /// The prompt of a turn. A wake turn has none.
+    pub fn prompt_of(&self, turn: TurnId) -> Result<Option<String>> {
+        self.value("SELECT prompt FROM turns WHERE id = ?", [turn.0])
+    }
+
     /// A turn's own prompt, and those that have joined it.
     pub fn prompts_of(&self, conversation: ConversationId, turn: TurnId) -> Result<Vec<String>> {
         let sql = "SELECT prompt FROM turns WHERE conversation = ?1 AND ?2 IN (id, joined)

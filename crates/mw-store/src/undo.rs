@@ -75,11 +75,6 @@ impl Reader {
         let sql = "SELECT turn FROM undoable WHERE conversation = ? AND state = 'undone' ORDER BY at DESC LIMIT 1";
         self.value(sql, [conversation.0])
     }
-
-    /// The prompt of a turn. A wake turn has none.
-    pub fn prompt_of(&self, turn: TurnId) -> Result<Option<String>> {
-        self.value("SELECT prompt FROM turns WHERE id = ?", [turn.0])
-    }
 }
 
 impl Writer<'_> {

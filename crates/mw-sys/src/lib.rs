@@ -15,6 +15,7 @@ pub mod memory;
 pub mod network;
 pub mod paths;
 pub mod pipes;
+pub mod poll;
 pub mod priority;
 pub mod process;
 pub mod programs;

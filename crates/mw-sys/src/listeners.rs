@@ -107,8 +107,13 @@ impl Listeners {
     }
 }
 
+/// Whether the other end of a connection over IPv4 loopback is open, and is this user's.
+pub fn is_our_peer(peer: SocketAddr, local: SocketAddr) -> bool {
+    peer_uid(peer, local) == Some(rustix::process::geteuid().as_raw())
+}
+
 /// Whose socket is at the other end of a connection over IPv4 loopback. None if that has been closed.
-pub fn peer_uid(peer: SocketAddr, local: SocketAddr) -> Option<u32> {
+fn peer_uid(peer: SocketAddr, local: SocketAddr) -> Option<u32> {
     let id = SocketId {
         source_address: peer.ip(),
         source_port: peer.port(),

@@ -56,6 +56,12 @@ pub fn look_up_hosts_in_files_and_dns() {
     }
 }
 
+/// Whether this program was started without a dynamic loader.
+pub fn is_statically_linked() -> bool {
+    // SAFETY: the call takes only an integer.
+    unsafe { libc::getauxval(libc::AT_BASE) == 0 }
+}
+
 /// Keeps the kernel from pacing a TCP socket with timers, as BBR does even on loopback.
 pub fn stop_pacing(socket: std::os::fd::BorrowedFd) {
     // Every user may choose Reno. If that fails all the same, the socket is only slower.

@@ -113,6 +113,12 @@ pub fn is_continuation(byte: u8) -> bool {
     byte & 0xc0 == 0x80
 }
 
+/// The first number of a control sequence, such as the 3 in `ESC [ 3 A`. It is 0 if there is none.
+pub fn first_parameter(params: &vte::Params) -> usize {
+    let first = params.iter().next().and_then(|values| values.first());
+    first.map_or(0, |&value| usize::from(value))
+}
+
 /// The text itself, if cleaning would not change it.
 pub(crate) fn as_plain(raw: &[u8]) -> Option<&str> {
     // Without an early exit inside a block, the compiler checks many bytes at a time.
@@ -188,11 +194,7 @@ impl vte::Perform for Line {
     }
 
     fn csi_dispatch(&mut self, params: &vte::Params, intermediates: &[u8], _: bool, action: char) {
-        let parameter = params
-            .iter()
-            .next()
-            .and_then(|values| values.first())
-            .map_or(0, |&value| usize::from(value));
+        let parameter = first_parameter(params);
         let count = parameter.max(1);
         self.is_changed |= matches!(action, 'K' | 'J');
         match (intermediates, action, parameter) {

@@ -4,6 +4,9 @@ use mw_client::print::Style;
 use mw_protocol::agent::{ContextUse, Effort, ModelInForce, TurnChanges};
 use mw_protocol::words;
 
+/// What `mw new` and `/new` say.
+pub const NEW_CONVERSATION: &str =
+    "A new conversation has begun. `mw jobs --all` shows what still runs from the last.";
 const MAX_LISTED: usize = 30;
 
 /// A model, and what is known of it.

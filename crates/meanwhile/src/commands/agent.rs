@@ -23,9 +23,7 @@ const MAX_KEY_BYTES: u64 = 8 << 10;
 pub fn new(app: &mut App) -> Outcome {
     let key = app.client.call(&New {})?;
     app.present(&json!({"conversation": key}), |_| {
-        print::note(
-            "A new conversation has begun. `mw jobs --all` shows what still runs from the last.",
-        );
+        print::note(reports::NEW_CONVERSATION);
         Ok(())
     })
 }

@@ -14,10 +14,10 @@ use mw_protocol::{Context, EntryId, Error, ProcessEnv, Result, TurnId, words};
 use mw_tui::chat::{self, Start};
 use mw_tui::plain_view::{self, Until};
 
-use super::{App, offer};
+use super::{App, offer, stdin};
 use crate::cli;
 
-const MAX_STDIN_BYTES: u64 = (1 << 20) + 1;
+const MAX_STDIN_BYTES: u64 = 1 << 20;
 const MAX_ATTACHED_BYTES: u64 = Attachment::MAX_IMAGE_BYTES as u64;
 /// An input that is too large is read this far, only to say how large it is.
 const MAX_COUNTED_BYTES: u64 = 64 << 20;
@@ -141,11 +141,7 @@ fn piped_input() -> Result<String> {
         return Err(Error::invalid("--stdin needs a pipe or a file")
             .hint("for example: make 2>&1 | mw ask --stdin why does it fail"));
     }
-    let mut bytes = Vec::new();
-    io::stdin()
-        .take(MAX_ATTACHED_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .cannot("read stdin")?;
+    let bytes = stdin::read_up_to(MAX_ATTACHED_BYTES + 1, "read stdin")?;
     if bytes.len() as u64 > MAX_ATTACHED_BYTES {
         let rest = io::copy(&mut io::stdin().take(MAX_COUNTED_BYTES), &mut io::sink())
             .cannot("read stdin")?;
@@ -193,11 +189,13 @@ fn request(options: cli::Ask, process_env: &mut ProcessEnv) -> Result<Option<Ask
             "stdin is read only when there is no other prompt, so the agent does not get it; --stdin before the prompt attaches it",
         );
     } else if prompt.is_none() && !options.stdin && !io::stdin().is_terminal() {
-        let mut bytes = Vec::new();
-        io::stdin()
-            .take(MAX_STDIN_BYTES)
-            .read_to_end(&mut bytes)
-            .cannot("read the prompt from stdin")?;
+        let bytes = stdin::read_up_to(MAX_STDIN_BYTES + 1, "read the prompt from stdin")?;
+        if bytes.len() as u64 > MAX_STDIN_BYTES {
+            return Err(Error::invalid(format!(
+                "the prompt is over the limit of {}",
+                words::size(MAX_STDIN_BYTES)
+            )));
+        }
         prompt = Some(String::from_utf8_lossy(&bytes).trim_end().to_owned())
             .filter(|prompt| !prompt.is_empty());
     }

@@ -1,7 +1,7 @@
-//! `mw send` and `mw attach`: input for a job that has a terminal.
+//! `mw send` and `mw attach`: input for a job that has a terminal, and with `mw send` for a service too.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Read as _};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,11 +20,11 @@ use mw_tui::answers;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
-use super::App;
+use super::{App, stdin};
 
 /// Ctrl+].
 const DETACH_KEY: u8 = 0x1d;
-/// Ctrl+B, which only a call of the agent's does not get.
+/// Ctrl+B. It moves an agent's call to the background. A job gets it like any other key.
 const MOVE_KEY: u8 = 0x02;
 const MAX_STDIN_BYTES: u64 = 1 << 20;
 /// Queries that the keeper answers, and requests for key encodings that would hide the detach key.
@@ -46,11 +46,7 @@ const RESET_MODES: &str =
 pub fn send(app: &mut App, job: JobRef, text: OsString, no_newline: bool) -> Outcome {
     let mut bytes = text.into_vec();
     if bytes == b"-" {
-        bytes.clear();
-        io::stdin()
-            .take(MAX_STDIN_BYTES)
-            .read_to_end(&mut bytes)
-            .cannot("read stdin")?;
+        bytes = stdin::read_up_to(MAX_STDIN_BYTES, "read stdin")?;
         bytes.pop_if(|last| *last == b'\n' && !no_newline);
     }
     if !no_newline {
@@ -191,7 +187,7 @@ fn relay(
         ));
     }
     // Whatever it is printing now must come before the terminal is restored.
-    mw_client::launcher::await_readable(
+    mw_sys::poll::await_readable(
         &ended,
         Some(mw_protocol::HumanDuration::seconds(1).from_now()),
     );

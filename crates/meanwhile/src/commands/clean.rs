@@ -7,7 +7,7 @@ use mw_client::print::{self, Outcome};
 use mw_protocol::request::Remove;
 use mw_protocol::{JobId, Result, words};
 
-use super::App;
+use super::{App, stdin};
 use crate::cli;
 
 const MAX_NAMED: usize = 10;
@@ -62,5 +62,5 @@ fn list(jobs: &[JobId]) -> String {
 
 fn agrees(unheard: &str) -> Result<bool> {
     print::warning(unheard);
-    super::agrees("Remove output that an agent may still need?")
+    stdin::agrees("Remove output that an agent may still need?")
 }

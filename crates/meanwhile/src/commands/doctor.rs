@@ -1,8 +1,11 @@
 //! `mw doctor`: what works on this machine, and how to mend what does not.
 
+use clap::ValueEnum;
 use mw_client::launcher;
 use mw_client::print::{self, Outcome, Style};
 use mw_config::{Config, Live, Projects};
+use mw_hosts::{Host, health};
+use mw_protocol::remote::{HostView, ListHosts};
 use mw_protocol::request::{Deadline, Examine, Remove, SandboxStatus, Start, Status, Wait};
 use mw_protocol::{
     Command, Enforcement, Error, ErrorKind, JobSpec, RequestId, Result, Sandbox, words,
@@ -10,9 +13,10 @@ use mw_protocol::{
 use serde::Serialize;
 
 use super::App;
+use super::hosts::summary;
 
 #[derive(Serialize)]
-pub struct Check {
+struct Check {
     name: String,
     health: Health,
     detail: String,
@@ -28,7 +32,7 @@ enum Health {
 }
 
 impl Check {
-    pub fn of(name: &str, outcome: Result<String>) -> Self {
+    fn of(name: &str, outcome: Result<String>) -> Self {
         let name = name.to_owned();
         match outcome {
             Ok(detail) => Self {
@@ -46,7 +50,7 @@ impl Check {
         }
     }
 
-    pub fn warning(name: &str, error: Error) -> Self {
+    fn warning(name: &str, error: Error) -> Self {
         Self {
             health: Health::Warning,
             ..Self::of(name, Err(error))
@@ -92,11 +96,11 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
             checks.extend(database(app));
             let trial = status.sandbox.available.then(|| try_a_sandbox(app));
             checks.extend(sandbox(status.sandbox, trial));
-            checks.extend(super::hosts::checks(app));
+            checks.extend(hosts(app));
         }
         Err(error) => checks.push(Check::of("daemon", Err(error))),
     }
-    checks.extend(super::setup::checks());
+    checks.extend(other_agents());
     app.present(&checks, |checks| checks.iter().try_for_each(show))?;
     Ok(checks
         .iter()
@@ -131,6 +135,31 @@ fn database(app: &mut App) -> Vec<Check> {
         .into_iter()
         .map(|error| Check::of("database", Err(error)))
         .collect()
+}
+
+/// A host that is out of reach breaks nothing here.
+fn hosts(app: &mut App) -> Vec<Check> {
+    let check = |host: HostView| match host.error {
+        Some(error) => Check::warning("host", error),
+        None => Check::of("host", Ok(format!("{}: {}", host.name, summary(&host)))),
+    };
+    let hosts = app.client.call_if_known(&ListHosts {}, Deadline::Now);
+    hosts.map_or_else(
+        |error| vec![Check::of("host", Err(error))],
+        |hosts| hosts.into_iter().map(check).collect(),
+    )
+}
+
+fn other_agents() -> impl Iterator<Item = Check> {
+    Host::value_variants()
+        .iter()
+        .filter(|host| host.is_installed())
+        .map(|&host| match health::of(host) {
+            Ok(health::Health::Well(detail)) => Check::of(host.name(), Ok(detail)),
+            Ok(health::Health::Doubtful(doubt)) => Check::warning(host.name(), doubt),
+            Ok(health::Health::Broken(error)) => Check::of(host.name(), Err(error)),
+            Err(error) => Check::of(host.name(), Err(error.hint("mend that file"))),
+        })
 }
 
 /// Runs a sandboxed job as any other is run, and removes it again.

@@ -7,11 +7,9 @@ use std::process::Command;
 use mw_client::caller;
 use mw_client::print::{self, Outcome, Style};
 use mw_protocol::remote::{AddHost, Added, CommandOnHost, HostView, ListHosts, RemoveHost};
-use mw_protocol::request::Deadline;
 use mw_protocol::{Context, Error, OsText, words};
 
-use super::App;
-use super::doctor::Check;
+use super::{App, stdin};
 use crate::cli::HostsChange;
 
 pub fn hosts(app: &mut App, change: Option<HostsChange>) -> Outcome {
@@ -64,19 +62,6 @@ pub fn hosts(app: &mut App, change: Option<HostsChange>) -> Outcome {
     }
 }
 
-/// For `mw doctor`. A host that is out of reach breaks nothing here.
-pub fn checks(app: &mut App) -> Vec<Check> {
-    let check = |host: HostView| match host.error {
-        Some(error) => Check::warning("host", error),
-        None => Check::of("host", Ok(format!("{}: {}", host.name, summary(&host)))),
-    };
-    let hosts = app.client.call_if_known(&ListHosts {}, Deadline::Now);
-    hosts.map_or_else(
-        |error| vec![Check::of("host", Err(error))],
-        |hosts| hosts.into_iter().map(check).collect(),
-    )
-}
-
 fn list(app: &mut App) -> Outcome {
     let hosts = app.client.call(&ListHosts {})?;
     app.present(&hosts, |hosts| {
@@ -95,7 +80,7 @@ fn add(app: &mut App, mut request: AddHost) -> Outcome {
             Added::Host(host) => return app.present(&host, show),
             Added::NeedsPrograms(lack)
                 if io::stdin().is_terminal()
-                    && super::agrees(&format!(
+                    && stdin::agrees(&format!(
                         "{lack}. Copy meanwhile's three programs to ~/.local/lib/meanwhile there?"
                     ))? =>
             {
@@ -126,7 +111,7 @@ fn show(host: &HostView) -> Outcome {
         .try_for_each(|line| print::line(format_args!("  {}", words::printable(line))))
 }
 
-fn summary(host: &HostView) -> String {
+pub fn summary(host: &HostView) -> String {
     let state = host
         .version
         .as_ref()

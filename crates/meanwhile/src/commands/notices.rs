@@ -1,7 +1,7 @@
 //! `mw notices`, `mw notify` and `mw watch`.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 
 use jiff::Timestamp;
@@ -11,11 +11,11 @@ use mw_jobs::wording::unquote;
 use mw_protocol::request::{
     Acknowledge, AddWatch, Caller, Deadline, DeliveryMode, Notices, Notify, Watching,
 };
-use mw_protocol::{Context, Delivery, NoticeKind, RequestId, Watch, words};
+use mw_protocol::{Delivery, NoticeKind, RequestId, Watch, words};
 use mw_text::phrases;
 use serde_json::json;
 
-use super::App;
+use super::{App, stdin};
 use crate::cli;
 
 /// A person is shown this many of an ended job's lines.
@@ -120,11 +120,7 @@ fn show_to_a_person(Delivery { notices, more }: &Delivery) -> Outcome {
 pub fn notify(app: &mut App, words: &[OsString]) -> Outcome {
     let mut text = words.join(OsStr::new(" ")).into_vec();
     if text == b"-" {
-        text.clear();
-        io::stdin()
-            .take(MAX_STDIN_BYTES)
-            .read_to_end(&mut text)
-            .cannot("read the message from stdin")?;
+        text = stdin::read_up_to(MAX_STDIN_BYTES, "read the message from stdin")?;
     }
     let text = String::from_utf8_lossy(&text).into_owned();
     let notified = app.client.call(&Notify {

@@ -1,27 +1,20 @@
 //! `mw resume` and `mw search`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use jiff::Timestamp;
 use mw_client::print::{self, Outcome, Style};
 use mw_protocol::agent::{Conversations, Found, Overview, Resume, Search};
 use mw_protocol::request::SearchJobs;
-use mw_protocol::{Context, ConversationId, EntryId, Error, HumanDuration, JobView, WorkId, words};
+use mw_protocol::{ConversationId, EntryId, Error, JobView, WorkId, words};
 use mw_text::phrases;
 use mw_tui::table::{self, Table};
 use serde::Serialize;
 use serde_json::json;
 
-use super::App;
+use super::{App, stdin};
 
 const MAX_OFFERED: usize = 20;
-
-fn ago(at: Timestamp) -> String {
-    format!(
-        "{} ago",
-        HumanDuration::between(at, Timestamp::now()).rough()
-    )
-}
 
 pub fn resume(app: &mut App, id: Option<&str>) -> Outcome {
     let conversation = match id {
@@ -60,7 +53,7 @@ fn pick(all: &[Overview]) -> Outcome<Option<ConversationId>> {
         table.row([
             (Style::Bold, format!("{:>2}", index + 1)),
             (Style::Dim, one.id.to_string()),
-            (Style::Dim, ago(one.last_at)),
+            (Style::Dim, phrases::ago(one.last_at, Timestamp::now())),
             (
                 Style::Cyan,
                 one.project
@@ -77,21 +70,15 @@ fn pick(all: &[Overview]) -> Outcome<Option<ConversationId>> {
     if !io::stdin().is_terminal() {
         return Ok(None);
     }
-    // A terminal that takes no output has nobody at it.
-    let _ = write!(io::stderr(), "Resume which? Enter for none: ");
-    let mut typed = String::new();
-    io::stdin()
-        .read_line(&mut typed)
-        .cannot("read the answer")?;
-    let chosen = all.iter().zip(1..).find(|(one, number)| {
-        [number.to_string(), one.id.to_string()].contains(&typed.trim().to_owned())
-    });
+    let typed = stdin::answer_to("Resume which? Enter for none: ")?;
+    let chosen = all
+        .iter()
+        .zip(1..)
+        .find(|(one, number)| [number.to_string(), one.id.to_string()].contains(&typed));
     match chosen {
-        None if !typed.trim().is_empty() => Err(Error::invalid(format!(
-            "{} is not in the list",
-            words::quoted(typed.trim())
-        ))
-        .into()),
+        None if !typed.is_empty() => {
+            Err(Error::invalid(format!("{} is not in the list", words::quoted(&typed))).into())
+        }
         chosen => Ok(chosen.map(|(one, _)| one.id)),
     }
 }
@@ -175,7 +162,7 @@ pub fn search(app: &mut App, text: String) -> Outcome {
                     one.job
                         .map_or(one.conversation.clone(), |job| job.to_string()),
                 ),
-                (Style::Dim, ago(one.at)),
+                (Style::Dim, phrases::ago(one.at, Timestamp::now())),
                 (Style::Dim, one.kind.clone()),
                 (Style::Plain, excerpt),
             ]);

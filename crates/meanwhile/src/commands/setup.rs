@@ -1,18 +1,16 @@
 //! `mw setup`: gives another agent our jobs.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use clap::ValueEnum;
 use mw_client::print::{self, Outcome, Style};
 use mw_config::Config;
 use mw_hosts::Host;
-use mw_hosts::health::{self, Health};
 use mw_hosts::plan::{self, Change, Goal};
-use mw_protocol::{Context, Error, Result, words};
+use mw_protocol::{Error, Result, words};
 use serde_json::json;
 
-use super::App;
-use super::doctor::Check;
+use super::{App, stdin};
 use crate::cli::Setup;
 
 /// Every agent is planned before any is changed, so one file that cannot be parsed changes nothing.
@@ -119,7 +117,7 @@ fn offer_reading(options: &Setup) -> Result<()> {
 
 fn agrees(question: &str) -> Result<bool> {
     Ok(matches!(
-        &*answer_to(&format!("{question} [y]es, [n]o: "))?,
+        &*stdin::answer_to(&format!("{question} [y]es, [n]o: "))?.to_lowercase(),
         "y" | "yes"
     ))
 }
@@ -149,16 +147,6 @@ fn offer_auto_queue(app: &App, options: &Setup, has_changed: bool) -> Outcome {
     mw_config::set_key(&file, "queue.auto", "true")?;
     print::note(format_args!("queue.auto is now on, in {}.", file.display()));
     Ok(())
-}
-
-fn answer_to(question: &str) -> Result<String> {
-    // A terminal that takes no output has nobody at it.
-    let _ = write!(io::stderr(), "{question}");
-    let mut typed = String::new();
-    io::stdin()
-        .read_line(&mut typed)
-        .cannot("read the answer")?;
-    Ok(typed.trim().to_lowercase())
 }
 
 fn describe(host: Host, goal: Goal, changes: &[Change]) -> Outcome {
@@ -242,23 +230,11 @@ fn ask(goal: Goal) -> Result<Option<Goal>> {
         ""
     };
     Ok(
-        match &*answer_to(&format!("Go ahead? [y]es, {with_sandbox}[n]o: "))? {
+        match &*stdin::answer_to(&format!("Go ahead? [y]es, {with_sandbox}[n]o: "))?.to_lowercase()
+        {
             "y" | "yes" => Some(goal),
             "s" | "sandbox" if offers_sandbox => Some(Goal::Installed { sandboxed: true }),
             _ => None,
         },
     )
-}
-
-/// What `mw doctor` says about the other agents.
-pub fn checks() -> impl Iterator<Item = Check> {
-    Host::value_variants()
-        .iter()
-        .filter(|host| host.is_installed())
-        .map(|&host| match health::of(host) {
-            Ok(Health::Well(detail)) => Check::of(host.name(), Ok(detail)),
-            Ok(Health::Doubtful(doubt)) => Check::warning(host.name(), doubt),
-            Ok(Health::Broken(error)) => Check::of(host.name(), Err(error)),
-            Err(error) => Check::of(host.name(), Err(error.hint("mend that file"))),
-        })
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mw_client::launcher::await_readable;
 use mw_protocol::{Context, Error, HumanDuration, Result, words};
+use mw_sys::poll::await_readable;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 

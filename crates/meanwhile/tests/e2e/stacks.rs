@@ -379,3 +379,24 @@ fn a_restart_takes_up_a_port_that_has_moved_and_a_changed_variable() {
         format!("db://localhost:{} copy of new\n", db["port"])
     );
 }
+
+#[test]
+fn an_entry_has_its_own_limits_and_a_bad_one_is_refused_with_its_line() {
+    let home = Home::new();
+    home.write(
+        "meanwhile.toml",
+        "[services.db]\nrun = 'sleep 300'\nmemory = '1G'\npids = 50\nnotify = true\nstall = '5m'",
+    );
+    home.ok(&["up"]);
+    let job = home.json(&["show", "db"]);
+    assert_fields!(job, {"notify": true});
+    assert_fields!(job["limits"], {"memory_bytes": 1 << 30, "pids": 50});
+    for bad in ["memory = 'much'", "cpus = -1.0"] {
+        home.write(
+            "meanwhile.toml",
+            &format!("[services.db]\nrun = 'sleep 300'\n{bad}"),
+        );
+        assert_has!(home.run(&["up"]).stderr, "meanwhile.toml:");
+    }
+    assert_fields!(home.json(&["show", "db"]), {"id": "j1", "state": "running"});
+}

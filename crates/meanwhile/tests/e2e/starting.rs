@@ -257,3 +257,19 @@ fn each_terminal_and_each_key_has_its_own_listing() {
         "another conversation",
     );
 }
+
+#[test]
+fn a_line_that_runs_a_script_with_windows_line_endings_is_told_so() {
+    let home = Home::new();
+    for first in ["#!/bin/sh", "#!/usr/bin/env sh"] {
+        home.write("script", &format!("{first}\r\necho\r\n"));
+        let ran = home.run(&["run", "--wait", "-c", "chmod +x script; ./script"]);
+        assert_has!(ran.stderr, "Windows line endings");
+    }
+    assert!(
+        !home
+            .run(&["run", "--wait", "-c", "no-such-program"])
+            .stderr
+            .contains("Windows")
+    );
+}

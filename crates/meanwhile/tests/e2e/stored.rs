@@ -76,6 +76,7 @@ fn write(archive: &Path) {
         &["--name", "unfolded"],
         "read <gate; echo late; exit 7",
     ));
+    write_what_came_with_0_2(home);
     home.kill_daemon();
     home.open_gate();
     await_exit(keeper);
@@ -92,6 +93,45 @@ fn write(archive: &Path) {
             .success()
     );
     home.ok(&["stop", "j5"]);
+}
+
+/// A queue with a waiting job, a job's attempts, times in a log, and a stack's port.
+fn write_what_came_with_0_2(home: &Home) {
+    home.ok(&["queue", "later", "--slots", "3", "--pause"]);
+    home.start(&["--queue", "later", "--env", "WORD=waited"], "echo $WORD");
+    let flaky = home.start(
+        &["--retry", "1", "--retry-delay", "0.1s"],
+        "echo tried; false",
+    );
+    home.run(&["wait", &flaky]);
+    home.write(
+        "meanwhile.toml",
+        "[services.db]\nrun = 'echo on $PORT; sleep 300'\nport = 'auto'\nready = { line = 'on' }",
+    );
+    home.ok(&["up"]);
+    home.ok(&["down"]);
+}
+
+fn assert_has_what_came_with_0_2(home: &Home) {
+    assert_fields!(home.json(&["queue", "later"]), {"slots": 3, "paused": true, "waiting_count": 1});
+    home.ok(&["queue", "later", "--unpause"]);
+    home.ok(&["wait", "j7"]);
+    assert_eq!(home.log("j7"), "waited\n");
+    // The faked clock begins a little before the job did.
+    eventually("both attempts", || {
+        let timeline = home.json(&["timeline"]);
+        let mut bars = timeline["bars"].as_array().unwrap().iter();
+        bars.any(|bar| bar["job"] == "j8" && bar["attempts"][1]["phase"] == "failed")
+    });
+    assert!(!home.ok(&["logs", "-t", "j8"]).contains("no time"));
+    home.write(
+        "meanwhile.toml",
+        "[services.db]\nrun = 'true'\nport = 'auto'",
+    );
+    assert_has!(
+        home.ok(&["env"]),
+        &format!("DB_PORT={}", home.json(&["show", "j9"])["port"])
+    );
 }
 
 fn assert_opens_whole(archive: &Path) {
@@ -169,9 +209,15 @@ fn assert_opens_whole(archive: &Path) {
         told.join(", ").replace('"', ""),
         "j2 ended, j3 ended, j4 ended, j4 lines, j5 ended, j6 ended"
     );
-    assert_eq!(home.json(&["restart", "j2"])["id"], "j7");
-    assert_eq!(home.run(&["wait", "j7"]).code, 3);
-    assert_eq!(home.log("j7"), home.log("j2"));
+    let next = if archive.ends_with("0.1.0.tar.gz") {
+        "j7"
+    } else {
+        assert_has_what_came_with_0_2(&home);
+        "j10"
+    };
+    assert_eq!(home.json(&["restart", "j2"])["id"], next);
+    assert_eq!(home.run(&["wait", next]).code, 3);
+    assert_eq!(home.log(next), home.log("j2"));
 
     assert_has!(
         home.ok(&["history", "--verbose"]),

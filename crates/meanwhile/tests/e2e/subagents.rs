@@ -74,7 +74,7 @@ fn it_cannot_do_what_its_parents_mode_forbids() {
     assert_has!(child.news(), "plan mode only reads");
     child.call("subagent", json!({"task": "write"}));
     let child = agent.model.next();
-    assert_has!(child.news(), "no subagents of its own");
+    assert_has!(child.news(), r#"there is no tool "subagent""#);
     child.say("I could not.");
     let parent = agent.model.next();
     assert_eq!(

@@ -280,7 +280,7 @@ fn a_wake_with_no_key_at_hand_waits_for_the_next_prompt() {
     );
     agent.home.ok(&["daemon", "restart"]);
     agent.home.ok(&["stop", "j1"]);
-    await_note(&agent, "no key");
+    await_note(&agent, "key is no longer available");
     let _client = with_key();
     assert_has!(agent.model.next().news(), "j1 was stopped");
 }

@@ -5,10 +5,10 @@ use mw_protocol::{Error, Grants, Result, words};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::disk::check_path_length;
 use crate::shell::HiddenShell;
 
 const MAX_REQUESTS: usize = 32;
-const MAX_PATH_BYTES: usize = 4095;
 
 /// The `needs` argument.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -75,14 +75,4 @@ impl Declared {
             Ok(requests)
         }
     }
-}
-
-/// Refuses a path that the kernel would refuse, before any time is spent on following it.
-pub fn check_path_length(path: &str) -> Result<()> {
-    if path.len() > MAX_PATH_BYTES {
-        return Err(Error::invalid(format!(
-            "a path may have at most {MAX_PATH_BYTES} bytes"
-        )));
-    }
-    Ok(())
 }

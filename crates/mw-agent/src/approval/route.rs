@@ -19,7 +19,7 @@ use crate::undo::Reach;
 pub struct Route {
     pub sandbox: Option<Sandbox>,
     pub allowed: Allowed,
-    /// The same line would have started as a job with nobody's leave.
+    /// The same line could have started as a job without a question.
     pub may_be_a_job: bool,
     pub reach: Reach,
 }

@@ -1,7 +1,8 @@
 //! Finding the `@path`s in a prompt.
 
+use crate::disk::MAX_PATH_BYTES;
+
 const MAX_MENTIONS: usize = 200;
-const MAX_PATH_BYTES: usize = 4095;
 /// A sentence may go on right after a path.
 const PUNCTUATION: &str = ".,;:!?)]}'\"`";
 

@@ -77,8 +77,7 @@ impl Driver {
         let payer = jobs
             .conversations
             .get(id)?
-            .and_then(|own| own.parent)
-            .unwrap_or(id);
+            .map_or(id, |own| own.parent_or_own_id());
         let allowance = store.read(|db| db.agent_state(payer))?.allowance;
         let model = access::check_for_a_wake(settings, models, session, reliance);
         if let Err(error) = model.and_then(|model| ledger::check(allowance, &model)) {

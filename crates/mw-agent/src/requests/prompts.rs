@@ -5,7 +5,6 @@ use std::path::Path;
 use mw_jobs::waiting::off_thread;
 use mw_jobs::{Requester, plain_context};
 use mw_model::Access;
-use mw_policy::Policy;
 use mw_protocol::agent::{
     Ask, AskKind, Asked, Bookmark, Dollars, Event, Outcome, Recent, TranscriptEntry,
 };
@@ -18,7 +17,7 @@ use super::Requests;
 use crate::attachments::{self, Attached};
 use crate::guidance::checkout::Directory;
 use crate::session::{Queued, Script};
-use crate::{access, ledger, secrets};
+use crate::{access, approval, ledger, secrets};
 
 const MAX_QUEUED: usize = 16;
 const MAX_PROMPT_BYTES: usize = 1 << 20;
@@ -70,23 +69,13 @@ impl Requests {
         }
         let projects = self.settings.projects()?;
         let project = projects.holding(&directory.path);
-        let mut setting = plain_context(
+        let setting = plain_context(
             self.settings.roots(),
             requester.conversation()?.id,
             &ask.process_env,
         );
-        setting.project = project.map(|project| project.path.clone());
-        let mut rules = self.settings.config()?.permissions.rules.clone();
-        rules.extend(project.iter().flat_map(|project| project.rules.clone()));
-        let (policy, prompt, stdin) = (
-            Policy {
-                mode: Mode::Cautious,
-                rules,
-                setting,
-            },
-            ask.prompt.clone(),
-            ask.stdin.clone(),
-        );
+        let policy = approval::policy_in(&self.settings, project, Mode::Cautious, setting)?;
+        let (prompt, stdin) = (ask.prompt.clone(), ask.stdin.clone());
         off_thread(move || attachments::gather(&prompt, stdin.as_deref(), &policy)).await
     }
 

@@ -87,7 +87,15 @@ pub async fn read(
         .collect();
     let chosen = match printed {
         Ok(printed) => off_thread(move || choose(&printed, &path)).await,
-        Err(_) => Err("did not finish within 10 s"),
+        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => {
+            Err("did not finish within 10 s")
+        }
+        Err(error) => {
+            return Err(Error::because(
+                format_args!("read {}", file.display()),
+                error,
+            ));
+        }
     };
     chosen.map_err(|reason| Error::failed(format!("{} {reason}", file.display())))
 }

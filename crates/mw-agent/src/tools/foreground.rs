@@ -9,8 +9,7 @@ use mw_jobs::wording::{MAX_OUTPUT_BYTES, quote_ends};
 use mw_protocol::agent::Viewer;
 use mw_protocol::board::Measure;
 use mw_protocol::{
-    Command, Error, Exit, Fate, HumanDuration, JobSpec, JobView, NoticeKind, Receipt, Result,
-    State, words,
+    Error, Exit, Fate, HumanDuration, JobSpec, JobView, NoticeKind, Receipt, Result, State, words,
 };
 use mw_store::Record;
 use mw_text::phrases;
@@ -72,13 +71,11 @@ pub async fn run(
         (None, Allowed::Unasked) => vec![(CAREFUL_GIT.0.into(), CAREFUL_GIT.1.into())],
         (None, Allowed::ByTheUser) => Vec::new(),
     };
+    let shell = context.shell.for_call(context.call)?;
     let spec = JobSpec {
-        tty: true,
-        nice: Some(0),
-        shell: Some(context.shell.for_call(context.call)?),
         env,
         sandbox,
-        ..JobSpec::new(Command::Line(line.into()), context.shell.process_env())
+        ..context.shell.spec_of_a_call(line, shell)
     };
     context.session.begin_wait(Awaited::Call);
     let call = jobs

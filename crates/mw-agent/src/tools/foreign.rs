@@ -9,18 +9,12 @@ use mw_protocol::{Error, words};
 use serde_json::Value;
 
 use super::tool::{Context, Output, Part};
+use crate::disk::MAX_PATH_BYTES;
 use crate::error::ToolError;
 use crate::images::Picture;
 use crate::servers::OfferedTool;
 
-/// An argument that is longer names no file.
-const MAX_PATH_BYTES: usize = 4095;
 const MAX_TEXTS: usize = 1000;
-
-/// A call as the user is shown it.
-pub fn shown(tool: &str, arguments: &Value) -> String {
-    format!("{tool} {arguments}")
-}
 
 /// Asks for permission if it must, and makes the call.
 pub async fn call(
@@ -44,9 +38,10 @@ pub async fn call(
     let verdict =
         off_thread(move || policy.server_tool(&name, &all_of_its_server, &texts(&given))).await;
     let question = format!("Call this tool of the MCP server {}?", tool.server.name);
+    let subject = format!("{} {arguments}", tool.name);
     context
         .approver
-        .permit(verdict, &question, &shown(&tool.name, arguments), None)
+        .permit(verdict, &question, &subject, None)
         .await?;
 
     let (text, images, is_error) = match context.servers.call(tool, fields).await? {
@@ -89,7 +84,7 @@ pub async fn call(
     Ok(output)
 }
 
-/// The short texts among the arguments, at any depth.
+/// The texts among the arguments, at any depth, that are short enough to name a file.
 fn texts(arguments: &Value) -> Vec<&str> {
     let (mut found, mut pending) = (Vec::new(), vec![arguments]);
     while let Some(value) = pending.pop().filter(|_| found.len() < MAX_TEXTS) {

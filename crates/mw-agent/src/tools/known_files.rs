@@ -8,8 +8,7 @@ use mw_protocol::agent::KnownFile;
 use mw_protocol::{Error, Result};
 
 use super::tool::Context;
-use crate::disk::{self, known};
-use crate::undo::changed_at;
+use crate::disk::{self, changed_at};
 
 /// What the model knows of a file as it is now.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +34,7 @@ impl Version {
     pub async fn load(path: PathBuf) -> Result<Option<Self>> {
         off_thread(move || {
             Ok(disk::load(&path)?.map(|content| Self {
-                hash: known(&path, &content, None).hash,
+                hash: disk::hash(&content),
                 lines: String::from_utf8_lossy(&content).lines().count(),
                 changed_at: changed_at(&path),
                 content,

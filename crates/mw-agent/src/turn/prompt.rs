@@ -36,7 +36,13 @@ pub struct Setting<'a> {
 
 /// The system prompt. Nothing in it changes from one request to the next, so that providers can cache it.
 pub fn system(guidance: &Guidance) -> String {
-    let mut text = include_str!("prompt.md").replace("{shell}", guidance.shell);
+    let shell = match guidance.shell {
+        "zsh" => {
+            "zsh (arrays count from 1; for bash's BASH_REMATCH, PIPESTATUS, mapfile or read -a and -p, use bash -c)"
+        }
+        other => other,
+    };
+    let mut text = include_str!("prompt.md").replace("{shell}", shell);
     text += &format!(
         "\n# This place\n$SCRATCH ({}) is yours for temporary files.\n",
         guidance.scratch.display()

@@ -98,9 +98,7 @@ impl Turns {
             tethers: self.tethers.clone(),
             models: Arc::clone(&self.models),
             session: Arc::clone(&session),
-            with_the_user: self
-                .sessions
-                .get(conversation.parent.unwrap_or(conversation.id)),
+            with_the_user: self.sessions.get(conversation.parent_or_own_id()),
             turn: id,
             mode,
             project: conversation.project.clone(),

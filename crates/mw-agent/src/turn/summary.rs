@@ -16,8 +16,8 @@ const MAX_RESULT_BYTES: usize = 4 << 10;
 /// However short they are, each turn is more messages to build, and some providers limit their number.
 const MAX_TURNS: usize = 250;
 const ATTEMPTS: u32 = 5;
-/// About what a screenshot takes.
-const IMAGE_BYTES: usize = 5000;
+/// A text of this size takes about as many tokens as a screenshot.
+const TEXT_BYTES_PER_IMAGE: usize = 5000;
 /// Anthropic takes only small images once a request has more, and no request over 32 MB.
 const MAX_IMAGES: usize = 20;
 const MAX_IMAGE_BYTES: u64 = 16 << 20;
@@ -67,7 +67,7 @@ impl Turn<'_> {
             .collect();
         let tokens = self
             .counted
-            .max((bytes + images.len() * IMAGE_BYTES) as u64 / BYTES_PER_TOKEN);
+            .max((bytes + images.len() * TEXT_BYTES_PER_IMAGE) as u64 / BYTES_PER_TOKEN);
         let is_long = turns >= MAX_TURNS
             || tokens > self.model.window() * 4 / 5
             || images.len() > MAX_IMAGES

@@ -7,12 +7,10 @@ use std::path::PathBuf;
 use mw_jobs::best_effort::discard;
 use mw_protocol::{Context, Error, RequestId, Result};
 
+use crate::disk;
+
 #[derive(Clone)]
 pub struct Blobs(PathBuf);
-
-fn name_of(bytes: &[u8]) -> String {
-    blake3::hash(bytes).to_hex()[..32].to_owned()
-}
 
 impl Blobs {
     pub fn new(directory: PathBuf) -> Self {
@@ -20,7 +18,7 @@ impl Blobs {
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<String> {
-        let name = name_of(bytes);
+        let name = disk::hash(bytes);
         // A power cut can leave one short.
         if !self
             .0
@@ -42,7 +40,7 @@ impl Blobs {
     pub fn get(&self, name: &str) -> Result<Vec<u8>> {
         let path = self.0.join(name);
         let bytes = std::fs::read(&path).cannot(format_args!("read {}", path.display()))?;
-        if name_of(&bytes) == name {
+        if disk::hash(&bytes) == name {
             Ok(bytes)
         } else {
             Err(Error::failed(format!("{} is damaged", path.display())))

@@ -144,6 +144,9 @@ impl Undo {
             .iter()
             .take(20)
             .map(|change| words::quoted(&change.path.to_string()))
+            .chain(
+                (turn.changes.len() > 20).then(|| format!("and {} more", turn.changes.len() - 20)),
+            )
             .collect();
         let summary = format!(
             "The user ran `mw {verb}`, for {}",

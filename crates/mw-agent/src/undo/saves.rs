@@ -1,6 +1,5 @@
 //! Telling a person's saves from a turn's own changes, by when each file was changed.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use mw_store::Conversation;
 
 use super::snapshots::Interval;
 use super::{TurnActivity, Undo, scan};
+use crate::disk::changed_at;
 
 /// The kernel stamps files with a clock that lags.
 const STAMP_LAG: SignedDuration = SignedDuration::from_millis(100);
@@ -45,15 +45,6 @@ impl Window {
             && (self.reach.named.iter().any(|named| named == path)
                 || (!self.reach.names_every_file && (is_new || is_quick)))
     }
-}
-
-/// When a file was last changed. None for a directory, or if there is no such file.
-pub fn changed_at(path: &Path) -> Option<Timestamp> {
-    let about = path
-        .symlink_metadata()
-        .ok()
-        .filter(|about| !about.is_dir())?;
-    Timestamp::new(about.ctime(), about.ctime_nsec() as i32).ok()
 }
 
 /// Why only `--force` may undo these files of the project, if one of them was changed by none of the calls.
@@ -92,7 +83,7 @@ impl Changes {
         Self {
             undo: Arc::clone(undo),
             conversation: conversation.id,
-            counts_for: conversation.parent.unwrap_or(conversation.id),
+            counts_for: conversation.parent_or_own_id(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use mw_protocol::{HumanDuration, PortChoice, RestartPolicy, StopOrder, StopSignal};
+use mw_protocol::{HumanDuration, Limits, PortChoice, RestartPolicy, StopOrder, StopSignal};
 use serde::Serialize;
 
 use super::template::Template;
@@ -51,6 +51,9 @@ pub struct Options {
     pub stop_command: Option<String>,
     pub tty: bool,
     pub max_wakes: Option<u32>,
+    pub limits: Limits,
+    pub stall: Option<HumanDuration>,
+    pub notify: bool,
 }
 
 /// A file with variables.

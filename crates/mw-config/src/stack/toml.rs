@@ -5,7 +5,8 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
 
 use mw_protocol::{
-    Condition, Error, HumanDuration, RestartPolicy, Result, StopOrder, StopSignal, WrittenPort,
+    Condition, Error, HumanDuration, Limits, MemorySize, RestartPolicy, Result, StopOrder,
+    StopSignal, WrittenPort,
 };
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -101,6 +102,18 @@ struct Table {
     watch: Option<Spanned<Texts>>,
     /// How many times each watch may wake an agent.
     max_wakes: Option<NonZeroU32>,
+    /// It is stopped if it uses more memory than this, such as "2G".
+    #[schemars(with = "Option<String>")]
+    memory: Option<MemorySize>,
+    /// The most cores that it may keep busy.
+    cpus: Option<f64>,
+    /// The most processes and threads that it may have.
+    pids: Option<u32>,
+    /// Raise a notice if it is silent and idle for this long.
+    stall: Option<HumanDuration>,
+    /// Tell the user when it ends.
+    #[serde(default)]
+    notify: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -227,6 +240,13 @@ impl Source<'_> {
                 stop_command: table.stop_command,
                 tty: table.tty,
                 max_wakes: table.max_wakes.map(NonZeroU32::get),
+                limits: Limits {
+                    memory: table.memory,
+                    cpus: table.cpus,
+                    pids: table.pids,
+                },
+                stall: table.stall,
+                notify: table.notify,
             },
             ..Entry::new(name, table.run, place)
         })

@@ -90,7 +90,7 @@ pub async fn output(
         (None, Some(cursor)) => Range::Since(cursor),
         (Some(_), Some(_)) => return Err(Error::invalid("give `tail` or `since`, not both").into()),
     };
-    let (read, turn) = jobs
+    let (read, permit) = jobs
         .output
         .read(
             &requester,
@@ -110,9 +110,9 @@ pub async fn output(
         job: read.job,
     })
     .cannot("encode the reply")?;
-    // In pieces, so that the turn lasts until the client has taken the last.
+    // In pieces, so that the permit lasts until the client has taken the last.
     let pieces = (0..body.len()).step_by(BODY_PIECE_BYTES).map(move |start| {
-        let _turn = &turn;
+        let _permit = &permit;
         Ok::<_, Infallible>(body[start..body.len().min(start + BODY_PIECE_BYTES)].to_vec())
     });
     Ok((

@@ -215,5 +215,5 @@ impl Mirrors {
 }
 
 fn is_mirrored(record: &Record) -> bool {
-    record.has_own_network() && record.job().is_some_and(mw_store::Job::is_shared)
+    record.has_own_network() && record.is_shared()
 }

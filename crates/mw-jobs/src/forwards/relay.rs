@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use mw_store::Record;
+use mw_sys::listeners::is_our_peer;
 use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use tokio::io::Interest;
@@ -37,10 +38,7 @@ impl Drop for Relay {
 impl Relay {
     /// Listens on the machine's loopback, where other users could connect too.
     pub fn open(runner: Arc<dyn Runner>, record: Record, port: u16) -> io::Result<Self> {
-        let is_ours = |peer, local| {
-            mw_sys::listeners::peer_uid(peer, local) == Some(rustix::process::geteuid().as_raw())
-        };
-        Self::listen(TcpSocket::new_v4()?, is_ours, runner, record, port)
+        Self::listen(TcpSocket::new_v4()?, is_our_peer, runner, record, port)
     }
 
     /// Listens with a socket from a sandbox's network, which has no other users.

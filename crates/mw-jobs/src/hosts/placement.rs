@@ -14,7 +14,7 @@ pub fn take_over_the_queue(spec: &mut JobSpec) -> Result<()> {
     let (Some(remote), asked) = (&mut spec.remote, &mut spec.scheduling) else {
         return Ok(());
     };
-    if asked.retries.is_some() || asked.every.is_some() || asked.cron.is_some() {
+    if asked.may_run_again() {
         return Err(
             Error::invalid("a job on another host cannot have retries or a schedule")
                 .hint("use a restart policy instead"),
@@ -105,9 +105,7 @@ pub fn decide(
         .as_ref()
         .map_or_else(|| home.to_owned(), |copy| copy.join(below));
     let directory = match remote.cwd.as_ref().map(mw_protocol::OsText::as_path) {
-        Some(asked) => asked
-            .strip_prefix("~")
-            .map_or_else(|_| start.join(asked), |rest| home.join(rest)),
+        Some(asked) => mw_policy::places::absolute(asked, &start, home),
         None => start,
     };
     remote.placement = Placement {

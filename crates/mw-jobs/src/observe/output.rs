@@ -33,8 +33,8 @@ const FLOOD_BYTES: u64 = 16 << 10;
 const TAIL_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 20;
 
-/// Leave to have a whole log in memory.
-pub type Turn = SemaphorePermit<'static>;
+/// The right to have a whole log in memory. One reader has it at a time.
+pub type WholeLogPermit = SemaphorePermit<'static>;
 
 /// Reads the logs and screens of jobs and calls.
 pub struct Output {
@@ -55,12 +55,12 @@ pub struct TerminalTail {
 
 impl Output {
     /// Reads a range of a job's output. A reader that takes no pages gets all of a long range, with
-    /// a turn that the next such reader waits for. Keep that until the reply has been sent.
+    /// a permit that the next such reader waits for. Keep that until the reply has been sent.
     pub async fn read(
         &self,
         requester: &Requester,
         read: Read,
-    ) -> Result<(request::Output, Option<Turn>)> {
+    ) -> Result<(request::Output, Option<WholeLogPermit>)> {
         static WHOLE_READS: Semaphore = Semaphore::const_new(1);
         let job = self.table.find(requester, &read.job)?;
         requester.attend(&job.record(), NoticeKind::Ended);
@@ -70,11 +70,11 @@ impl Output {
         if read.form.paged || !output.has_more {
             return Ok((output, None));
         }
-        let (turn, mut text) = (WHOLE_READS.acquire().await.ok(), Vec::new());
+        let (permit, mut text) = (WHOLE_READS.acquire().await.ok(), Vec::new());
         self.read_on(&job, &mut output, &read.form, |page| text.extend(page))
             .await?;
         output.text = OsText::from_bytes(text);
-        Ok((output, turn))
+        Ok((output, permit))
     }
 
     /// Reads all of a range as it is now, and keeps the ends of its text.

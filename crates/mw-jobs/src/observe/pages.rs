@@ -9,6 +9,7 @@ use mw_protocol::{Context, Result, WorkId};
 use mw_text::log::{self, Sought};
 
 use super::output::{Output, search_for};
+use crate::files::if_present;
 use crate::requester::Requester;
 use crate::table::Tracked;
 use crate::waiting::in_bulk;
@@ -100,9 +101,6 @@ impl Output {
 
     /// None if the job has not run yet, or its log has been deleted.
     async fn kept_log(&self, job: &Tracked) -> Result<Option<log::Reader>> {
-        match self.open(job).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            opened => opened.map(Some).cannot("read the log"),
-        }
+        if_present(self.open(job).await).cannot("read the log")
     }
 }

@@ -16,7 +16,8 @@ use super::pace::Pace;
 use super::readiness::{Finding, check_condition, port_of, until_served};
 use super::ready_watch::ReadyWatch;
 use super::views::Views;
-use crate::forwards::{self, Forwards};
+use crate::forwards::Forwards;
+use crate::port_holders::describe_process;
 use crate::requester::Requester;
 use crate::runner::Runner;
 use crate::table::{JobTable, Tracked};
@@ -259,12 +260,10 @@ impl Waits {
             return findings;
         }
         if let Some(&listener) = listeners.iter().next() {
-            findings.push(
-                match forwards::describe_process(&self.table, listener).await {
-                    Some(user) => format!("port {port} is held by {user}"),
-                    None => format!("port {port} is held by a process of user {}", listener.uid),
-                },
-            );
+            findings.push(match describe_process(&self.table, listener).await {
+                Some(user) => format!("port {port} is held by {user}"),
+                None => format!("port {port} is held by a process of user {}", listener.uid),
+            });
         }
         for job in self.views.of(std::slice::from_ref(job)).await {
             if !job.ports.is_empty() {

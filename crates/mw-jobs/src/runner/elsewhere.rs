@@ -1,6 +1,6 @@
 //! The runner for jobs that have no keeper on this machine: those on a host, those on Slurm, and sets.
 //!
-//! Each has an [courier](courier), which keeps its log here and hands its journal's entries to the supervisor.
+//! Each has a [courier], which keeps its log here and hands its journal's entries to the supervisor.
 
 pub mod courier;
 mod host;

@@ -12,12 +12,11 @@ mod scope;
 mod strays;
 mod usage;
 
-use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::{BoxFuture, FutureExt};
@@ -35,7 +34,6 @@ use mw_store::{LocalRun, Place, Record, RunState};
 use mw_sys::listeners::Listeners;
 use mw_sys::process::ProcessId;
 use mw_sys::socket;
-use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 
@@ -49,6 +47,7 @@ pub use self::plan::batch_launch;
 pub use self::scope::Scope;
 use super::{Feed, Inspection, LineSearch, Move, Prepared, Runner, Stopping, TreeUsage};
 use crate::patience;
+use crate::per_key::PerKey;
 use crate::sandboxes::Sandboxes;
 use crate::table::Tracked;
 use crate::waiting::off_thread;
@@ -64,7 +63,7 @@ pub struct LocalRunner {
     links: Links,
     enforcement: Enforcement,
     /// Each wait for a run's output has a clone.
-    followers: Mutex<HashMap<RunId, Weak<()>>>,
+    followers: PerKey<RunId, ()>,
 }
 
 impl LocalRunner {
@@ -88,7 +87,7 @@ impl LocalRunner {
             settings,
             sandboxes,
             keepers,
-            followers: Mutex::default(),
+            followers: PerKey::default(),
         }
     }
 
@@ -120,12 +119,8 @@ impl LocalRunner {
 
     /// Counts one more wait for a run's output, for as long as the result is kept.
     fn follow(&self, job: &Tracked) -> Result<Arc<()>> {
-        let (mut followers, record) = (self.followers.lock(), job.record());
-        followers.retain(|_, followers| followers.strong_count() > 0);
-        let follower = followers
-            .get(&record.run.id)
-            .and_then(Weak::upgrade)
-            .unwrap_or_default();
+        let record = job.record();
+        let follower = self.followers.get(record.run.id);
         if Arc::strong_count(&follower) > MAX_FOLLOWERS {
             let message = format!(
                 "{} has {MAX_FOLLOWERS} followers already, which is the limit",
@@ -133,7 +128,6 @@ impl LocalRunner {
             );
             return Err(Error::conflict(message).hint("end some of them"));
         }
-        followers.insert(record.run.id, Arc::downgrade(&follower));
         Ok(follower)
     }
 

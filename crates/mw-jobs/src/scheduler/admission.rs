@@ -109,7 +109,7 @@ pub fn time_limit(
 
 /// The time limit that an agent's start gets. A schedule lasts as long as a service.
 pub fn agent_limit_for(spec: &JobSpec, config: &JobsConfig) -> Result<HumanDuration> {
-    let is_a_schedule = spec.scheduling.every.is_some() || spec.scheduling.cron.is_some();
+    let is_a_schedule = spec.scheduling.has_a_schedule();
     agent_time_limit(
         if is_a_schedule {
             Kind::Service

@@ -9,7 +9,7 @@ use mw_protocol::{
 };
 use mw_store::{Due, HabitKey, Starter, Terms};
 
-use super::{Scheduler, admission, new_job, queue_for, terms};
+use super::{Scheduler, admission, new_job, queue_for, resources, terms};
 use crate::control::bound_watch;
 use crate::forwards::Guest;
 use crate::judge::Standard;
@@ -76,7 +76,7 @@ impl Scheduler {
             spec.scheduling.queue = queue_for(&spec.command.to_line(), &config.queue);
         }
         if is_here {
-            terms::check_limits(&spec.limits, machine)?;
+            resources::check(&spec.limits, machine)?;
         }
         let limits = spec
             .limits

@@ -48,10 +48,9 @@ impl Scheduler {
             admission::check_namesake(spec, &own.record())?;
             return Ok(Namesake::Same(own.clone()));
         }
-        let is_shared = |record: &Record| record.job().is_some_and(mw_store::Job::is_shared);
         let shared: Vec<&Tracked> = named
             .iter()
-            .filter(|job| checked.is_shared && is_shared(&job.record()))
+            .filter(|job| checked.is_shared && job.record().is_shared())
             .collect();
         let is_the_same = |job: &&&Tracked| admission::check_namesake(spec, &job.record()).is_ok();
         if let Some(&same) = shared.iter().find(is_the_same) {

@@ -7,7 +7,7 @@ use mw_store::{Due, Job, Record, RunState, Terms, Wait, Work};
 
 use super::{Checked, Order, Scheduler};
 use crate::files::{self, SpecFile};
-use crate::queues::is_a_ready_service;
+use crate::queues::lets_others_start;
 use crate::requester::Requester;
 use crate::table::{Beginning, Tracked};
 use crate::{patience, variables};
@@ -235,9 +235,4 @@ impl Scheduler {
         }
         Ok(needed)
     }
-}
-
-/// Whether a job has succeeded, or is a service that is ready.
-pub(crate) fn lets_others_start(record: &Record) -> bool {
-    record.view().state.exit_status() == Some(0) || is_a_ready_service(record)
 }

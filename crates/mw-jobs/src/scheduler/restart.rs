@@ -8,8 +8,9 @@ use mw_store::{Record, Role, Starter};
 use mw_text::phrases;
 
 use super::namesakes::Namesake;
-use super::{Order, Scheduler, lets_others_start};
+use super::{Order, Scheduler};
 use crate::control::Intent;
+use crate::queues::lets_others_start;
 use crate::requester::Requester;
 use crate::table::Tracked;
 

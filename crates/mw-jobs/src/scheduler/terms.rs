@@ -1,15 +1,13 @@
 //! From what a start asks about its time to the terms on which it is queued. Pure decisions.
 
 use jiff::Timestamp;
-use mw_config::{MIN_CORES, check_queue_name};
+use mw_config::check_queue_name;
 use mw_protocol::{
-    Error, HumanDuration, JobSpec, Kind, Limits, RestartPolicy, Result, Retries, Scheduling, words,
+    Error, HumanDuration, JobSpec, Kind, RestartPolicy, Result, Retries, Scheduling,
 };
 use mw_store::{Due, Retry, Schedule, Terms};
-use mw_text::phrases;
 
 use crate::calendar;
-use crate::queues::demand::Demand;
 
 const RETRY_DELAY: HumanDuration = HumanDuration::seconds(1);
 /// With more retries than this, or a schedule, a job must leave a pause.
@@ -18,8 +16,6 @@ const LEAST_INTERVAL_SECONDS: f64 = 0.1;
 /// What was allowed today must not run when everyone has forgotten it.
 const AGENTS_HORIZON: HumanDuration = HumanDuration::seconds(7 * 24 * 3600);
 const MAX_AFTER: usize = 1000;
-/// The kernel's own limit.
-const MAX_PIDS: u32 = 4_000_000;
 
 /// The terms of a job that does not simply start at once, and the time at which it is first due.
 pub fn of(
@@ -62,43 +58,8 @@ pub fn of(
     Ok(Some((terms, due)))
 }
 
-/// Refuses limits that make no sense, or that ask for more than there is.
-pub fn check_limits(limits: &Limits, machine: impl FnOnce() -> Demand) -> Result<()> {
-    if limits.is_empty() {
-        return Ok(());
-    }
-    let machine = machine();
-    let problem = match *limits {
-        Limits {
-            memory: Some(memory),
-            ..
-        } if memory.0 > machine.memory_bytes => {
-            format!(
-                "{memory} is more memory than this machine has, which is {}",
-                words::size(machine.memory_bytes)
-            )
-        }
-        Limits {
-            cpus: Some(cpus), ..
-        } if !(MIN_CORES..=machine.cores).contains(&cpus) => {
-            format!(
-                "a job cannot have {cpus} cores: the least is {MIN_CORES}, and this machine has {}",
-                phrases::cores(machine.cores)
-            )
-        }
-        Limits {
-            pids: Some(pids), ..
-        } if !(1..=MAX_PIDS).contains(&pids) => {
-            format!("a limit on processes must lie between 1 and {MAX_PIDS}")
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::invalid(problem))
-}
-
 fn check_combination(spec: &JobSpec) -> Result<()> {
     let asked = &spec.scheduling;
-    let runs_again = asked.retries.is_some() || asked.every.is_some() || asked.cron.is_some();
     let endless_delay = asked.retry_delay.filter(|_| {
         !matches!(
             asked.retries,
@@ -107,7 +68,7 @@ fn check_combination(spec: &JobSpec) -> Result<()> {
     });
     let is_too_short =
         |interval: HumanDuration| interval.duration().as_secs_f64() < LEAST_INTERVAL_SECONDS;
-    let problem = if runs_again
+    let problem = if asked.may_run_again()
         && (spec.kind == Kind::Service || spec.restart != RestartPolicy::Never)
     {
         "retries and schedules are for jobs that end. A service, or a job with a restart policy, is run again by that policy".to_owned()

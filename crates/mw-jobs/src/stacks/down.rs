@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use mw_protocol::request::Stopped;
 use mw_protocol::{Context, JobId, Lifetime, Result, StackEntry, StoppedBy};
-use mw_store::{EndCause, Job, Record};
+use mw_store::{EndCause, Record};
 
 use super::{Origin, Rollout, Stacks};
 use crate::control::Intent;
@@ -84,7 +84,7 @@ impl Stacks {
         let (workspace, loaded) = (requester.workspace()?, self.load(requester, origin).await);
         let entries = loaded.iter().flatten().flat_map(|stack| &stack.entries);
         let is_listed = |record: &Record| {
-            record.job().is_some_and(Job::is_shared)
+            record.is_shared()
                 && entries
                     .clone()
                     .any(|entry| record.name() == Some(&entry.name))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use mw_protocol::request::{Deadline, Progress, Stage};
 use mw_protocol::{Error, Exit, Result, State};
-use mw_store::{Job, Starter};
+use mw_store::Starter;
 use mw_sys::fail_point;
 use mw_text::phrases;
 
@@ -66,7 +66,7 @@ impl Stacks {
         let running = self.table.unfinished_jobs(|record| {
             record.name() == Some(name)
                 && record.work.workspace() == workspace
-                && record.job().is_some_and(Job::is_shared)
+                && record.is_shared()
         });
         if let Some(job) = running
             .into_iter()

@@ -341,6 +341,9 @@ fn step(
             .filter(|_| origin.sandbox.is_none())
             .map(OsText::from),
         tty: options.tty,
+        limits: options.limits,
+        stall: options.stall,
+        notify: options.notify,
         sandbox: origin.sandbox.cloned(),
         entry: Some(stack_entry.clone()),
         ..JobSpec::new(

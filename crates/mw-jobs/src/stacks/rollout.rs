@@ -1,6 +1,5 @@
 //! How far each plan has got.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -11,6 +10,7 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, watch};
 
 use super::plan::Plan;
 use crate::best_effort::{OrWarn, discard};
+use crate::per_key::PerKey;
 use crate::table::Tracked;
 
 /// A client that was between two requests when its plan ended must still find it.
@@ -26,7 +26,7 @@ pub(crate) struct Rollouts {
     /// The jobs that a `down` has stopped or is yet to stop, until it is done.
     stopping: Mutex<Vec<Weak<Vec<Tracked>>>>,
     /// Held by the plan that is deciding about an entry, and starting it.
-    turns: Mutex<HashMap<EntryKey, Weak<AsyncMutex<()>>>>,
+    turns: PerKey<EntryKey, AsyncMutex<()>>,
 }
 
 /// One plan that is being carried out.
@@ -127,16 +127,7 @@ impl Rollouts {
 
     /// Waits until no other plan is busy with this entry.
     pub async fn take_turn(&self, workspace: &Path, name: &str) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let known = turns
-                .entry((workspace.to_owned(), name.to_owned()))
-                .or_default();
-            let turn = known.upgrade().unwrap_or_default();
-            *known = Arc::downgrade(&turn);
-            turn
-        };
+        let turn = self.turns.get((workspace.to_owned(), name.to_owned()));
         turn.lock_owned().await
     }
 }

@@ -29,7 +29,8 @@ pub fn on(record: &Record) -> Vec<String> {
     let has_no_input = record
         .job()
         .is_some_and(|job| !job.tty && job.role == Role::Command);
-    if !(record.work.is_sandboxed() || (has_no_input && code != 0)) {
+    let was_not_run = matches!(code, 126 | 127);
+    if !(record.work.is_sandboxed() || was_not_run || (has_no_input && code != 0)) {
         return Vec::new();
     }
     let last_lines = notices::last_lines(record, notices::lines_to_show(cause.into()));
@@ -37,10 +38,24 @@ pub fn on(record: &Record) -> Vec<String> {
     if record.work.is_sandboxed() {
         notes.extend(mw_sandbox::advice(&last_lines, code != 0));
     }
+    if was_not_run && lacks_an_interpreter(&last_lines) {
+        notes.push("the interpreter on a script's #! line was not found; if it is installed, the script has Windows line endings (CRLF)".to_owned());
+    }
     if has_no_input && code != 0 && has_asked(record.work.command(), &last_lines) {
         notes.push("it seems to have asked a question, and had no input; to answer it, start it with the tty option (`--tty`)".to_owned());
     }
     notes
+}
+
+/// Whether bash, zsh or `env` has said so.
+fn lacks_an_interpreter(last_lines: &str) -> bool {
+    let signs = [
+        "cannot execute: required file not found",
+        "bad interpreter",
+        "\\r': No such file",
+        "\\r’: No such file",
+    ];
+    signs.iter().any(|sign| last_lines.contains(sign))
 }
 
 /// The kernel does not tell of a read from `/dev/null`, so this goes by the words.

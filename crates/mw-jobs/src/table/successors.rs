@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use mw_protocol::{Result, WorkId};
-use mw_store::{Job, Record};
 use tokio::sync::watch;
 
 use super::{JobTable, Tracked};
@@ -34,14 +33,13 @@ impl JobTable {
         let Some(name) = old.name() else {
             return Ok(None);
         };
-        let is_shared = |record: &Record| record.job().is_some_and(Job::is_shared);
         let later = self
             .store
             .read(|db| db.jobs_at_after(old.work.workspace(), Some(name), job))?;
         later
             .iter()
             .find(|new| {
-                new.conversation == old.conversation || is_shared(new) || !old.work.is_an_agents()
+                new.conversation == old.conversation || new.is_shared() || !old.work.is_an_agents()
             })
             .map_or(Ok(None), |new| self.get(new.id()))
     }

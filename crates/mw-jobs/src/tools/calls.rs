@@ -81,7 +81,10 @@ impl JobStart {
                 priority: self.priority.unwrap_or(0),
                 after: self.after.clone(),
                 retries: self.retry.filter(|&retries| retries != Retries::Times(0)),
-                retry_delay: self.retry_delay.filter(|_| self.retry.is_some()),
+                retry_delay: self.retry_delay.filter(|_| {
+                    self.retry
+                        .is_some_and(|retries| retries != Retries::Times(0))
+                }),
                 delay: self.delay,
                 at: self.at.clone(),
                 every: self.every,

@@ -255,7 +255,7 @@ pub fn output(output: &Output, lines: &Ends, heading: &str) -> String {
         text += &format!("No {heading}.\n");
     } else {
         text += &format!("Its {heading}:\n");
-        text += &quote_ends(lines, MAX_OUTPUT_BYTES - text.len() - 2048);
+        text += &quote_ends(lines, MAX_OUTPUT_BYTES.saturating_sub(text.len() + 2048));
     }
     text
 }
@@ -270,8 +270,7 @@ pub fn shown(job: WorkId, position: u64, text: &str) -> Shown {
 }
 
 pub fn listed(job: &JobView, now: Timestamp) -> String {
-    let pid = job
-        .pid
+    let pid = local_pid(job)
         .filter(|_| !job.has_ended())
         .map(|pid| format!(", pid {pid}"))
         .unwrap_or_default();

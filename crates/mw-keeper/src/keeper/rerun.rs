@@ -27,7 +27,7 @@ impl Keeper {
                 SHORT_RUN.as_secs()
             )),
             Decision::RunAgainAfter(pause) => {
-                self.life.pause(now + pause);
+                self.life.run_again_at(now + pause);
                 self.drain_output();
                 self.notice_suspension(false);
                 let line_break = if self.splitter.open_line().is_empty() { "" } else { "\n" };
@@ -47,7 +47,7 @@ impl Keeper {
     /// Runs the command again, now that the pause is over.
     pub(super) fn rerun(&mut self) {
         if !self.errands.is_idle() {
-            return self.life.pause(Instant::now() + SETTLE);
+            return self.life.run_again_at(Instant::now() + SETTLE);
         }
         if let Err(error) =
             self.command

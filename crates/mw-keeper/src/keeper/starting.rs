@@ -35,7 +35,7 @@ use crate::spawn::spawn;
 use crate::stall::Stall;
 use crate::tree::Tree;
 
-/// The whole of the `mw-keeper` program.
+/// Runs as a keeper, which `mw-keeper` does unless it was started as a stand-in, a tether or a stage of the sandbox.
 pub fn run() -> ExitCode {
     if let [flag, directory] = &Vec::from_iter(std::env::args_os().skip(1))[..]
         && flag == batch::ARGUMENT

@@ -22,7 +22,7 @@ impl Keeper {
     }
 
     fn begin_to_stop(&mut self, by: StoppedBy, now: bool, reason: Option<String>) {
-        if self.life.is_running() || self.life.is_paused() {
+        if self.life.is_running() || self.life.is_between_runs() {
             self.stop_reason = reason;
         }
         if !self.life.is_running() {

@@ -141,16 +141,7 @@ impl vte::Perform for Seen {
                 };
             }
         }
-        match (
-            intermediates,
-            action,
-            params
-                .iter()
-                .next()
-                .and_then(|values| values.first())
-                .copied()
-                .unwrap_or(0),
-        ) {
+        match (intermediates, action, mw_text::first_parameter(params)) {
             ([], 'c', 0) => self.query = Some(Query::Identity),
             ([], 'n', 5) => self.query = Some(Query::Status),
             ([], 'n', 6) => self.query = Some(Query::Cursor),

@@ -35,13 +35,10 @@ pub fn check(call: &mut Call) -> bool {
         }
         "diff" => (searched(call, call.operands(""), true, |_| true), true),
         "grep" | "egrep" | "fgrep" => (grep(call), true),
-        "rg" => (
-            ripgrep(call),
-            !call.has("", "pre hostname-bin") || call.args.iter().any(|arg| arg.text == "--pretty"),
-        ),
-        "jq" => (after_program(call, "", "f", "from-file").1, true),
+        "rg" => (ripgrep(call), !call.has("", "pre hostname-bin")),
+        "jq" => (after_filter(call), true),
         "sed" => {
-            let (programs, files) = after_program(call, "-e --expression", "", "");
+            let (programs, files) = sed_scripts(call);
             if call.has("i", "in-place") {
                 for file in &files {
                     call.writes(file);
@@ -49,7 +46,7 @@ pub fn check(call: &mut Call) -> bool {
             }
             (
                 files,
-                !call.has("if", "in-place file")
+                !call.has("ifl", "in-place file line-length")
                     && !programs.is_empty()
                     && programs
                         .iter()
@@ -86,36 +83,42 @@ pub fn check(call: &mut Call) -> bool {
     true
 }
 
-/// The program or pattern, which is the first operand unless an option gives it, and the files.
-fn after_program<'a>(
-    call: &Call<'a, '_>,
-    options: &str,
-    short: &str,
-    long: &str,
-) -> (Vec<&'a str>, Vec<&'a Arg>) {
-    let (mut programs, mut operands) = (call.values(options), call.operands(options));
-    // A cluster such as `-ne` takes the next argument, which is then the first operand anyway.
-    let is_attached = |arg: &Arg| {
-        !arg.text.starts_with("--")
-            && arg.text.starts_with('-')
-            && arg.text.find('e').is_some_and(|at| at + 1 < arg.text.len())
-    };
-    if call.args.iter().any(is_attached) && !options.is_empty() {
-        return (Vec::new(), operands);
+/// The files of jq. Its filter is the first operand, unless that is in a file.
+fn after_filter<'a>(call: &Call<'a, '_>) -> Vec<&'a Arg> {
+    let has_filter = !call.has("f", "from-file");
+    call.operands("")
+        .into_iter()
+        .skip(usize::from(has_filter))
+        .collect()
+}
+
+/// The scripts of sed, and its files. There are no scripts if they are given in a way that is not understood.
+fn sed_scripts<'a>(call: &Call<'a, '_>) -> (Vec<&'a str>, Vec<&'a Arg>) {
+    // A cluster such as `-ne` takes the next argument too.
+    let mut options = "--expression".to_owned();
+    for text in call.args.iter().map(|arg| arg.text.as_str()) {
+        match (
+            text.strip_prefix("--"),
+            text.strip_prefix('-')
+                .and_then(|cluster| cluster.split_once('e')),
+        ) {
+            (Some(long), _)
+                if long.starts_with('e') && long.split('=').next() != Some("expression") =>
+            {
+                return (Vec::new(), call.operands(""));
+            }
+            (None, Some((before, ""))) if before.chars().all(char::is_alphabetic) => {
+                options += &format!(" {text}");
+            }
+            (None, Some(_)) => return (Vec::new(), call.operands("")),
+            _ => {}
+        }
     }
-    if (programs.is_empty()
-        || call.args.iter().any(|arg| {
-            arg.text.len() > 2
-                && arg.text.starts_with('-')
-                && arg.text.ends_with('e')
-                && !arg.text.starts_with("--")
-        }))
-        && !call.has(short, long)
-        && !operands.is_empty()
-    {
-        programs.push(&operands.remove(0).text);
+    let (mut scripts, mut files) = (call.values(&options), call.operands(&options));
+    if scripts.is_empty() && !files.is_empty() {
+        scripts.push(&files.remove(0).text);
     }
-    (programs, operands)
+    (scripts, files)
 }
 
 fn after_pattern<'a>(call: &mut Call<'a, '_>, with_value: &str) -> Vec<&'a Arg> {

@@ -27,7 +27,7 @@ impl Period {
 /// Reads a page of the lines of some jobs, in the order of their times.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadLines {
-    /// None means all the jobs of the caller's workspace.
+    /// Empty means all the jobs of the caller's workspace.
     pub jobs: Vec<JobRef>,
     /// Another workspace in place of the caller's.
     #[serde(default)]

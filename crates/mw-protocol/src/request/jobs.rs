@@ -276,7 +276,7 @@ pub struct Watching {
     pub watch: Watch,
 }
 
-/// Types into a job's terminal. The bytes are stored nowhere, unless the terminal echoes them.
+/// Types into a job's terminal, or a service's stdin. The bytes are stored nowhere, unless the terminal echoes them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Input {
     pub request_id: RequestId,

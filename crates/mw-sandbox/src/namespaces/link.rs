@@ -1,6 +1,6 @@
 //! Starting a namespace process, and asking it for things. One question for each connection.
 
-use std::io::{self, IoSliceMut, Read, Write};
+use std::io::{self, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -94,7 +94,7 @@ impl Link {
         frame::read(&mut self.0)
     }
 
-    fn send(&mut self, ask: &NamespacesRequest) -> io::Result<()> {
-        self.0.write_all(&frame::encode(ask)?)
+    fn send(&mut self, request: &NamespacesRequest) -> io::Result<()> {
+        frame::write(&mut self.0, request)
     }
 }

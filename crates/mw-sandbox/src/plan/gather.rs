@@ -1,4 +1,4 @@
-//! From bounds and the state of the machine to a plan.
+//! From a scope and the state of the machine to a plan.
 
 use std::collections::BTreeSet;
 use std::fs;

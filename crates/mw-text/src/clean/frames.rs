@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use memchr::{memchr_iter, memmem};
 use vte::Perform;
 
-use super::{Line, as_plain, whole_characters};
+use super::{Line, as_plain, first_parameter, whole_characters};
 
 /// No screen is taller, so no program moves up further.
 const MAX_ROWS_UP: usize = 200;
@@ -271,11 +271,7 @@ impl Perform for Screen {
         ignore: bool,
         action: char,
     ) {
-        let parameter = params
-            .iter()
-            .next()
-            .and_then(|values| values.first())
-            .map_or(0, |&value| usize::from(value));
+        let parameter = first_parameter(params);
         match (intermediates, action) {
             ([], 'A' | 'F') => self.up(parameter.max(1)),
             ([], 's' | 'u') => {

@@ -97,6 +97,9 @@ impl View<'_> {
                 for line in reports::diff(&changes) {
                     self.canvas.print(&line);
                 }
+                for warning in reports::not_covered(&changes) {
+                    self.say(Style::Yellow, &warning);
+                }
             }
             "undo" | "redo" => {
                 let changes = self.client.call(&Undo {
@@ -118,7 +121,7 @@ impl View<'_> {
             }
             "new" => {
                 self.client.call(&New {})?;
-                self.say(Style::Dim, "A new conversation has begun. `mw jobs --all` shows what still runs from the last.");
+                self.say(Style::Dim, reports::NEW_CONVERSATION);
                 return Ok(Some(Departure::BeginAnew));
             }
             "jobs" => return Ok(Some(Departure::Inspect)),

@@ -88,7 +88,7 @@ class Window {
   hasInSight(selector) {
     const isInSight = (wanted) => {
       const [line, box] = [wanted, "#output"].map((one) => document.querySelector(one)?.getBoundingClientRect());
-      return line && line.top >= box.top - 1 && line.bottom <= box.bottom + 1;
+      return line?.height > 0 && line.top >= box.top - 1 && line.bottom <= box.bottom + 1;
     };
     return eventually(`${selector} to be in sight`, () => this.evaluate(isInSight, selector));
   }

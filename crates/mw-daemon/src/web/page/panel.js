@@ -44,7 +44,7 @@ export function draw() {
   byId("command").textContent = job ? plain(facts?.command ?? job.command) : "";
   byId("command").hidden = byId("details").hidden = !job;
   byId("details").toggleAttribute("open", address.details !== "");
-  byId("log").hidden = address.job !== "" && !job;
+  byId("log").hidden = address.job !== "" && !job && board.hasArrived;
   byId("answer").hidden = !job?.takes_input;
   byId("answer").classList.toggle("needy", job?.need === "input" || job?.need === "secret");
   hideAPassword();

@@ -1,4 +1,4 @@
-//! What all venues have in common. An **courier** is the task that gets one run to its venue and follows it there.
+//! What all venues have in common. A **courier** is the task that gets one run to its venue and follows it there.
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;

@@ -19,6 +19,7 @@ pub use self::batch::{Batch, admit};
 pub use self::cluster::Clusters;
 use self::cluster::Row;
 use super::courier::{Courier, made_here, stopped_here};
+use crate::files::if_present;
 use crate::waiting::in_bulk;
 
 const PAGE_BYTES: u64 = 1 << 20;
@@ -194,12 +195,12 @@ impl Task {
         }
         let (files, offset) = (Arc::clone(&self.files), self.courier.handle.offset());
         let open = move || {
-            let (entries, offset) = unless_missing(journal::read(&files.journal, offset))?
-                .unwrap_or((Vec::new(), offset));
+            let (entries, offset) =
+                if_present(journal::read(&files.journal, offset))?.unwrap_or((Vec::new(), offset));
             io::Result::Ok((
                 entries,
                 offset,
-                unless_missing(Reader::open(&files.log))?.map(Arc::new),
+                if_present(Reader::open(&files.log))?.map(Arc::new),
             ))
         };
         let (mut entries, offset, log) = in_bulk(open).await.cannot("read its files")?;
@@ -227,12 +228,5 @@ impl Task {
         };
         self.courier.publish(entries, stored);
         Ok(())
-    }
-}
-
-fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
     }
 }

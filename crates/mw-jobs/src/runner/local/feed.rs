@@ -17,9 +17,10 @@ use super::files::local;
 use super::keepers::Keepers;
 use super::link::Address;
 use super::orphans;
+use crate::processes::ProcessEnd;
 use crate::runner::Feed;
 use crate::waiting::off_thread;
-use crate::wire::{Framed, ProcessEnd};
+use crate::wire::Framed;
 
 pub struct KeeperFeed {
     journal: PathBuf,

@@ -17,7 +17,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
 use super::scope::Scope;
-use crate::wire::{Framed, reap};
+use crate::processes::{identify, reap};
+use crate::wire::Framed;
 
 /// A quick job gets the processors to itself.
 const REPLACE_AFTER: Duration = Duration::from_millis(25);
@@ -100,8 +101,7 @@ impl Keepers {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let keeper = ProcessId::of(keeper.id())
-            .ok_or_else(|| io::Error::other("the new process is not in /proc"))?;
+        let keeper = identify(&keeper)?;
         Ok((keeper, link))
     }
 }

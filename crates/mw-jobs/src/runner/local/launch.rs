@@ -20,10 +20,11 @@ use super::files::{RunFiles, local};
 use super::keepers::Keepers;
 use super::plan::{UserPaths, plan};
 use crate::files::create_parent;
+use crate::processes::{ProcessEnd, reap};
 use crate::runner::{Feed, Prepared};
 use crate::sandboxes::ReadySandbox;
 use crate::waiting::off_thread;
-use crate::wire::{Framed, ProcessEnd, reap};
+use crate::wire::Framed;
 
 /// A local start that has been checked.
 pub struct LocalStart {

@@ -28,9 +28,9 @@ pub async fn serve(
 ) -> ! {
     let mut connections = JoinSet::new();
     let is_ours = |stream: &TcpStream, peer| {
-        stream.local_addr().is_ok_and(|local| {
-            mw_sys::listeners::peer_uid(peer, local) == Some(rustix::process::geteuid().as_raw())
-        })
+        stream
+            .local_addr()
+            .is_ok_and(|local| mw_sys::listeners::is_our_peer(peer, local))
     };
     loop {
         tokio::select! {

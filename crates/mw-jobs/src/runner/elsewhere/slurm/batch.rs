@@ -48,10 +48,7 @@ pub fn admit(spec: &mut JobSpec, config: &Config) -> Result<()> {
             spec.port.is_some() || spec.ready.is_some() || spec.kind == Kind::Service,
             "a port or a ready condition, or be a service",
         ),
-        (
-            asked.retries.is_some() || asked.every.is_some() || asked.cron.is_some(),
-            "retries or a schedule",
-        ),
+        (asked.may_run_again(), "retries or a schedule"),
         (!spec.env_files.is_empty(), "an environment file"),
         (
             spec.each.is_some() && asked.queue.is_some(),
