@@ -199,7 +199,12 @@ pub fn standing(job: &JobView) -> String {
     } else if job.state != State::Running {
         job.state.to_string()
     } else {
-        let word = if job.ready { "running" } else { "starting" };
+        // A daemon of 0.1.0 tells neither of readiness nor of attempts.
+        let word = if job.ready || job.attempt == 0 {
+            "running"
+        } else {
+            "starting"
+        };
         match job.attempt {
             ..=1 => word.to_owned(),
             attempt => format!("{word} (attempt {attempt})"),

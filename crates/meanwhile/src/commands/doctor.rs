@@ -81,6 +81,18 @@ pub fn doctor(app: &mut App) -> Outcome<u8> {
         ),
     ];
     match app.client.call(&Status {}) {
+        // The other checks could replace it, which would cancel a running turn.
+        Ok(status) if status.version != mw_protocol::VERSION => {
+            let error = Error::conflict(format!(
+                "it is of version {}, and this mw of {}, so it was not examined",
+                status.version,
+                mw_protocol::VERSION
+            ));
+            checks.push(Check::warning(
+                "daemon",
+                error.hint("run `mw daemon restart`; jobs carry on"),
+            ));
+        }
         Ok(status) => {
             checks.push(Check::of(
                 "daemon",

@@ -1,5 +1,6 @@
 //! The routes that send events, as they come.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -67,6 +68,8 @@ pub enum News {
     /// `merged`: lines in the order of their times. The last event has no bookmark.
     Merged {
         lines: Vec<TimedLine>,
+        /// By id, the names of the jobs that are new to this log.
+        names: BTreeMap<String, String>,
         warnings: Vec<String>,
         bookmark: Option<String>,
     },
@@ -181,6 +184,11 @@ fn merged(
                 .await?;
             let news = News::Merged {
                 lines: page.lines,
+                names: page
+                    .jobs
+                    .into_iter()
+                    .filter_map(|job| Some((job.id.to_string(), job.name?)))
+                    .collect(),
                 warnings: page.warnings,
                 bookmark: page
                     .next

@@ -1,6 +1,5 @@
 // The lines of all jobs of a workspace, in the order of their times. While it is scrolled up it takes no more, and later goes on from there.
 
-import { board } from "./board.js";
 import { byId, element } from "./dom.js";
 import * as screen from "./screen.js";
 import { plain, time } from "./words.js";
@@ -12,6 +11,8 @@ const MAX_LINE_CHARS = 2000;
 
 export class Merged {
   #bookmark = "";
+  /** @type {Record<string, string>} */
+  #names = {};
   /** Nothing ran when it was last asked, so the daemon has said all. */
   #isOver = false;
 
@@ -44,11 +45,12 @@ export class Merged {
     screen.attach(this);
   }
 
-  /** @param {{lines: Line[], warnings: string[], bookmark: string | null}} page */
-  onLines({ lines, warnings, bookmark }) {
+  /** @param {{lines: Line[], names: Record<string, string>, warnings: string[], bookmark: string | null}} page */
+  onLines({ lines, names, warnings, bookmark }) {
+    Object.assign(this.#names, names);
     [this.#bookmark, this.#isOver] = [bookmark ?? "", bookmark === null];
     screen.keepingPlace(() => {
-      screen.lines.append(...warnings.map((warning) => element("div.cut", {}, plain(warning))), ...lines.slice(-MAX_LINES).map(row));
+      screen.lines.append(...warnings.map((warning) => element("div.cut", {}, plain(warning))), ...lines.slice(-MAX_LINES).map((line) => row(line, this.#names[line.job])));
       while (screen.lines.childElementCount > MAX_LINES) screen.lines.firstElementChild?.remove();
       screen.remark(screen.lines.childElementCount > 0 ? "" : this.search ? "No line matches." : "No output.");
     });
@@ -67,8 +69,11 @@ export class Merged {
   };
 }
 
-/** @param {Line} line */
-function row({ job, at, text }) {
+/**
+ * @param {Line} line
+ * @param {string | undefined} name
+ */
+function row({ job, at, text }, name) {
   // Red is left for errors.
   const style = `color: var(--c${2 + (Number(job.slice(1)) % 5)})`;
   const shown = text.length > MAX_LINE_CHARS ? `${text.slice(0, MAX_LINE_CHARS)}…` : text;
@@ -76,7 +81,7 @@ function row({ job, at, text }) {
     "div.line.timed",
     {},
     element("time.faint", { datetime: at ?? undefined, title: at ?? undefined }, at ? `${time(at)} ` : ""),
-    element("b", { style, title: job }, `${plain(board.jobs.get(job)?.name ?? job)} `),
+    element("b", { style, title: job }, `${plain(name ?? job)} `),
     element("span", {}, plain(shown)),
   );
 }
