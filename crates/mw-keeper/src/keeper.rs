@@ -104,6 +104,7 @@ impl Keeper {
 
         let state = loop {
             self.take_a_turn();
+            self.wait_out_a_shutdown();
             self.plan_a_rerun();
             if let Some(state) = self.life.outcome() {
                 break state;

@@ -19,6 +19,12 @@ use crate::control::Launch;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LAST_PAUSE: Duration = Duration::from_millis(200);
 
+/// How a command ends that got `SIGKILL`, or whose shell saw its child get it.
+pub const KILLED: [State; 2] = [
+    State::Exited(Exit::Signal(9)),
+    State::Exited(Exit::Code(128 + 9)),
+];
+
 /// Moves this keeper out of the daemon's cgroup, and beside those of the jobs. Returns whether it could.
 pub fn join_the_scope(scope: &Cgroup) -> bool {
     scope.child(SHARED_CGROUP).admit(0).is_ok()
@@ -173,10 +179,6 @@ impl Resources {
 
     /// What the kernel, or systemd-oomd, has done to a job that has ended in this state.
     pub fn notes(&self, state: State) -> Vec<String> {
-        const KILLED: [State; 2] = [
-            State::Exited(Exit::Signal(9)),
-            State::Exited(Exit::Code(128 + 9)),
-        ];
         let mut notes = Vec::new();
         let Some(cgroup) = self.cgroup() else {
             if KILLED.contains(&state)

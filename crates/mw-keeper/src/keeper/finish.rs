@@ -12,13 +12,25 @@ use rustix::fs::OFlags;
 use super::{JOURNAL_RETRY, Keeper, line_listener};
 use crate::containers;
 use crate::journal::{Ending, JournalEntry};
+use crate::resources::KILLED;
 
 /// More than a pipe holds. A spared helper may write on for ever.
 const LAST_DRAIN_BYTES: usize = 2 << 20;
 /// Taking a process down takes time, which is better spent on whoever waits for the job.
 const LINGER: Duration = Duration::from_millis(3);
+/// How long systemd may take to get from a command to its keeper, as it kills all of a user's processes.
+const SHUTDOWN_SWEEP: Duration = Duration::from_millis(250);
 
 impl Keeper {
+    /// A shutdown may kill the command just before the keeper. Recorded, that would pass for the job's own failure,
+    /// and `mw restart --lost` would leave the job out.
+    pub(super) fn wait_out_a_shutdown(&self) {
+        let own_end = self.life.own_exit().map(State::Exited);
+        if own_end.is_some_and(|state| KILLED.contains(&state)) {
+            std::thread::sleep(SHUTDOWN_SWEEP);
+        }
+    }
+
     /// Records the end. Returns the output if a helper may still write to it.
     pub(super) fn finish(mut self, mut state: State) -> Option<OwnedFd> {
         self.drain_output();
