@@ -71,7 +71,9 @@ def cgroup_limits(machine: Machine) -> str:
     line = f"until [ -e go ]; do sleep 1; done; rm go; {WORK} 300 0 0"
     job_id = machine.run(f"cd limits && mw run --memory 100M -c '{line}'").strip()
     machine.run("kill -9 $(pgrep -x mwd); touch limits/go")
-    until("the kill", lambda: not machine.holds("pgrep -u user -x mw-keeper"))
+    # The same program holds the sandbox's namespaces, for an hour after their last job.
+    keepers = "pgrep -u user -ax mw-keeper | grep -v -e --hold"
+    until("the kill", lambda: not machine.holds(keepers))
     job = machine.json(f"mw --json show {job_id}")
     expect(job["stopped_by"] == "memory_limit", f"without a daemon, it ended so: {job}")
     return f"memory and processes are bounded, also in a sandbox; `--cpus 0.25` gave {cores:.2f}"
