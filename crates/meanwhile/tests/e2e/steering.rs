@@ -182,7 +182,7 @@ fn the_rows_commands_work_and_an_unknown_one_is_not_sent() {
     );
     exchange.say("Planned.");
 
-    terminal.see("Planned.");
+    terminal.see_all(&["Planned.", "Enter sends"]);
     terminal.type_in("/new\r");
     terminal.see("A new conversation");
     terminal.type_in("afresh\r");
