@@ -22,8 +22,8 @@ const LINGER: Duration = Duration::from_millis(3);
 const SHUTDOWN_SWEEP: Duration = Duration::from_millis(250);
 
 impl Keeper {
-    /// A shutdown may kill the command just before the keeper. Recorded, that would pass for the job's own failure,
-    /// and `mw restart --lost` would leave the job out.
+    /// Waits a moment after a `SIGKILL`, in case the machine is shutting down and the keeper is killed next.
+    /// The job then counts as lost, not as failed, so `mw restart --lost` starts it again.
     pub(super) fn wait_out_a_shutdown(&self) {
         let own_end = self.life.own_exit().map(State::Exited);
         if own_end.is_some_and(|state| KILLED.contains(&state)) {
