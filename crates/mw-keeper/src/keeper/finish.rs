@@ -23,7 +23,7 @@ const SHUTDOWN_SWEEP: Duration = Duration::from_millis(250);
 
 impl Keeper {
     /// Waits a moment after a `SIGKILL`, in case the machine is shutting down and the keeper is killed next.
-    /// The job then counts as lost, not as failed, so `mw restart --lost` starts it again.
+    /// The job is then `unknown`, and does not pass for one that failed by itself.
     pub(super) fn wait_out_a_shutdown(&self) {
         let own_end = self.life.own_exit().map(State::Exited);
         if own_end.is_some_and(|state| KILLED.contains(&state)) {
