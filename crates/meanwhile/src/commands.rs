@@ -207,8 +207,13 @@ impl App {
             let _ = self.client.call(&Acknowledge { receipt });
         }
     }
+
     /// The period between two times that the caller has written.
     fn period(since: Option<&str>, until: Option<&str>) -> Result<Period> {
+        // Finding the time zone lists the system's whole database of them.
+        if since.or(until).is_none() {
+            return Ok(Period::default());
+        }
         mw_jobs::period::parse(since, until, &TimeZone::system(), Timestamp::now())
     }
 

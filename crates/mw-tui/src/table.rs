@@ -71,6 +71,7 @@ impl Table {
         let widths: Vec<usize> = (0..columns)
             .map(|column| widest(column).unwrap_or(0))
             .collect();
+        let blanks = " ".repeat(widths.iter().max().unwrap_or(&0) + GAP);
         let mut out = String::new();
         let mut remarks = self.remarks.iter().peekable();
         for (index, row) in self.rows.iter().enumerate() {
@@ -80,7 +81,7 @@ impl Table {
             let mut used = 0;
             for (cell, &width) in leading.iter().zip(&widths).filter(|(_, width)| **width > 0) {
                 cell.style.append(&mut out, &cell.text);
-                out.extend(std::iter::repeat_n(' ', width - cell.width + GAP));
+                out.push_str(&blanks[..width - cell.width + GAP]);
                 used += width + GAP;
             }
             // The terminal would break the line in the middle of a word.
