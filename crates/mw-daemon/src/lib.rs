@@ -71,6 +71,7 @@ pub fn run(roots: Roots, keeper_program: PathBuf, ready: impl FnOnce()) -> Resul
     logging::init(roots.daemon_log(), log_level()?);
     mw_sys::signals::report_crashes(&roots.daemon_log(), &roots.last_crash())
         .cannot("handle signals")?;
+    mw_sys::memory::keep_a_little_spare();
     let clock = Clock::system();
     let store = Store::open(&roots, clock.clone())?;
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::io::FdFlags;
 
 use crate::cgroup::Cgroup;
-use crate::check;
+use crate::{check, memory};
 
 /// Runs `prepare` in the child, between `fork` and `exec`. Call it only while there is one thread.
 pub fn before_exec(
@@ -21,8 +21,10 @@ pub fn before_exec(
 
 /// Puts a command into its cgroup, and has the kernel kill it before its parent if memory runs out. See [`before_exec`].
 pub fn answer_for_its_memory(command: &mut Command, cgroup: Option<Cgroup>) {
+    // A forked child is slow at all that it does, so the parent works this out.
+    let score = memory::oom_score_of_a_child();
     before_exec(command, move || {
-        crate::memory::go_first();
+        memory::set_oom_score(&score);
         cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(0))
     });
 }

@@ -10,6 +10,7 @@ pub mod exec;
 pub mod fail_point;
 pub mod inheritance;
 pub mod listeners;
+#[allow(unsafe_code)]
 pub mod memory;
 #[allow(unsafe_code)]
 pub mod network;

@@ -8,6 +8,9 @@ use crate::cgroup::{Cgroup, count_in};
 
 /// How much more readily the kernel kills a job than its keeper, in thousandths of all memory.
 const OOM_HANDICAP: i32 = 100;
+const OOM_SCORE_FILE: &str = "/proc/self/oom_score_adj";
+#[cfg(target_env = "gnu")]
+const SPARE_BYTES: i32 = 2 << 20;
 
 /// The files of a cgroup that have its limit and its use, and the word for the cache that it can drop.
 const VERSION_2: [&str; 3] = ["memory.max", "memory.current", "inactive_file"];
@@ -68,17 +71,26 @@ pub fn oom_kills() -> Option<u64> {
     count_in(&fs::read_to_string("/proc/vmstat").ok()?, "oom_kill")
 }
 
-/// Has the kernel kill this process and its children before their parent, if memory runs out. Best effort.
-pub fn go_first() {
-    const FILE: &str = "/proc/self/oom_score_adj";
-    let inherited = fs::read_to_string(FILE)
+/// The score with which the kernel kills a child before this process, if memory runs out.
+pub(crate) fn oom_score_of_a_child() -> String {
+    let own = fs::read_to_string(OOM_SCORE_FILE)
         .ok()
         .and_then(|text| text.trim().parse::<i32>().ok());
+    (own.unwrap_or(0) + OOM_HANDICAP).min(1000).to_string()
+}
+
+/// Raises this process's score, which its children inherit. Best effort.
+pub(crate) fn set_oom_score(score: &str) {
     // Raising it is always allowed, so this fails only where `/proc` is read-only.
-    let _ = fs::write(
-        FILE,
-        (inherited.unwrap_or(0) + OOM_HANDICAP)
-            .min(1000)
-            .to_string(),
-    );
+    let _ = fs::write(OOM_SCORE_FILE, score);
+}
+
+/// Has the allocator keep a little freed memory. SQLite takes and frees some 100 KiB for many a query, and would fault that in each time.
+pub fn keep_a_little_spare() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls take only integers.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, SPARE_BYTES);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, SPARE_BYTES / 2);
+    }
 }
