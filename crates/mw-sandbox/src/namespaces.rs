@@ -31,6 +31,11 @@ const IDLE_LIMIT: Timespec = Timespec {
     tv_sec: 3600,
     tv_nsec: 0,
 };
+/// By then, whoever waited for the last sandbox has had its result.
+const TIDY_AFTER: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 3_000_000,
+};
 
 /// Namespace processes outlive upgrades of the daemon, so these only ever grow.
 #[derive(Serialize, Deserialize)]
@@ -93,6 +98,9 @@ pub(crate) fn serve(path: &Path, directory: &Path) -> Result<()> {
                 .iter()
                 .map(|sandbox| PollFd::new(sandbox, PollFlags::IN)),
         );
+        if overlays.is_untidy() && rustix::event::poll(&mut fds, Some(&TIDY_AFTER)) == Ok(0) {
+            overlays.tidy();
+        }
         if rustix::event::poll(&mut fds, Some(&IDLE_LIMIT).filter(|_| sandboxes.is_empty()))
             == Ok(0)
         {

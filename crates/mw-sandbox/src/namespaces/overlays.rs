@@ -16,6 +16,8 @@ pub struct Overlays {
     directory: PathBuf,
     /// None for a cache that cannot have one, and so stays read-only.
     mounted: BTreeMap<PathBuf, Option<PathBuf>>,
+    /// The work directories that unmounted overlays have left their files in.
+    untidy: Vec<PathBuf>,
 }
 
 impl Overlays {
@@ -36,10 +38,13 @@ impl Overlays {
         Ok(Self {
             directory: directory.to_owned(),
             mounted: BTreeMap::new(),
+            untidy: Vec::new(),
         })
     }
 
     pub fn mount(&mut self, caches: Vec<PathBuf>) -> Vec<(PathBuf, PathBuf)> {
+        // Each mount cleans up for itself, and nothing may be removed from under one.
+        self.untidy.clear();
         let overlay = |cache: PathBuf| {
             let merged = self
                 .mounted
@@ -55,6 +60,19 @@ impl Overlays {
         for merged in std::mem::take(&mut self.mounted).into_values().flatten() {
             // It may not have been mounted.
             let _ = rustix::mount::unmount(&merged, UnmountFlags::DETACH);
+            self.untidy.push(merged.with_file_name("work"));
+        }
+    }
+
+    /// Whether [`Self::tidy`] has something to do.
+    pub fn is_untidy(&self) -> bool {
+        !self.untidy.is_empty()
+    }
+
+    /// Removes what the last mounts have left, so that the next ones need not wait for that.
+    pub fn tidy(&mut self) {
+        for work in self.untidy.drain(..) {
+            remove_tree(&work.join("work"));
         }
     }
 }
@@ -129,4 +147,29 @@ pub fn remove_tree(directory: &Path) {
     });
     // What stays is tried again at the next clean-up.
     let _ = fs::remove_dir_all(directory);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tidying_keeps_what_was_written_and_leaves_a_later_mount_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut overlays = Overlays::open(dir.path()).unwrap();
+        let [written, left] = ["upper/file", "work/work/dirty"].map(|name| dir.path().join(name));
+        for file in [&written, &left] {
+            mw_config::replace_file(file, b"").unwrap();
+        }
+        for is_mounted_again in [true, false] {
+            let merged = dir.path().join("merged");
+            overlays.mounted.insert("/cache".into(), Some(merged));
+            overlays.unmount();
+            if is_mounted_again {
+                overlays.mount(Vec::new());
+            }
+            overlays.tidy();
+            assert_eq!((written.exists(), left.exists()), (true, is_mounted_again));
+        }
+    }
 }
