@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import (
     agent,
+    builds,
     hooks,
     jobs,
     long_work,
@@ -50,6 +51,7 @@ ROWS = [
     stacks.stack_up,
     stacks.stack_at_rest,
     views.web_page,
+    builds.cold_install,
 ]
 
 
