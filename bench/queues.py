@@ -1,7 +1,6 @@
 """From one queued job to the next."""
 
 import json
-import socket
 import statistics
 from collections.abc import Iterator
 from itertools import pairwise
@@ -31,37 +30,29 @@ class Queue:
     def hold(self) -> None:
         self.add("cat", str(self.gate))
 
-    def step_seconds(self) -> float:
+    def run_a_round(self) -> dict[str, float]:
+        """Each job's id, with the time of day that it has written."""
         ids = [self.add("sh", "-c", "date +%s%N >>stamps") for _ in range(JOBS)]
         self.hold()
         self.gate.write_text("")
         self.rig.run(*self.waiter, ids[-1])
         file = self.rig.dir / "stamps"
-        stamps = [int(line) for line in file.read_text().split()]
+        stamps = [int(line) / 1e9 for line in file.read_text().split()]
         file.unlink()
-        assert len(stamps) == JOBS, stamps
-        return statistics.median(later - earlier for earlier, later in pairwise(stamps)) / 1e9
+        return dict(zip(ids, stamps, strict=True))
+
+    def step_seconds(self) -> float:
+        stamps = self.run_a_round().values()
+        return statistics.median(later - earlier for earlier, later in pairwise(stamps))
 
 
 def add_backlog(rig: Rig) -> None:
     """Queues jobs of a lower priority. One connection is much quicker than as many clients."""
     first = rig.output("mw", "run", "--queue", "q", "true")
     spec = json.loads((rig.dir / f"mw/data/jobs/{first}.json").read_text())
-    caller = {"user": {"terminal": None, "cwd": str(rig.dir)}}
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(rig.dir / "mw/data/daemon.sock"))
-        replies = connection.makefile("rb")
-
-        def exchange(message: object) -> bytes:
-            frame = json.dumps(message).encode()
-            connection.sendall(len(frame).to_bytes(4) + frame)
-            return replies.read(int.from_bytes(replies.read(4)))
-
-        exchange({"protocol": 1, "version": rig.mw("status")["version"]})
+    with rig.connection() as ask:
         for number in range(1, BACKLOG):
-            start = {"request_id": f"backlog-{number}", "spec": spec}
-            reply = exchange({"caller": caller, "request": {"start_extended": start}})
-            assert reply.startswith(b'{"ok"'), reply
+            ask({"start_extended": {"request_id": f"backlog-{number}", "spec": spec}})
     assert rig.mw("queue", "q")["waiting_count"] == BACKLOG
 
 

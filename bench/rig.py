@@ -4,11 +4,13 @@ import json
 import os
 import random
 import shutil
+import socket
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -90,6 +92,26 @@ class Rig:
 
     def mw(self, *args: str, cwd: Path | None = None) -> Any:
         return json.loads(self.output("mw", "--json", *args, cwd=cwd))
+
+    @contextmanager
+    def connection(self) -> Iterator[Callable[[object], None]]:
+        """A function that makes one request of the daemon, with no client in between."""
+        caller = {"user": {"terminal": None, "cwd": str(self.dir)}}
+        with socket.socket(socket.AF_UNIX) as stream:
+            stream.connect(str(self.dir / "mw/data/daemon.sock"))
+            replies = stream.makefile("rb")
+
+            def exchange(message: object) -> bytes:
+                frame = json.dumps(message).encode()
+                stream.sendall(len(frame).to_bytes(4) + frame)
+                return replies.read(int.from_bytes(replies.read(4)))
+
+            def ask(request: object) -> None:
+                reply = exchange({"caller": caller, "request": request})
+                assert reply.startswith(b'{"ok"'), reply
+
+            exchange({"protocol": 1, "version": self.mw("status")["version"]})
+            yield ask
 
     def processes(self, *names: str) -> list[int]:
         """The live processes with one of these names that belong to this rig."""

@@ -11,6 +11,7 @@ from .rig import Rig, Row, interleaved, ms
 
 DOWNLOAD_BYTES = 2 << 30
 REST_SECONDS = 30
+CACHES = (".cache", ".cargo", ".npm")
 SERVER = f"""
 import socket, sys
 server, block = socket.create_server(("127.0.0.1", int(sys.argv[1]))), bytes(1 << 20)
@@ -23,7 +24,7 @@ while True:
 
 def project(rig: Rig) -> str:
     """A small git checkout, in a home with the usual caches and a key."""
-    for name in (".cache", ".cargo", ".npm", ".ssh", ".config", "app/src"):
+    for name in (*CACHES, ".ssh", ".config", "app/src"):
         (rig.dir / name).mkdir(parents=True)
     subprocess.run(["git", "init", "--quiet", rig.dir / "app"], check=True)
     return str(rig.dir / "app")
