@@ -142,6 +142,9 @@ fn assert_opens_whole(archive: &Path) {
         .arg("-C")
         .arg(home.base());
     assert!(tar.status().unwrap().success());
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let is_of_this_boot = std::fs::read_to_string(home.root.join("data/last-job"))
+        .is_ok_and(|line| line.contains(&boot[..8]));
     // By today's clock the jobs would have expired.
     let written = home
         .root
@@ -213,7 +216,8 @@ fn assert_opens_whole(archive: &Path) {
         "j7"
     } else {
         assert_has_what_came_with_0_2(&home);
-        "j10"
+        // An archive from another boot looks like a power cut, after which 200 ids are passed over.
+        if is_of_this_boot { "j10" } else { "j210" }
     };
     assert_eq!(home.json(&["restart", "j2"])["id"], next);
     assert_eq!(home.run(&["wait", next]).code, 3);
