@@ -210,7 +210,7 @@ impl App {
 
     /// The period between two times that the caller has written.
     fn period(since: Option<&str>, until: Option<&str>) -> Result<Period> {
-        // Finding the time zone lists the system's whole database of them.
+        // Looking up the time zone is slow, since it lists all of the system's zones.
         if since.or(until).is_none() {
             return Ok(Period::default());
         }

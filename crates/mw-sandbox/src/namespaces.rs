@@ -31,7 +31,7 @@ const IDLE_LIMIT: Timespec = Timespec {
     tv_sec: 3600,
     tv_nsec: 0,
 };
-/// By then, whoever waited for the last sandbox has had its result.
+/// The pause before the clean-up after the overlays, so that the clean-up does not delay the last sandbox's result.
 const TIDY_AFTER: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 3_000_000,

@@ -21,7 +21,7 @@ pub fn before_exec(
 
 /// Puts a command into its cgroup, and has the kernel kill it before its parent if memory runs out. See [`before_exec`].
 pub fn answer_for_its_memory(command: &mut Command, cgroup: Option<Cgroup>) {
-    // A forked child is slow at all that it does, so the parent works this out.
+    // The parent works this out, since the same code would cost the forked child page faults.
     let score = memory::oom_score_of_a_child();
     before_exec(command, move || {
         memory::set_oom_score(&score);

@@ -71,7 +71,7 @@ pub fn oom_kills() -> Option<u64> {
     count_in(&fs::read_to_string("/proc/vmstat").ok()?, "oom_kill")
 }
 
-/// The score with which the kernel kills a child before this process, if memory runs out.
+/// An OOM score that is higher than this process's own, so that the kernel kills the child first if memory runs out.
 pub(crate) fn oom_score_of_a_child() -> String {
     let own = fs::read_to_string(OOM_SCORE_FILE)
         .ok()
@@ -85,7 +85,8 @@ pub(crate) fn set_oom_score(score: &str) {
     let _ = fs::write(OOM_SCORE_FILE, score);
 }
 
-/// Has the allocator keep a little freed memory. SQLite takes and frees some 100 KiB for many a query, and would fault that in each time.
+/// Has the allocator keep a little freed memory. Some queries make SQLite grow the heap and shrink it again,
+/// and each growth would cost page faults.
 pub fn keep_a_little_spare() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the calls take only integers.
