@@ -70,7 +70,7 @@ def cgroup_limits(machine: Machine) -> str:
     # A job's cgroup outlives the daemon that asked for it.
     line = f"until [ -e go ]; do sleep 1; done; rm go; {WORK} 300 0 0"
     job_id = machine.run(f"cd limits && mw run --memory 100M -c '{line}'").strip()
-    machine.run("kill -9 $(pgrep -x mwd); touch limits/go")
+    machine.run("kill -9 $(pgrep -ox mwd); touch limits/go")
     # The same program holds the sandbox's namespaces, for an hour after their last job.
     keepers = "pgrep -u user -ax mw-keeper | grep -v -e --hold"
     until("the kill", lambda: not machine.holds(keepers))

@@ -46,7 +46,7 @@ def install(machine: Machine, package: Path) -> str:
         machine.run("mw run --wait --sandbox --cwd $(mktemp -d -p ~) -- echo inside") == "inside\n",
         "no sandbox",
     )
-    group = machine.run("cat /proc/$(pgrep -x mwd)/cgroup")
+    group = machine.run("cat /proc/$(pgrep -ox mwd)/cgroup")
     expect("/user@" in group and group.startswith("0::"), f"the daemon is in {group}")
     return f"{report.count('✓')} checks of `mw doctor` pass; the user's manager runs the daemon"
 
@@ -66,8 +66,8 @@ def logout(machine: Machine) -> str:
 def unit(machine: Machine) -> str:
     printed = machine.run(
         """set -e; job=$(mw run sleep 900); mw daemon install >&2
-        before=$(pgrep -x mwd); systemctl --user restart meanwhile; test $before != $(pgrep -x mwd)
-        kill -9 $(pgrep -x mwd); mw --json stop $job; mw daemon install --remove"""
+        before=$(pgrep -ox mwd); systemctl --user restart meanwhile; test $before != $(pgrep -ox mwd)
+        kill -9 $(pgrep -ox mwd); mw --json stop $job; mw daemon install --remove"""
     )
     expect(json.loads(printed)[0]["stopped_by"] == "user", f"the job was lost: {printed}")
     return "a job outlived the unit's installation, its restart and a crash"

@@ -346,7 +346,18 @@ impl Home {
         all.iter().map(ProcessId::from).collect()
     }
 
-    /// This test's daemons or keepers.
+    /// This test's daemons, without a child that one has just made and that still has its name.
+    pub fn daemons(&self) -> Vec<ProcessId> {
+        let named = self.processes_named("mwd");
+        let is_a_daemon = |process: &&ProcessId| {
+            process::stat(process.pid).is_some_and(|stat| {
+                named.iter().all(|other| other.pid != stat.ppid as u32)
+            })
+        };
+        named.iter().filter(is_a_daemon).copied().collect()
+    }
+
+    /// This test's processes that have a name.
     pub fn processes_named(&self, name: &str) -> Vec<ProcessId> {
         let base = self.dir.path().file_name().unwrap().to_str().unwrap();
         let mentions_us = |pid, file| {

@@ -19,7 +19,7 @@ fn twenty_clients_at_once_get_one_daemon_and_twenty_jobs() {
         .map(|client| client.finish().stdout)
         .collect();
     assert_eq!(ids, (1..=20).map(|number| format!("j{number}\n")).collect());
-    assert_eq!(home.processes_named("mwd"), [home.daemon()]);
+    assert_eq!(home.daemons(), [home.daemon()]);
     assert_eq!(home.json(&["status"])["jobs_running"], 20);
     assert_has!(home.sh("mwd").stderr, "already running");
 }

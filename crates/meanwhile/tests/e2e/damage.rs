@@ -86,7 +86,7 @@ fn whatever_is_deleted_under_the_daemon_there_is_one_daemon_and_no_foreign_log()
             ("j2", "other\n"),
             "{victim}"
         );
-        assert_eq!(home.processes_named("mwd").len(), 1);
+        assert_eq!(home.daemons().len(), 1);
         home.open_gate();
         assert_eq!(home.run(&["wait", &job]).code, 4, "{victim}");
         assert_eq!(home.log(&job), "mine\nmore\n", "{victim}");
