@@ -56,6 +56,24 @@ impl Repository {
         found(&target).filter(|_| is_its_submodule)
     }
 
+    /// The top directories of all its worktrees, its own among them.
+    pub fn checkouts(&self) -> BTreeSet<PathBuf> {
+        let pointer = |entry: fs::DirEntry| {
+            let own = entry.path();
+            Some(resolve(&own.join(read(&own.join("gitdir"))?.trim())))
+        };
+        let linked = fs::read_dir(self.directory.join("worktrees"))
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| pointer(entry.ok()?));
+        linked
+            .chain([self.directory.clone()])
+            .filter(|git| git.ends_with(".git"))
+            .filter_map(|git| Some(git.parent()?.to_owned()))
+            .chain([self.top.clone()])
+            .collect()
+    }
+
     /// Those of these files that are in the index, with some content.
     pub fn tracked(&self, files: &[PathBuf]) -> Vec<PathBuf> {
         let listed = Command::new("git")

@@ -1,12 +1,10 @@
-//! What a writable directory holds that needs protecting.
+//! What a directory holds that needs protecting.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use mw_policy::places;
 
-/// Breadth first, so what lies beyond this is deep.
-const MAX_DIRECTORIES: usize = 5000;
 /// Large, and made by tools.
 const SKIPPED: &str = "node_modules target .venv venv .tox __pycache__ .next .gradle";
 
@@ -22,13 +20,13 @@ pub struct Survey {
     pub pointers: Vec<PathBuf>,
 }
 
-/// Follows no link.
-pub fn survey<'a>(roots: impl Iterator<Item = &'a Path>) -> Survey {
+/// Goes breadth first, so what lies beyond the limit is deep. Follows no link.
+pub fn survey<'a>(roots: impl Iterator<Item = &'a Path>, max_directories: usize) -> Survey {
     let (mut found, mut queue) = (
         Survey::default(),
         roots.map(Path::to_owned).collect::<VecDeque<_>>(),
     );
-    for _ in 0..MAX_DIRECTORIES {
+    for _ in 0..max_directories {
         let Some(directory) = queue.pop_front() else {
             break;
         };

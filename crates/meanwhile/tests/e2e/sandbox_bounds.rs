@@ -168,6 +168,25 @@ fn secrets_are_masked() {
 }
 
 #[test]
+fn secrets_are_masked_in_the_rest_of_the_repository_and_in_its_other_worktrees() {
+    let home = Home::under("/var/tmp".as_ref());
+    prepare(&home, &format!("cd; git init -q main; cd main; mkdir api web; echo public | tee .env.test readme; git add .; {GIT} commit -qm a
+        git worktree add -q ../one; git worktree add -q ../two; ln -s ../main/.env ../two/.env
+        echo secret | tee .env api/.env.local ../one/.env"));
+    let reads = |directory: &str, files: &str| {
+        let line = format!("cd ~/{directory}; mw run --sandbox --wait -c 'cd; cat {files}'");
+        home.sh(&line).stdout
+    };
+    let secrets = "main/.env main/api/.env.local one/.env two/.env";
+    for (directory, top) in [("main", "main"), ("main/web", "main"), ("two", "two")] {
+        let files = format!("{secrets} one/readme {top}/.env.test");
+        assert_eq!(reads(directory, &files), "public\npublic\n", "{directory}");
+    }
+    home.configure("[sandbox]\nunmask = [\"~/main/.env\"]\n");
+    assert_eq!(reads("two", secrets), "secret\n".repeat(2));
+}
+
+#[test]
 fn a_masked_file_that_is_saved_or_made_under_a_job_stops_it() {
     with_and_without_landlock(|home, _| {
         home.write("show", "cat .env");

@@ -13,6 +13,9 @@ use crate::SandboxScope;
 use crate::git::{self, Repository};
 use crate::survey::{Survey, survey};
 
+/// How many directories are searched in what is writable, and in the rest of the repository.
+const MAX_WRITABLE_DIRECTORIES: usize = 5000;
+const MAX_NEARBY_DIRECTORIES: usize = 500;
 /// Each costs a mount, and bubblewrap takes 9000 arguments.
 const MAX_HOME_ENTRIES: usize = 1000;
 /// Their tools replace the masked file in them all the time, so these are hidden whole.
@@ -59,6 +62,14 @@ pub fn gather(
     let masks = masks(scope);
     list_home(&mut plan, &scope.home, &masks);
     let (found, sockets) = (git_survey(scope), listening_sockets());
+    let repository = scope
+        .workspace
+        .as_ref()
+        .and_then(|workspace| Repository::of(workspace, &scope.home));
+    let (beside, in_other_worktrees) = repository
+        .as_ref()
+        .map(|own| nearby_secrets(scope, own))
+        .unwrap_or_default();
     let git_settings = git::settings(&found);
     let startup = places::startup_places(&scope.home);
     for (cache, overlay) in overlays()? {
@@ -71,10 +82,6 @@ pub fn gather(
         }
     }
 
-    let repository = scope
-        .workspace
-        .as_ref()
-        .and_then(|workspace| Repository::of(workspace, &scope.home));
     if let Some(Repository { directory, .. }) = repository
         .as_ref()
         .filter(|own| !plan.is_writable(&own.directory))
@@ -121,12 +128,14 @@ pub fn gather(
         }
     }
 
-    let secrets = untracked(scope, &found.secrets, repository.as_ref())?;
+    let secrets = BTreeSet::from_iter(found.secrets.into_iter().chain(beside));
+    let secrets = untracked(scope, &secrets, repository.as_ref())?;
     for path in masks.iter().chain(&secrets) {
         fragile.extend(cover(&mut plan, scope, path).then(|| path.clone()));
     }
-    for socket in sockets {
-        cover(&mut plan, scope, &socket);
+    // These are not watched, or an edit in one worktree would stop the sandboxes of all others.
+    for path in in_other_worktrees.into_iter().chain(sockets) {
+        cover(&mut plan, scope, &path);
     }
     let opened = scope
         .grants
@@ -177,7 +186,7 @@ pub fn gather(
 
 /// Surveys git's files in all that is writable, and in the workspace's own repository wherever that is.
 pub fn git_survey(scope: &SandboxScope) -> Survey {
-    let mut found = survey(scope.writable());
+    let mut found = survey(scope.writable(), MAX_WRITABLE_DIRECTORIES);
     found.repositories.extend(
         scope
             .workspace
@@ -186,6 +195,24 @@ pub fn git_survey(scope: &SandboxScope) -> Survey {
             .map(|own| own.directory),
     );
     found
+}
+
+/// The secrets in the read-only parts of a repository: those of its own checkout, and those of its other worktrees.
+fn nearby_secrets(scope: &SandboxScope, repository: &Repository) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let mut checkouts = repository.checkouts();
+    checkouts.retain(|top| {
+        !scope.home.starts_with(top) && !scope.writable().any(|place| top.starts_with(place))
+    });
+    let found = survey(
+        checkouts.iter().map(PathBuf::as_path),
+        MAX_NEARBY_DIRECTORIES,
+    );
+    found
+        .secrets
+        .into_iter()
+        .map(|path| resolve(&path))
+        .filter(|path| path.is_file())
+        .partition(|path| path.starts_with(&repository.top))
 }
 
 fn masks(scope: &SandboxScope) -> Vec<PathBuf> {
@@ -288,7 +315,7 @@ fn is_within_reach(path: &Path) -> bool {
 /// A file that has been masked stays so, since a sandbox can add it to the index.
 fn untracked(
     scope: &SandboxScope,
-    secrets: &[PathBuf],
+    secrets: &BTreeSet<PathBuf>,
     repository: Option<&Repository>,
 ) -> io::Result<Vec<PathBuf>> {
     let mut secrets: Vec<PathBuf> = secrets
