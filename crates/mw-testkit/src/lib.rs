@@ -350,9 +350,8 @@ impl Home {
     pub fn daemons(&self) -> Vec<ProcessId> {
         let named = self.processes_named("mwd");
         let is_a_daemon = |process: &&ProcessId| {
-            process::stat(process.pid).is_some_and(|stat| {
-                named.iter().all(|other| other.pid != stat.ppid as u32)
-            })
+            process::stat(process.pid)
+                .is_some_and(|stat| named.iter().all(|other| other.pid != stat.ppid as u32))
         };
         named.iter().filter(is_a_daemon).copied().collect()
     }
@@ -497,15 +496,16 @@ pub fn within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A port below those that the kernel and `--port auto` hand out. An abstract socket named after it keeps every
-/// other test from taking it, until this process ends.
+/// A port below those that the kernel and `--port auto` hand out, and clear of those that are never forwarded
+/// or that browsers refuse. An abstract socket named after it keeps every other test from taking it,
+/// until this process ends.
 pub fn free_port() -> String {
     let claim = |port: &u32| {
         let name = SocketAddr::from_abstract_name(format!("mw-test-port-{port}")).unwrap();
         UnixDatagram::bind_addr(&name).map(std::mem::forget).is_ok()
     };
     // Starting apart keeps clear of what an earlier test has left in TIME_WAIT.
-    (10_000 + std::process::id() * 16 % 9_000..20_000)
+    (12_000 + std::process::id() * 16 % 7_000..20_000)
         .filter(claim)
         .find(|port| TcpListener::bind(format!("127.0.0.1:{port}")).is_ok())
         .unwrap()
