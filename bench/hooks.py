@@ -12,7 +12,7 @@ ROUNDS = 200
 
 
 def shell_hook(rig: Rig) -> Iterator[Row]:
-    def median(line: str) -> float:
+    def median(line: str, program: str = "mw") -> float:
         times = []
         for index in range(ROUNDS):
             event = {
@@ -22,7 +22,7 @@ def shell_hook(rig: Rig) -> Iterator[Row]:
                 "tool_name": "Bash",
                 "tool_input": {"command": f"{line} {index}"},
             }
-            command, given = [rig.program("mw"), "hook", "claude"], json.dumps(event).encode()
+            command, given = [rig.program(program), "hook", "claude"], json.dumps(event).encode()
             start = time.perf_counter()
             answer = subprocess.check_output(command, input=given, env=rig.env)
             times.append(time.perf_counter() - start)
@@ -33,4 +33,5 @@ def shell_hook(rig: Rig) -> Iterator[Row]:
     ordinary, denied = median("cd src && cargo test 2>&1 | tail -n"), median("npm run dev --port")
     ours = f"an ordinary line {ms(ordinary)}, a denied one {ms(denied)}"
     name = "The hook on another agent's shell, with a daemon to ask"
-    yield Row(name, ours, "", "≤ 5 ms", max(ordinary, denied) <= 0.005)
+    floor = median("ls", program="true")
+    yield Row(name, ours, f"`true` {ms(floor)}", "≤ 5 ms", max(ordinary, denied) <= 0.005)
