@@ -66,7 +66,8 @@ def logout(machine: Machine) -> str:
 def unit(machine: Machine) -> str:
     printed = machine.run(
         """set -e; job=$(mw run sleep 900); mw daemon install >&2
-        before=$(pgrep -ox mwd); systemctl --user restart meanwhile; test $before != $(pgrep -ox mwd)
+        before=$(pgrep -ox mwd); systemctl --user restart meanwhile
+        test $before != $(pgrep -ox mwd)
         kill -9 $(pgrep -ox mwd); mw --json stop $job; mw daemon install --remove"""
     )
     expect(json.loads(printed)[0]["stopped_by"] == "user", f"the job was lost: {printed}")
