@@ -17,11 +17,11 @@ const OF_HALF_DONE_WORK: [Sign; 2] = [
 const OF_FAILURE: [Sign; 6] = [
     (
         &[".lock': read-only"],
-        "to a job, all of .git is read-only, so leave commits to a normal call",
+        "to a job, all of .git is read-only, so leave commits to a normal call, or run them without --sandbox",
     ),
     (
         &["read-only file system", "erofs", "device or resource busy"],
-        "it writes only in the project, $SCRATCH and /tmp, and not to what runs code later, such as a nested .git; `needs.write` opens a file or directory for an agent, and sandbox.allow_write for every job",
+        "it writes only in the project (or, without one, the directory that it started in), $SCRATCH and /tmp, and not to what runs code later, such as a nested .git; `needs.write` opens a file or directory for an agent, and sandbox.allow_write for every job",
     ),
     (
         &[
@@ -52,7 +52,7 @@ const OF_FAILURE: [Sign; 6] = [
             "econnrefused",
             "couldn't connect to server",
         ],
-        "its localhost is the conversation's own; `needs.network` reaches the machine's",
+        "its localhost is the conversation's own, so it reaches a server that was started with --sandbox too; for an agent, `needs.network` reaches the machine's",
     ),
     (
         &[".sock", "no new privileges", "cannot open display"],

@@ -41,7 +41,7 @@ pub struct Run {
     /// Give it a terminal, so that it can take input from `mw send` and `mw attach`
     #[arg(short, long)]
     pub tty: bool,
-    /// Confine it: it writes only in this project or directory, sees no secrets, and has no network
+    /// Confine it: it writes only in this project or directory, has no network, and the usual secrets are hidden from it
     #[arg(long)]
     pub sandbox: bool,
     /// Run in this directory; with --host, a directory on that machine

@@ -132,14 +132,15 @@ fn stop(app: &App, jobs: RunningJobs) -> Outcome {
     }
     app.present(&stopped, |stopped| jobs::show_stopped(stopped))?;
     print::note("The daemon has stopped.");
-    // The jobs of a set are stopped with it.
-    let unstarted = stopped
-        .iter()
-        .filter(|one| one.job.set.is_some() && one.job.started_at.is_none());
-    if let queued @ 1.. = queued.saturating_sub(unstarted.count()) {
-        print::note(format_args!(
-            "{} will wait until a command starts the daemon again.",
+    if queued > 0 {
+        // A job that is stopped takes with it those of its set, and those that come after it.
+        let which = if stopped.is_empty() {
             words::count(queued, "queued job")
+        } else {
+            "Any job that is still queued".to_owned()
+        };
+        print::note(format_args!(
+            "{which} will wait until a command starts the daemon again."
         ));
     }
     Ok(())

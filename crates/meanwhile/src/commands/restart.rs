@@ -47,8 +47,10 @@ pub fn restart(app: &mut App, options: cli::Restart) -> Outcome<u8> {
             .map_err(Failure::from)
             .and_then(|mut started| {
                 let verdict = run::await_ready(app, &mut started)?;
-                if !app.json {
-                    run::announce(app, &started, verdict)?;
+                match started.job.started_at {
+                    _ if app.json => {}
+                    Some(_) => run::announce(app, &started, verdict)?,
+                    None => drop(run::announce_unstarted(app, &started)?),
                 }
                 restarted.push(started.job);
                 Ok(verdict)

@@ -103,7 +103,7 @@ pub fn await_ready(app: &mut App, started: &mut Started) -> Result<Verdict> {
 }
 
 /// Reports a job that is queued, or has ended before it could start.
-fn announce_unstarted(
+pub fn announce_unstarted(
     app: &mut App,
     Started {
         job,
@@ -149,7 +149,6 @@ pub fn announce(app: &App, started: &Started, verdict: Verdict) -> Outcome {
             (Verdict::Met, _) if started.already_running => {
                 "is already running, with its original options"
             }
-            (Verdict::Met, None) if job.state == State::Queued => "is queued",
             (Verdict::Met, None) => "started",
             (Verdict::Met, Some(_)) => "is ready",
             (Verdict::TimedOut, _) => "runs, but is not ready",

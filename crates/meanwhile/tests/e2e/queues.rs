@@ -392,9 +392,23 @@ fn a_restarted_chain_keeps_its_order() {
         "comes after j1, and j1 exited with code 1",
     );
     assert_fields!(home.json(&["restart", &build, &deploy])[1], {"id": "j4", "state": "queued"});
+    let again = home.run(&["restart", "j3", "j4"]);
+    assert_has!(again.stderr, "j6 is queued: after j5");
     home.write("mended", "");
     home.open_gate();
-    home.ok(&["wait", "j4"]);
+    home.ok(&["wait", "j6"]);
+}
+
+#[test]
+fn a_daemon_that_stops_does_not_promise_to_run_what_came_after_a_stopped_job() {
+    let home = Home::new();
+    let build = home.start(&[], "read <gate");
+    home.start(&["--after", &build], "true");
+    let kept = home.run(&["daemon", "stop", "--keep-jobs"]).stderr;
+    assert_has!(kept, "1 queued job will wait");
+    home.ok(&["daemon", "start"]);
+    let forced = home.run(&["daemon", "stop", "--force"]).stderr;
+    assert_has!(forced, "will not run: j2", "Any job that is still queued");
 }
 
 #[test]
